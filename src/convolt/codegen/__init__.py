@@ -1,0 +1,34 @@
+"""A small vector language over llvmlite. Nothing else in convolt imports llvmlite."""
+
+from convolt.codegen.builder import Builder, Variable
+from convolt.codegen.emitter import DType
+from convolt.codegen.jit import compile_function
+from convolt.codegen.memory import CACHE_LINE, Array, Pointer, Table
+from convolt.codegen.scalars import Bool, Index, Int, ceil_div, every, product, some, unravel
+from convolt.codegen.target import Target, current_target, runnable_targets
+from convolt.codegen.vectors import Mask, Vec, transposed
+
+__all__ = [
+    "CACHE_LINE",
+    "Array",
+    "Bool",
+    "Builder",
+    "DType",
+    "Index",
+    "Int",
+    "Mask",
+    "Pointer",
+    "Table",
+    "Target",
+    "Variable",
+    "Vec",
+    "ceil_div",
+    "compile_function",
+    "current_target",
+    "every",
+    "product",
+    "runnable_targets",
+    "some",
+    "transposed",
+    "unravel",
+]

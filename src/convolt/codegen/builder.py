@@ -1,0 +1,197 @@
+"""Control flow and variables: the object that kernels call `k`.
+
+Python's own `for` over a list unrolls. A `for` over a method of the builder is a loop in the
+generated code: the Python body runs once, to emit it, and must not `break` or `continue`.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Generic, TypeVar
+
+import numpy as np
+from llvmlite import ir
+
+from convolt.codegen.emitter import I32, I64, POINTER, VOID, DType, Emitter, element_type
+from convolt.codegen.memory import Pointer, Table
+from convolt.codegen.scalars import Bool, Index, Int, Value, word
+from convolt.codegen.vectors import Mask, Vec
+
+_V = TypeVar("_V", bound=Value)
+_Row = TypeVar("_Row")
+
+_X86_FLUSH_DENORMALS = 0x8040  # MXCSR's flush-to-zero and denormals-are-zero bits
+_ARM_FLUSH_DENORMALS = 1 << 24  # FPCR's FZ bit
+
+
+class Variable(Generic[_V]):
+    """A value that loops and branches may change."""
+
+    def __init__(self, initial: _V) -> None:
+        self._initial = initial
+        self._slot = initial.emitter.slot(initial.value.type)
+        self.set(initial)
+
+    def get(self) -> _V:
+        return self._initial.rebound(self._initial.emitter.ir.load(self._slot))
+
+    def set(self, value: _V) -> None:
+        value.emitter.ir.store(value.value, self._slot)
+
+
+class Builder(Emitter):
+    """Builds one function in the vector language."""
+
+    @property
+    def parameters(self) -> list[Int]:
+        return [Int(self, argument) for argument in self.function.args]
+
+    def integer(self, number: Index) -> Int:
+        return Int(self, word(number))
+
+    def constant(self, number: float) -> Vec:
+        return Vec(self, self.uniform(self.vector_type, number))
+
+    def to_float(self, number: Int) -> Vec:
+        """Return an integer's value in every lane."""
+        return Vec(self, self.splat(self.ir.sitofp(number.value, self.vector_type.element)))
+
+    def pointer(self, address: Int, dtype: DType | str = "int64") -> Pointer:
+        return Pointer(self, self.ir.inttoptr(address.value, POINTER), np.dtype(dtype))
+
+    def local(self, count: int, dtype: DType | str | None = None) -> Pointer:
+        """Reserve a small array on the stack."""
+        kind = self.dtype if dtype is None else np.dtype(dtype)
+        slot = self.slot(element_type(kind), count)
+        slot.align = self.target.vector_bytes
+        slot.type = POINTER
+        return Pointer(self, slot, kind)
+
+    def lanes_below(self, count: Index) -> Mask:
+        """Return the mask of the first count lanes. Count may be any integer."""
+        clamped = self.integer(count).at_least(0).at_most(self.lanes)
+        return Mask(self, self._compare_lanes("<", clamped))
+
+    def lanes_from(self, start: Index) -> Mask:
+        """Return the mask of all but the first start lanes. Start may be any integer."""
+        clamped = self.integer(start).at_least(0).at_most(self.lanes)
+        return Mask(self, self._compare_lanes(">=", clamped))
+
+    @contextmanager
+    def when(self, condition: Bool) -> Iterator[None]:
+        with self.ir.if_then(condition.value):
+            yield
+
+    def either(self, condition: Bool) -> Iterator[bool]:
+        """Emit the body twice: with True for when the condition holds, then with False."""
+        with self.ir.if_else(condition.value) as (then, otherwise):
+            with then:
+                yield True
+            with otherwise:
+                yield False
+
+    @contextmanager
+    def while_(self, condition: Callable[[], Bool]) -> Iterator[None]:
+        test, body, after = (self.ir.append_basic_block() for _ in range(3))
+        self.ir.branch(test)
+        self.ir.position_at_end(test)
+        self.ir.cbranch(condition().value, body, after)
+        self.ir.position_at_end(body)
+        yield
+        self.ir.branch(test)
+        self.ir.position_at_end(after)
+
+    def range(self, start: Index, stop: Index | None = None, step: Index = 1) -> Iterator[Int]:
+        """Loop as over Python's range, with a positive step."""
+        if stop is None:
+            start, stop = 0, start
+        counter = Variable(self.integer(start))
+        body, after = self.ir.append_basic_block(), self.ir.append_basic_block()
+        self.ir.cbranch((counter.get() < stop).value, body, after)
+        self.ir.position_at_end(body)
+        index = counter.get()
+        yield index
+        following = index + step
+        counter.set(following)
+        self.ir.cbranch((following < stop).value, body, after)
+        self.ir.position_at_end(after)
+
+    def unrolled(self, count: Index) -> Iterator[Index]:
+        """Loop count times: in Python if it is a constant, else in the generated code."""
+        return iter(range(count)) if isinstance(count, int) else self.range(count)
+
+    def grid(self, shape: Sequence[Index]) -> Iterator[list[Int]]:
+        """Loop over all coordinates of a shape, in row-major order."""
+        if not shape:
+            yield []
+            return
+        is_single = isinstance(shape[0], int) and shape[0] == 1
+        for first in [self.integer(0)] if is_single else self.range(shape[0]):
+            for rest in self.grid(shape[1:]):
+                yield [first, *rest]
+
+    def rows(self, table: Table[_Row]) -> Iterator[_Row]:
+        for index in self.range(table.count):
+            yield table.row(index)
+
+    def vectors(self, count: Int, *, ragged: bool = True) -> Iterator[tuple[Int, Mask | None]]:
+        """Loop over count elements a vector at a time, giving the offset and a mask.
+
+        The body is emitted once more for a last, partial vector, unless ragged is false.
+        """
+        whole = count - count % self.lanes
+        for offset in self.range(0, whole, self.lanes):
+            yield offset, None
+        if ragged:
+            with self.when(whole < count):
+                yield whole, self.lanes_below(count - whole)
+
+    def finish(self, result: Index) -> None:
+        """Return from the function."""
+        self.ir.ret(word(result))
+
+    def call_address(self, address: Int, arguments: Sequence[Index]) -> Int:
+        """Call another generated function."""
+        signature = ir.FunctionType(I64, [I64] * len(arguments))
+        function = self.ir.inttoptr(address.value, signature.as_pointer())
+        return Int(self, self.ir.call(function, [word(argument) for argument in arguments]))
+
+    def pause(self) -> None:
+        """Tell the core that this is a spin loop."""
+        if self.target.is_x86:
+            self.call("llvm.x86.sse2.pause", VOID, [])
+        else:
+            self.call("llvm.aarch64.isb", VOID, [I32(15)])
+
+    def yield_thread(self) -> None:
+        """Let the operating system run another thread on this core."""
+        self.call("sched_yield", I32, [])
+
+    def clock(self) -> Int:
+        """Read the monotonic clock, in nanoseconds."""
+        timespec = self.local(2, "int64")
+        self.call("clock_gettime", I32, [I32(time.CLOCK_MONOTONIC), timespec.value])
+        return timespec.read() * 10**9 + (timespec + 1).read()
+
+    @contextmanager
+    def flushing_denormals(self) -> Iterator[None]:
+        """Treat denormals as zero, which is far faster, and then restore the caller's mode."""
+        if self.target.is_x86:
+            saved, flushing = self.local(1, "int32"), self.local(1, "int32")
+            self.call("llvm.x86.sse.stmxcsr", VOID, [saved.value])
+            flushing.write(Int(self, self.ir.or_(saved.read().value, I64(_X86_FLUSH_DENORMALS))))
+            self.call("llvm.x86.sse.ldmxcsr", VOID, [flushing.value])
+            yield
+            self.call("llvm.x86.sse.ldmxcsr", VOID, [saved.value])
+        else:
+            mode = self.call("llvm.aarch64.get.fpcr", I64, [])
+            self.call("llvm.aarch64.set.fpcr", VOID, [self.ir.or_(mode, I64(_ARM_FLUSH_DENORMALS))])
+            yield
+            self.call("llvm.aarch64.set.fpcr", VOID, [mode])
+
+    def _compare_lanes(self, relation: str, limit: Int) -> ir.Value:
+        numbers = self.bits_type(list(range(self.lanes)))
+        limits = self.splat(self.ir.trunc(limit.value, self.bits_type.element))
+        return self.ir.icmp_signed(relation, numbers, limits)

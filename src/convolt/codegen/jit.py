@@ -1,0 +1,57 @@
+"""Turn a finished builder into machine code in this process."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import threading
+
+import llvmlite.binding as llvm
+
+from convolt.codegen.emitter import Emitter
+from convolt.codegen.target import Target
+
+_lock = threading.Lock()
+_library_numbers = itertools.count()
+_libraries: list[llvm.ResourceTracker] = []  # each owns the code of one function
+
+
+def compile_function(emitter: Emitter) -> int:
+    """Compile and load a function, and return its address, which stays valid."""
+    with _lock:
+        return _load(_object_code(emitter))
+
+
+def _object_code(emitter: Emitter) -> bytes:
+    machine = _machine(emitter.target)
+    emitter.module.triple = machine.triple
+    emitter.module.data_layout = str(machine.target_data)
+    module = llvm.parse_assembly(str(emitter.module))
+    module.verify()
+    # Kernels are already vectorised and unrolled, so the full pipeline would only cost time.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return bytes(machine.emit_object(module))
+
+
+def _load(code: bytes) -> int:
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    library = builder.export_symbol("entry").link(_linker(), f"convolt{next(_library_numbers)}")
+    _libraries.append(library)
+    return int(library["entry"])
+
+
+@functools.cache
+def _machine(target: Target) -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@functools.cache
+def _linker() -> llvm.LLJIT:
+    return llvm.create_lljit_compiler(use_jit_link=True)

@@ -1,0 +1,169 @@
+"""Pointers and strided arrays. Loads and stores convert between storage and vector types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
+
+import numpy as np
+from llvmlite import ir
+
+from convolt.codegen.emitter import (
+    BIT,
+    I32,
+    I64,
+    VOID,
+    DType,
+    Emitter,
+    element_type,
+    type_suffix,
+)
+from convolt.codegen.scalars import Index, Int, Value, word
+from convolt.codegen.vectors import Indices, Mask, Vec
+
+_Row = TypeVar("_Row")
+
+CACHE_LINE = 64
+
+
+class Pointer(Value):
+    """An address. Adding an index moves it by that many elements of `dtype`."""
+
+    def __init__(self, emitter: Emitter, value: ir.Value, dtype: DType) -> None:
+        super().__init__(emitter, value)
+        self.dtype = dtype
+        self._element = element_type(dtype)
+        self._vector = ir.VectorType(self._element, emitter.lanes)
+
+    def rebound(self, value: ir.Value) -> Self:
+        return type(self)(self.emitter, value, self.dtype)
+
+    def __add__(self, offset: Index) -> Pointer:
+        if isinstance(offset, int) and offset == 0:
+            return self
+        moved = self.emitter.ir.gep(self.value, [word(offset)], source_etype=self._element)
+        return self.rebound(moved)
+
+    def cast(self, dtype: DType | str) -> Pointer:
+        return Pointer(self.emitter, self.value, np.dtype(dtype))
+
+    def load(self, mask: Mask | None = None) -> Vec:
+        """Read a vector. Lanes outside the mask are zero, and their memory is not touched."""
+        if mask is None:
+            return self._widened(self._load(self._vector))
+        name = f"llvm.masked.load.{type_suffix(self._vector)}.p0"
+        arguments = [self.value, mask.value, self._vector(None)]
+        return self._widened(self.emitter.call(name, self._vector, arguments))
+
+    def store(self, vector: Vec, mask: Mask | None = None) -> None:
+        """Write a vector, or the lanes inside the mask."""
+        narrowed = self._narrowed(vector)
+        if mask is None:
+            self.emitter.ir.store(narrowed, self.value, align=1)
+        else:
+            name = f"llvm.masked.store.{type_suffix(self._vector)}.p0"
+            self.emitter.call(name, VOID, [narrowed, self.value, mask.value])
+
+    def broadcast(self) -> Vec:
+        """Read one element into every lane."""
+        return self._widened(self.emitter.splat(self._load(self._element)))
+
+    def gather(self, offsets: Indices) -> Vec:
+        """Read each lane from its own offset."""
+        code = self.emitter.ir
+        lanes = [code.extract_element(offsets.value, I32(i)) for i in range(self.emitter.lanes)]
+        return self.collect([Int(self.emitter, code.sext(lane, I64)) for lane in lanes])
+
+    def collect(self, offsets: Sequence[Index]) -> Vec:
+        """Read each lane from its own offset. Scalar loads beat most CPUs' gather instruction."""
+        result = self._vector(None)
+        for lane, offset in enumerate(offsets):
+            element = (self + offset)._load(self._element)
+            result = self.emitter.ir.insert_element(result, element, I32(lane))
+        return self._widened(result)
+
+    def load_indices(self) -> Indices:
+        """Read a vector of 32-bit integers."""
+        return Indices(self.emitter, self._load(ir.VectorType(I32, self.emitter.lanes)))
+
+    def read(self) -> Int:
+        """Read one signed integer."""
+        return Int(self.emitter, self.emitter.ir.sext(self._load(self._element), I64))
+
+    def write(self, number: Index) -> None:
+        """Write one integer."""
+        self.emitter.ir.store(self.emitter.ir.trunc(word(number), self._element), self.value)
+
+    def read_shared(self) -> Int:
+        """Read a word that other threads write."""
+        return Int(self.emitter, self.emitter.ir.load_atomic(self.value, "seq_cst", 8, typ=I64))
+
+    def write_shared(self, number: Index) -> None:
+        """Write a word that other threads read."""
+        self.emitter.ir.atomic_rmw("xchg", self.value, word(number), "seq_cst")
+
+    def fetch_add(self, number: Index) -> Int:
+        """Add to a shared word, and return what it held before."""
+        before = self.emitter.ir.atomic_rmw("add", self.value, word(number), "seq_cst")
+        return Int(self.emitter, before)
+
+    def prefetch(self, level: int = 1) -> None:
+        """Ask for this line in the L1 or L2 cache. Any address is safe."""
+        read, locality, data = I32(0), I32(4 - level), I32(1)
+        self.emitter.call("llvm.prefetch.p0", VOID, [self.value, read, locality, data])
+
+    def address(self) -> Int:
+        return Int(self.emitter, self.emitter.ir.ptrtoint(self.value, I64))
+
+    def _load(self, kind: ir.Type) -> ir.Value:
+        return self.emitter.ir.load(self.value, align=1, typ=kind)
+
+    def _widened(self, stored: ir.Value) -> Vec:
+        code, wanted = self.emitter.ir, self.emitter.vector_type
+        if self.dtype == self.emitter.dtype:
+            return Vec(self.emitter, stored)
+        if self.dtype.kind == "f":
+            is_narrower = self.dtype.itemsize < self.emitter.dtype.itemsize
+            convert = code.fpext if is_narrower else code.fptrunc
+        else:
+            convert = code.sitofp if self.dtype.kind == "i" else code.uitofp
+        return Vec(self.emitter, convert(stored, wanted))
+
+    def _narrowed(self, vector: Vec) -> ir.Value:
+        code, lanes = self.emitter.ir, self.emitter.lanes
+        if self.dtype == self.emitter.dtype:
+            return vector.value
+        if self.dtype.kind == "f":
+            is_narrower = self.dtype.itemsize < self.emitter.dtype.itemsize
+            return (code.fptrunc if is_narrower else code.fpext)(vector.value, self._vector)
+        if self.dtype.kind == "b":
+            is_true = code.xor(vector.equals(0).value, ir.VectorType(BIT, lanes)(1))
+            return code.zext(is_true, self._vector)
+        # As in C on x86, narrow integers wrap around from 32 bits.
+        whole = code.fptosi(
+            vector.value, ir.VectorType(I64 if self.dtype.itemsize > 4 else I32, lanes)
+        )
+        return code.trunc(whole, self._vector)
+
+
+@dataclass(frozen=True)
+class Array:
+    """A tensor as a kernel sees it: the rank is fixed, the sizes and strides are not."""
+
+    pointer: Pointer
+    shape: tuple[Int, ...]
+    strides: tuple[Int, ...]
+
+    def at(self, *coordinates: Index) -> Pointer:
+        """Return the address of the leading coordinates, with zero for the others."""
+        pairs = zip(coordinates, self.strides[: len(coordinates)], strict=True)
+        return self.pointer + sum(stride * coordinate for coordinate, stride in pairs)
+
+
+@dataclass(frozen=True)
+class Table(Generic[_Row]):
+    """Rows of arguments whose count is known only at run time."""
+
+    count: Int
+    row: Callable[[Index], _Row]

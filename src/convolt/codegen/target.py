@@ -1,0 +1,70 @@
+"""The CPU that code is generated for."""
+
+from __future__ import annotations
+
+import functools
+import os
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from convolt.errors import InputError
+
+_DEFAULT_L2_BYTES = 512 * 1024
+_LINUX_L2_SIZE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
+_AVX512 = ("avx512f", "avx512bw", "avx512dq", "avx512vl")
+
+
+@dataclass(frozen=True)
+class Target:
+    """What schedules and the compiler need to know about a CPU."""
+
+    name: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+    l2_bytes: int
+    is_x86: bool
+
+    def lanes(self, itemsize: int = 4) -> int:
+        """Return how many elements one vector holds."""
+        return self.vector_bytes // itemsize
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@functools.cache
+def runnable_targets() -> tuple[Target, ...]:
+    """Return the targets that this CPU can run, widest first."""
+    cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+    l2 = _l2_bytes()
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return (Target("neon", cpu, features.flatten(), 16, 32, l2, is_x86=False),)
+    targets = []
+    if all(features.get(name) for name in _AVX512):
+        targets.append(Target("avx512", cpu, features.flatten(), 64, 32, l2, is_x86=True))
+    if features.get("avx2") and features.get("fma"):
+        targets.append(Target("avx2", "haswell", "", 32, 16, l2, is_x86=True))
+    targets.append(Target("sse", "x86-64-v2", "", 16, 16, l2, is_x86=True))
+    return tuple(targets)
+
+
+def current_target() -> Target:
+    """Return the widest target, or the one that CONVOLT_TARGET names."""
+    targets = runnable_targets()
+    wanted = os.environ.get("CONVOLT_TARGET", "").strip().lower()
+    for target in targets:
+        if wanted in ("", target.name, str(8 * target.vector_bytes)):
+            return target
+    choices = ", ".join(f"{target.name} ({8 * target.vector_bytes})" for target in targets)
+    raise InputError(f"CONVOLT_TARGET is {wanted!r}, but this CPU runs only: {choices}")
+
+
+def _l2_bytes() -> int:
+    if not _LINUX_L2_SIZE.exists():
+        return _DEFAULT_L2_BYTES
+    return int(_LINUX_L2_SIZE.read_text().strip().removesuffix("K")) * 1024

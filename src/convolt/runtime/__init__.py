@@ -1,0 +1,32 @@
+"""Tensors, kernel calls, and the workers and arena that run them."""
+
+from convolt.runtime.kernel import Call, Composite, Kernel, KernelBuilder, Work
+from convolt.runtime.program import Program, Workspace
+from convolt.runtime.tensor import (
+    FLOAT32,
+    Buffer,
+    Shape,
+    Tensor,
+    aligned_empty,
+    aligned_zeros,
+    coalesce,
+)
+from convolt.runtime.workers import thread_count
+
+__all__ = [
+    "FLOAT32",
+    "Buffer",
+    "Call",
+    "Composite",
+    "Kernel",
+    "KernelBuilder",
+    "Program",
+    "Shape",
+    "Tensor",
+    "Work",
+    "Workspace",
+    "aligned_empty",
+    "aligned_zeros",
+    "coalesce",
+    "thread_count",
+]

@@ -1,0 +1,198 @@
+"""The generated loops that walk a list of calls, on the calling thread and on workers.
+
+Each thread owns an equal share of a call's tasks, and claims them from its own counter, so a core
+tends to read the rows that it wrote. It then takes what is left of the other shares. A call is over
+when all its tasks are done, whoever did them: nobody waits for a worker that has not arrived.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+from convolt.codegen import (
+    CACHE_LINE,
+    Bool,
+    Builder,
+    Int,
+    Pointer,
+    Variable,
+    compile_function,
+    runnable_targets,
+)
+from convolt.runtime.tensor import FLOAT32
+
+LINE_WORDS = CACHE_LINE // 8
+
+_SLICE_CYCLES = 100_000_000  # the caller returns to Python this often, so that Ctrl-C works
+_SPINS_BEFORE_YIELD = 512
+_SPINS_BEFORE_SLEEP = 2_000
+
+
+class Entry(IntEnum):
+    """The words that describe one call."""
+
+    ADDRESS, ARGUMENTS, TASKS, GRAIN, TASK_CYCLES = range(5)
+
+
+class Job(IntEnum):
+    """The words that describe one run. The addresses of its memory blocks follow them."""
+
+    ENTRIES, CALLS, THREADS, SCRATCH, SCRATCH_BYTES, COUNTERS, CANCELLED, DOUBTED = range(8)
+    POSITION = 8
+    """The call at which the caller resumes, or -1 before it has begun."""
+    STAMPS = 9
+    """If not 0, where the caller notes the time at the start and after each call."""
+    BASES = 2 * LINE_WORDS
+
+
+class Mailbox(IntEnum):
+    """The words through which workers find a job."""
+
+    JOB, TICKET = range(2)
+    VISITORS = LINE_WORDS
+    SIZE = 2 * LINE_WORDS
+
+
+def counter_words(calls: int, threads: int) -> int:
+    """Return the size of a job's counters: per call, a line for each share and the total."""
+    return calls * (threads + 1) * LINE_WORDS
+
+
+@functools.cache
+def lead() -> Callable[[int, int], int]:
+    """Return `lead(job, mailbox)`, which works on a job for a while and says if it is over."""
+    k = _builder()
+    job, mailbox = map(k.pointer, k.parameters)
+    calls, position = (job + Job.CALLS).read(), job + Job.POSITION
+    with k.when(position.read() < 0):
+        counters = k.pointer((job + Job.COUNTERS).read())
+        for line in k.range(calls * ((job + Job.THREADS).read() + 1)):
+            (counters + line * LINE_WORDS).write(0)
+        position.write(0)
+        _stamp(k, job, k.integer(0))
+        (mailbox + Mailbox.JOB).write_shared(job.address())
+        (mailbox + Mailbox.TICKET).fetch_add(1)
+    position.write(_walk(k, job, k.integer(0), position.read(), _SLICE_CYCLES))
+    is_over = position.read().equals(calls) | ((job + Job.CANCELLED).read() > 0)
+    with k.when(is_over):
+        (mailbox + Mailbox.JOB).write_shared(0)
+        with _spinning(k, lambda: (mailbox + Mailbox.VISITORS).read_shared() > 0):
+            pass
+    k.finish(is_over.select(k.integer(1), k.integer(0)))
+    return _callable(k)
+
+
+@functools.cache
+def serve() -> Callable[[int, int], int]:
+    """Return `serve(mailbox, thread)`, which helps with jobs until none has come for a while."""
+    k = _builder()
+    mailbox, thread = k.pointer(k.parameters[0]), k.parameters[1]
+    served, idle = Variable(k.integer(-1)), Variable(k.integer(0))
+    with _spinning(k, lambda: idle.get() < _SPINS_BEFORE_SLEEP):
+        idle.set(idle.get() + 1)
+        ticket = (mailbox + Mailbox.TICKET).read_shared()
+        with k.when(~ticket.equals(served.get())):
+            served.set(ticket)
+            # The job is read after signing in, so its owner cannot free it under us.
+            (mailbox + Mailbox.VISITORS).fetch_add(1)
+            address = (mailbox + Mailbox.JOB).read_shared()
+            job = k.pointer(address)
+            with k.when(~address.equals(0)), k.when(thread < (job + Job.THREADS).read()):
+                _walk(k, job, thread, k.integer(0), budget=2**62)
+                idle.set(k.integer(0))
+            (mailbox + Mailbox.VISITORS).fetch_add(-1)
+    k.finish(0)
+    return _callable(k)
+
+
+def _walk(k: Builder, job: Pointer, thread: Int, start: Int, budget: int) -> Int:
+    """Work through the calls until they or the budget run out. Return the call to resume at."""
+    entries, threads = k.pointer((job + Job.ENTRIES).read()), (job + Job.THREADS).read()
+    counters = k.pointer((job + Job.COUNTERS).read())
+    scratch = (job + Job.SCRATCH).read() + thread * (job + Job.SCRATCH_BYTES).read()
+    position, spent = Variable(start), Variable(k.integer(0))
+
+    def may_go_on() -> Bool:
+        return (spent.get() < budget) & (job + Job.CANCELLED).read_shared().equals(0)
+
+    with (
+        k.flushing_denormals(),
+        k.while_(lambda: (position.get() < (job + Job.CALLS).read()) & may_go_on()),
+    ):
+        entry = entries + position.get() * len(Entry)
+        address, arguments, tasks, grain, task_cycles = ((entry + word).read() for word in Entry)
+        shares = counters + position.get() * (threads + 1) * LINE_WORDS
+        total = shares + threads * LINE_WORDS
+        done = Variable(k.integer(0))
+        k.pointer(scratch).write(-1)
+        for first, last in _claims(k, shares, tasks, grain, thread, threads, may_go_on):
+            words, bases = (entries + arguments).address(), (job + Job.BASES).address()
+            with k.when(k.call_address(address, [words, bases, scratch, first, last]) > 0):
+                (job + Job.DOUBTED).write_shared(1)
+            done.set(done.get() + last - first)
+            spent.set(spent.get() + (last - first) * task_cycles)
+        finished = Variable(total.fetch_add(done.get()) + done.get())
+        with _spinning(k, lambda: (finished.get() < tasks) & may_go_on()):
+            finished.set(total.read_shared())
+        with k.when(finished.get().equals(tasks)):
+            position.set(position.get() + 1)
+            with k.when(thread.equals(0)):
+                _stamp(k, job, position.get())
+    return position.get()
+
+
+def _claims(
+    k: Builder,
+    shares: Pointer,
+    tasks: Int,
+    grain: Int,
+    thread: Int,
+    threads: Int,
+    may_go_on: Callable[[], Bool],
+) -> Iterator[tuple[Int, Int]]:
+    """Loop over the ranges of tasks that this thread wins, from its own share first."""
+    for turn in k.range(threads):
+        owner = (thread + turn) % threads
+        counter = shares + owner * LINE_WORDS
+        start, stop = ((tasks * edge + threads - 1) // threads for edge in (owner, owner + 1))
+
+        def is_open(start: Int = start, stop: Int = stop, counter: Pointer = counter) -> Bool:
+            return (start + counter.read_shared() < stop) & may_go_on()
+
+        with k.while_(is_open):
+            first = start + counter.fetch_add(grain)
+            with k.when(first < stop):
+                yield first, (first + grain).at_most(stop)
+
+
+def _stamp(k: Builder, job: Pointer, index: Int) -> None:
+    stamps = (job + Job.STAMPS).read()
+    with k.when(~stamps.equals(0)):
+        (k.pointer(stamps) + index).write(k.clock())
+
+
+@contextmanager
+def _spinning(k: Builder, condition: Callable[[], Bool]) -> Iterator[None]:
+    """Loop politely: the thread that we wait for may need this very core."""
+    spins = Variable(k.integer(0))
+    with k.while_(condition):
+        for is_brief in k.either(spins.get() < _SPINS_BEFORE_YIELD):
+            if is_brief:
+                k.pause()
+            else:
+                k.yield_thread()
+        spins.set(spins.get() + 1)
+        yield
+
+
+def _builder() -> Builder:
+    return Builder(runnable_targets()[-1], FLOAT32, parameters=2)
+
+
+def _callable(k: Builder) -> Callable[[int, int], int]:
+    """Compile. A call through ctypes releases the GIL."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(compile_function(k))

@@ -1,0 +1,199 @@
+"""Kernels, and calls of them with their arguments laid out in words.
+
+A kernel is a function `(k, *constants, **arguments)` that emits code. It is compiled once per
+target, constants and structure of the arguments, which reach it as run-time values:
+
+| passed as | seen as |
+| --- | --- |
+| int | Int |
+| Tensor | Array |
+| tuple | tuple of the same length |
+| list | Table, whose length is a run-time value |
+| Composite | what its `build` returns |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from convolt.codegen import (
+    CACHE_LINE,
+    Array,
+    Bool,
+    Builder,
+    DType,
+    Index,
+    Int,
+    Pointer,
+    Table,
+    Target,
+    Variable,
+    compile_function,
+    unravel,
+)
+from convolt.runtime.tensor import FLOAT32, Buffer, Tensor
+
+
+class Work(NamedTuple):
+    """How a call divides into independent tasks, and roughly what all of them cost."""
+
+    tasks: int
+    cycles: float
+    scratch_bytes: int = 0
+
+
+class Composite(NamedTuple):
+    """An argument that the kernel sees as `build(*constants, *arguments)`."""
+
+    build: Callable[..., object]
+    constants: tuple[Hashable, ...]
+    arguments: tuple[object, ...]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A compiled kernel and its arguments."""
+
+    address: int
+    words: list[int]
+    buffers: list[tuple[int, Buffer]]
+    """Where in `words` each buffer's base number stands. Its byte offset follows that."""
+    work: Work
+
+
+class KernelBuilder(Builder):
+    """Builds a function that runs the tasks from `first` up to `last` of one call."""
+
+    def __init__(self, target: Target, dtype: DType) -> None:
+        super().__init__(target, dtype, parameters=5)
+        words, bases, scratch, self.first, self.last = self.parameters
+        self.words, self.bases = self.pointer(words), self.pointer(bases)
+        self.memo = self.pointer(scratch)
+        """A word that is -1 when this thread begins a call: it can say what scratch holds."""
+        self.scratch = self.pointer(scratch + CACHE_LINE, dtype)
+        """This thread's own memory, which lasts until the call ends."""
+        self.doubted = Variable(self.integer(0))
+
+    def runs(self, *shape: Index) -> Iterator[tuple[list[Int], Int, Int]]:
+        """Loop over the tasks, seen as a grid, in runs along its last axis.
+
+        Gives the other coordinates, and the start and stop of the run.
+        """
+        task = Variable(self.first)
+        with self.while_(lambda: task.get() < self.last):
+            *outer, start = unravel(task.get(), shape)
+            stop = (start + self.last - task.get()).at_most(shape[-1])
+            yield outer, start, stop
+            task.set(task.get() + stop - start)
+
+    def tasks(self, *shape: Index) -> Iterator[list[Int]]:
+        """Loop over the tasks, seen as a grid, and give their coordinates."""
+        for outer, start, stop in self.runs(*shape):
+            for inner in self.range(start, stop):
+                yield [*outer, inner]
+
+    def doubt(self, condition: Bool) -> None:
+        """Report that a fast algorithm met values that only a direct one handles exactly."""
+        self.doubted.set(condition.select(self.integer(1), self.doubted.get()))
+
+
+class Kernel:
+    """Decorates a function that emits a kernel."""
+
+    def __init__(self, emit: Callable[..., None]) -> None:
+        self._emit = emit
+        self._addresses: dict[Hashable, int] = {}
+
+    def call(
+        self,
+        target: Target,
+        work: Work,
+        /,
+        *constants: Hashable,
+        dtype: DType = FLOAT32,
+        **arguments: object,
+    ) -> Call:
+        """Bind arguments, compiling if need be. Vectors compute in dtype."""
+        packer = _Packer()
+        layout = packer.pack(tuple(arguments.values()))
+        key = (target.name, dtype, constants, layout)
+        if key not in self._addresses:
+            k = KernelBuilder(target, dtype)
+            values = _unpack(k, k.words, layout)
+            self._emit(k, *constants, **dict(zip(arguments, values, strict=True)))
+            k.finish(k.doubted.get())
+            self._addresses[key] = compile_function(k)
+        return Call(self._addresses[key], packer.finish(), packer.buffers, work)
+
+
+class _Layout(NamedTuple):
+    """The structure of an argument, and how many words it takes."""
+
+    kind: type
+    size: int
+    detail: Any = None
+
+
+_INT_LAYOUT = _Layout(int, 1)
+
+
+class _Packer:
+    """Writes arguments as words."""
+
+    def __init__(self) -> None:
+        self.words: list[int] = []
+        self.buffers: list[tuple[int, Buffer]] = []
+        self._tables: list[tuple[int, Sequence[object]]] = []
+
+    def pack(self, value: object) -> _Layout:
+        words = self.words
+        if isinstance(value, int):
+            words.append(value)
+            return _INT_LAYOUT
+        if isinstance(value, Tensor):
+            self.buffers.append((len(words), value.buffer))
+            words += (0, value.offset * value.dtype.itemsize, *value.shape, *value.strides)
+            return _Layout(Tensor, 2 + 2 * len(value.shape), value.dtype)
+        if isinstance(value, Composite):
+            inner = self.pack(value.arguments)
+            return _Layout(Composite, inner.size, (value.build, value.constants, inner))
+        if isinstance(value, tuple):
+            start = len(words)
+            fields = tuple([self.pack(field) for field in value])
+            return _Layout(tuple, len(words) - start, fields)
+        if isinstance(value, list):
+            self._tables.append((len(words), value))
+            words += (0, len(value))
+            return _Layout(list, 2, _Packer().pack(value[0]))
+        raise TypeError(f"a kernel cannot take {value!r}")
+
+    def finish(self) -> list[int]:
+        """Append the rows of tables, which follow the arguments of fixed size."""
+        for position, rows in self._tables:
+            self.words[position] = len(self.words)
+            for row in rows:
+                self.pack(row)
+        return self.words
+
+
+def _unpack(k: KernelBuilder, words: Pointer, layout: _Layout) -> Any:
+    if layout.kind is int:
+        return words.read()
+    if layout.kind is Tensor:
+        base, offset, *sizes = ((words + index).read() for index in range(layout.size))
+        rank = len(sizes) // 2
+        pointer = k.pointer((k.bases + base).read() + offset, layout.detail)
+        return Array(pointer, tuple(sizes[:rank]), tuple(sizes[rank:]))
+    if layout.kind is list:
+        first, row = k.words + words.read(), layout.detail
+        return Table((words + 1).read(), lambda index: _unpack(k, first + index * row.size, row))
+    if layout.kind is Composite:
+        build, constants, inner = layout.detail
+        return build(*constants, *_unpack(k, words, inner))
+    fields = []
+    for field in layout.detail:
+        fields.append(_unpack(k, words, field))
+        words += field.size
+    return tuple(fields)

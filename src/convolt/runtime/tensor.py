@@ -1,0 +1,194 @@
+"""Strided views of memory that may not exist yet."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from convolt.codegen import CACHE_LINE, DType
+
+Shape = tuple[int, ...]
+
+FLOAT32 = np.dtype(np.float32)
+
+
+class Buffer:
+    """A block of memory: either an array that exists, or bytes that a program will place."""
+
+    __slots__ = ("address", "array", "nbytes")
+
+    def __init__(self, nbytes: int, array: NDArray[Any] | None = None) -> None:
+        self.nbytes = nbytes
+        self.array = array
+        self.address = 0 if array is None else array.ctypes.data
+
+
+class Tensor(NamedTuple):
+    """A view of a buffer. Strides and offset count elements."""
+
+    buffer: Buffer
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @staticmethod
+    def empty(shape: Shape, dtype: DType = FLOAT32, order: Sequence[int] | None = None) -> Tensor:
+        """Return a dense tensor in a new buffer. Order lists the axes, outermost first."""
+        strides = [0] * len(shape)
+        size = 1
+        for axis in reversed(range(len(shape)) if order is None else order):
+            strides[axis] = size
+            size *= shape[axis]
+        return Tensor(Buffer(size * dtype.itemsize), dtype, shape, tuple(strides))
+
+    @staticmethod
+    def wrap(array: NDArray[Any]) -> Tensor:
+        """Return a view of an array's own memory."""
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+        return Tensor(Buffer(array.nbytes, array), array.dtype, array.shape, strides)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.is_dense(range(self.rank))
+
+    @property
+    def order(self) -> list[int]:
+        """The axes from outermost to innermost in memory."""
+        return sorted(range(self.rank), key=lambda axis: -abs(self.strides[axis]))
+
+    def is_dense(self, axes: Sequence[int]) -> bool:
+        """Return whether these axes, outermost first, step through adjacent elements."""
+        expected = 1
+        for axis in reversed(axes):
+            if self.shape[axis] != 1 and self.strides[axis] != expected:
+                return False
+            expected *= self.shape[axis]
+        return True
+
+    def view(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> Tensor:
+        return Tensor(self.buffer, self.dtype, tuple(shape), tuple(strides), self.offset + skip)
+
+    def permute(self, axes: Sequence[int]) -> Tensor:
+        return self.view([self.shape[i] for i in axes], [self.strides[i] for i in axes])
+
+    def move_axis(self, source: int, destination: int) -> Tensor:
+        axes = list(range(self.rank))
+        axes.insert(destination % self.rank, axes.pop(source))
+        return self.permute(axes)
+
+    def with_axis(self, axis: int) -> Tensor:
+        """Insert an axis of size 1."""
+        shape, strides = list(self.shape), list(self.strides)
+        shape.insert(axis, 1)
+        strides.insert(axis, strides[axis] * shape[axis + 1] if axis < self.rank else 1)
+        return self.view(shape, strides)
+
+    def contents(self) -> NDArray[Any]:
+        """Return the elements of a view of a contiguous array."""
+        size = self.dtype.itemsize
+        strides = [stride * size for stride in self.strides]
+        return np.ndarray(self.shape, self.dtype, self.buffer.array, self.offset * size, strides)
+
+    def slice(self, axis: int, start: int, count: int, step: int = 1) -> Tensor:
+        """Return count elements along an axis."""
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis] = count
+        strides[axis] *= step
+        return self.view(shape, strides, start * self.strides[axis])
+
+    def broadcast_to(self, shape: Shape) -> Tensor:
+        """Return a view with zero strides. The shapes must be compatible."""
+        if shape == self.shape:
+            return self
+        kept = [0 if size == 1 else s for size, s in zip(self.shape, self.strides, strict=True)]
+        return self.view(shape, [0] * (len(shape) - self.rank) + kept)
+
+    def split_axis(self, axis: int, outer: int) -> Tensor:
+        """Turn one axis into two, the first of size outer."""
+        shape, strides = list(self.shape), list(self.strides)
+        inner = shape[axis] // outer
+        shape[axis : axis + 1 or None] = outer, inner
+        strides[axis : axis + 1 or None] = inner * strides[axis], strides[axis]
+        return self.view(shape, strides)
+
+    def reshaped(self, shape: Shape) -> Tensor | None:
+        """Return a view of the same elements in a new shape, or None if that needs a copy."""
+        if self.size == 0:
+            return self.view(shape, [0] * len(shape))
+        (merged,) = coalesce([self])
+        runs = list(zip(merged.shape, merged.strides, strict=True))
+        strides = []
+        left, stride = 1, 1
+        for size in reversed(shape):
+            if left == 1 and runs:
+                left, stride = runs.pop()
+            if left % size:
+                return None
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return self.view(shape, strides[::-1])
+
+
+def coalesce(tensors: Sequence[Tensor], start: int = 0, stop: int | None = None) -> list[Tensor]:
+    """Merge neighbouring axes in [start, stop) wherever all the tensors allow it.
+
+    The tensors have the same sizes on those axes, of which at least one remains.
+    """
+    shape = tensors[0].shape
+    stop = len(shape) if stop is None else stop
+    sizes: list[int] = []
+    steps: list[list[int]] = []
+    for axis in range(start, stop):
+        size = shape[axis]
+        if size == 1:
+            continue
+        strides = [tensor.strides[axis] for tensor in tensors]
+        if sizes and steps[-1] == [size * stride for stride in strides]:
+            sizes[-1] *= size
+            steps[-1] = strides
+        else:
+            sizes.append(size)
+            steps.append(strides)
+    if not sizes:
+        sizes, steps = [1], [[1] * len(tensors)]
+    return [
+        tensor.view(
+            (*tensor.shape[:start], *sizes, *tensor.shape[stop:]),
+            (*tensor.strides[:start], *strides, *tensor.strides[stop:]),
+        )
+        for tensor, *strides in zip(tensors, *steps, strict=True)
+    ]
+
+
+def aligned_zeros(shape: Shape, dtype: DTypeLike = FLOAT32) -> NDArray[Any]:
+    """Return an array of zeros that starts on a cache line."""
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    return (
+        _on_cache_line(np.zeros(nbytes + CACHE_LINE, np.uint8), nbytes).view(dtype).reshape(shape)
+    )
+
+
+def aligned_empty(shape: Shape, dtype: DTypeLike = FLOAT32) -> NDArray[Any]:
+    """Return an uninitialised array that starts on a cache line."""
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    return (
+        _on_cache_line(np.empty(nbytes + CACHE_LINE, np.uint8), nbytes).view(dtype).reshape(shape)
+    )
+
+
+def _on_cache_line(raw: NDArray[np.uint8], nbytes: int) -> NDArray[np.uint8]:
+    start = -raw.ctypes.data % CACHE_LINE
+    return raw[start : start + nbytes]
