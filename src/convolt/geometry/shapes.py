@@ -1,0 +1,60 @@
+"""Shape rules for axes, broadcasting, reshaping and slicing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from convolt.errors import ShapeError
+
+
+def resolve_axis(axis: int, rank: int) -> int:
+    """Return an axis counted from the front."""
+    if not -rank <= axis < rank:
+        raise ShapeError(f"axis must be in [{-rank}, {rank - 1}], got {axis}")
+    return axis % rank
+
+
+def resolve_axes(axes: Iterable[int], rank: int) -> list[int]:
+    """Return distinct axes counted from the front, in the order given."""
+    given = list(axes)
+    resolved = [resolve_axis(axis, rank) for axis in given]
+    if len(set(resolved)) < len(resolved):
+        raise ShapeError(f"axes must be distinct, got {given}")
+    return resolved
+
+
+def broadcast_shape(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    """Return the shape that NumPy's broadcasting gives."""
+    result = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            if size < 0 or size not in (1, result[axis]):
+                raise ShapeError(
+                    f"shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast"
+                )
+    return tuple(result)
+
+
+def resolve_reshape(
+    shape: Sequence[int], wanted: Sequence[int], *, allow_zero: bool
+) -> tuple[int, ...]:
+    """Fill in -1, and unless allow_zero is set, 0 for "as in the input"."""
+    sizes = [
+        shape[axis] if size == 0 and not allow_zero and axis < len(shape) else size
+        for axis, size in enumerate(wanted)
+    ]
+    if sizes.count(-1) == 1 and 0 not in sizes:
+        sizes[sizes.index(-1)] = math.prod(shape) // -math.prod(sizes)
+    if min(sizes, default=0) < 0 or math.prod(sizes) != math.prod(shape):
+        raise ShapeError(f"cannot reshape {list(shape)} to {list(wanted)}")
+    return tuple(sizes)
+
+
+def resolve_slice(size: int, start: int, stop: int, step: int) -> range:
+    """Return the indices of a slice. ONNX clamps a backward slice's start to 0; Python does not."""
+    if step == 0:
+        raise ShapeError("a slice's step must not be 0")
+    return range(size)[max(start, -size) if step < 0 else start : stop : step]

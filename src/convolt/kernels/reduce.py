@@ -1,0 +1,122 @@
+"""Reductions over any axes, with an expression before and one after."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
+
+from convolt.codegen import Int, Target, Variable, Vec, ceil_div
+from convolt.kernels.mapped import Mapped, MappedArray, coalesce_mapped
+from convolt.runtime import Call, Kernel, KernelBuilder, Work
+
+Reduction = Literal["sum", "product", "max", "min"]
+
+_OPERATIONS: dict[Reduction, tuple[Callable[[Vec, Vec], Vec], float]] = {
+    "sum": (operator.add, 0.0),
+    "product": (operator.mul, 1.0),
+    "max": (Vec.maximum, -math.inf),
+    "min": (Vec.minimum, math.inf),
+}
+_CHAINS = 4  # independent totals, to hide the latency of each step
+_BLOCK = 256  # steps between two additions to the grand total, which bounds rounding error
+
+
+def reduce(
+    target: Target, reduction: Reduction, x: Mapped, out: Mapped, axes: Sequence[int]
+) -> Call:
+    """Reduce x over axes, on which out has size 1."""
+    order = x.tensor.order
+    kept = [axis for axis in order if axis not in axes]
+    reduced = [axis for axis in order if axis in axes]
+    lanes, size = target.lanes(), x.tensor.size
+    along = next((axis for axis in reversed(order) if x.shape[axis] > 1), None)
+    if along in kept and out.tensor.strides[along] == 1:
+        kept.remove(along)
+        x = x.viewed(lambda t: t.permute([*kept, *reduced, along]))
+        (x,) = coalesce_mapped([x], len(kept), len(order) - 1)
+        out = out.viewed(lambda t: t.permute([*kept, along]))
+        tasks = math.prod(out.shape[:-1]) * ceil_div(out.shape[-1], lanes)
+        kernel, cycles = _across_pixels, 2 * size / min(lanes, max(1, out.shape[-1]))
+    else:
+        (x,) = coalesce_mapped([x.viewed(lambda t: t.permute([*kept, *reduced]))], len(kept))
+        out = out.viewed(lambda t: t.permute(kept).with_axis(len(kept)))
+        tasks = out.tensor.size
+        kernel, cycles = _along_rows, 2 * size / lanes
+    work = Work(tasks, cycles * (1 + len(x.expression)) + 30 * tasks)
+    return kernel.call(
+        target, work, reduction, x=x.argument(fixed_axes=len(kept)), out=out.argument()
+    )
+
+
+@Kernel
+def _across_pixels(
+    k: KernelBuilder, reduction: Reduction, /, *, x: MappedArray, out: MappedArray
+) -> None:
+    """Each lane has its own result."""
+    *kept, channels = out.shape
+    *outer, count, _ = x.shape[len(kept) :]
+    for *point, vector in k.tasks(*kept, ceil_div(channels, k.lanes)):
+        channel, total = vector * k.lanes, _Total(k, reduction)
+        mask = k.lanes_below(channels - channel)
+        column = x.column(x.at(*point), channel, mask)
+        for rest in k.grid(outer):
+            start = x.at(*point, *rest)
+            for index, add in total.steps(count):
+                add(column.load(x.moved(start, -2, index)))
+        place = out.at(*point)
+        out.column(place, channel, mask).store(place, total.value.get())
+
+
+@Kernel
+def _along_rows(
+    k: KernelBuilder, reduction: Reduction, /, *, x: MappedArray, out: MappedArray
+) -> None:
+    """The lanes share one result."""
+    *kept, _ = out.shape
+    *outer, count = x.shape[len(kept) :]
+    whole = count // k.lanes
+    for _, *point in k.tasks(1, *kept):
+        total = _Total(k, reduction)
+        for rest in k.grid(outer):
+            place = x.at(*point, *rest)
+            for index, add in total.steps(whole):
+                add(x.column(place, index * k.lanes, None).load(place))
+            with k.when(whole * k.lanes < count):
+                mask = k.lanes_below(count - whole * k.lanes)
+                total.add(
+                    mask.select(x.column(place, whole * k.lanes, mask).load(place), total.neutral)
+                )
+        result, place = total.value.get().across_lanes(total.combine), out.at(*point)
+        out.column(place, k.integer(0), k.lanes_below(1)).store(place, result)
+
+
+class _Total:
+    """A running result."""
+
+    def __init__(self, k: KernelBuilder, reduction: Reduction) -> None:
+        self._k = k
+        self.combine, self.neutral = _OPERATIONS[reduction]
+        self.value = Variable(k.constant(self.neutral))
+
+    def add(self, vector: Vec) -> None:
+        self._add_to(self.value, vector)
+
+    def steps(self, count: Int) -> Iterator[tuple[Int, Callable[[Vec], None]]]:
+        """Loop count times, giving the index and a function that takes that step's vector."""
+        k = self._k
+        for start in k.range(0, count, _BLOCK):
+            stop = (start + _BLOCK).at_most(count)
+            whole = stop - stop % _CHAINS
+            chains = [Variable(k.constant(self.neutral)) for _ in range(_CHAINS)]
+            for index in k.range(start, whole, _CHAINS):
+                for offset, chain in enumerate(chains):
+                    yield index + offset, functools.partial(self._add_to, chain)
+            for index in k.range(whole, stop):
+                yield index, functools.partial(self._add_to, chains[0])
+            self.add(functools.reduce(self.combine, (chain.get() for chain in chains)))
+
+    def _add_to(self, total: Variable[Vec], vector: Vec) -> None:
+        total.set(self.combine(total.get(), vector))

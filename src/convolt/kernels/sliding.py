@@ -1,0 +1,202 @@
+"""Windows that slide over each channel: depthwise convolution, small groups, and pooling.
+
+A tile is a few rows and columns of one vector of channels. Each input is loaded once for all the
+outputs of the tile that need it.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convolt.codegen import Array, Int, Mask, Pointer, Target, Variable, Vec, ceil_div
+from convolt.geometry import Window
+from convolt.kernels.mapped import Mapped, MappedArray
+from convolt.kernels.patch import as_volume, filler, input_patch, output_patch, volume_pads
+from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work, aligned_zeros
+
+Operation = Literal["convolve", "max", "sum"]
+
+_MOST_UNROLLED = 49  # multiplications per output
+
+
+@dataclass(frozen=True)
+class Schedule:
+    rows: int
+    columns: int
+    unrolled: tuple[int, int]
+    """The taps, down and across, that are straight-line code. Loops cover the others."""
+    is_ragged: bool
+
+    @staticmethod
+    def derive(target: Target, window: Window, group_size: int, shape: Sequence[int]) -> Schedule:
+        *_, height, width, channels = shape
+        _, down, across = window.kernel
+        if down * across * group_size > _MOST_UNROLLED // group_size:
+            down = 1
+        if across * group_size > _MOST_UNROLLED:
+            across = 1
+        is_roomy = target.registers >= 32
+        reuses_rows = down > window.strides[1] and window.dilations[1] == 1
+        rows = 2 if reuses_rows and height > 1 and (is_roomy or across <= 3) else 1
+        if (is_roomy and window.strides[2] == 1) or (rows == 1 and across * group_size <= 5):
+            columns = min(8, 7, key=lambda count: ceil_div(width, count) * count)
+        else:
+            columns = 4
+        return Schedule(rows, columns, (down, across), channels % target.lanes() != 0)
+
+
+def fits_in_lanes(target: Target, group_inputs: int, group_outputs: int) -> bool:
+    """Return whether groups of this size are best convolved inside one vector."""
+    is_square = group_inputs == group_outputs
+    return is_square and group_inputs < target.lanes() and target.lanes() % group_inputs == 0
+
+
+def pack_sliding(target: Target, weights: NDArray[Any]) -> Tensor:
+    """Rearrange [channels, group size, *kernel] as [vectors, taps, group size, lanes]."""
+    channels, group_size = weights.shape[:2]
+    lanes, taps = target.lanes(), math.prod(weights.shape[2:])
+    padded = np.zeros((ceil_div(channels, lanes) * lanes, group_size, taps), np.float32)
+    padded[:channels] = weights.reshape(channels, group_size, taps)
+    packed = aligned_zeros((len(padded) // lanes, taps, group_size, lanes))
+    packed[...] = padded.reshape(-1, lanes, group_size, taps).transpose(0, 3, 2, 1)
+    return Tensor.wrap(packed)
+
+
+def sliding(
+    target: Target,
+    operation: Operation,
+    x: Tensor,
+    out: Mapped,
+    window: Window,
+    pads: Sequence[int],
+    weights: Tensor | None = None,
+) -> Call:
+    """Slide over [batch, *spatial, channels], with adjacent channels."""
+    x, out, window = as_volume(x), out.viewed(as_volume), window.lifted(3)
+    group_size = 1 if weights is None else weights.shape[2]
+    schedule = Schedule.derive(target, window, group_size, out.shape)
+    batch, depth, height, width, channels = out.shape
+    tasks = batch * depth * ceil_div(height, schedule.rows) * ceil_div(width, schedule.columns)
+    vectors = tasks * schedule.rows * schedule.columns * ceil_div(channels, target.lanes())
+    fill = filler(_neutral(operation), channels)
+    return _sliding.call(
+        target,
+        Work(tasks, vectors * (4 + window.taps * group_size / 2)),
+        operation,
+        group_size,
+        window,
+        schedule,
+        x=x,
+        weights=fill if weights is None else weights,
+        out=out.argument(),
+        pads=volume_pads(pads),
+        fill=fill,
+    )
+
+
+def _neutral(operation: Operation) -> float:
+    return -math.inf if operation == "max" else 0.0
+
+
+@Kernel
+def _sliding(
+    k: KernelBuilder,
+    operation: Operation,
+    group_size: int,
+    window: Window,
+    schedule: Schedule,
+    /,
+    *,
+    x: Array,
+    weights: Array,
+    out: MappedArray,
+    pads: Sequence[Int],
+    fill: Array,
+) -> None:
+    batch, depth, height, width, channels = out.shape
+    rows, columns = schedule.rows, schedule.columns
+    downs = _readers(rows, schedule.unrolled[0], window.strides[1], window.dilations[1])
+    acrosses = _readers(columns, schedule.unrolled[1], window.strides[2], window.dilations[2])
+    looped = [
+        size // part for size, part in zip(window.kernel, (1, *schedule.unrolled), strict=True)
+    ]
+    tap_size = group_size * k.lanes
+
+    def patch_at(
+        image: Int, corner: Sequence[Int], tap: Sequence[Int | int]
+    ) -> list[list[Pointer]]:
+        z, y, x0 = (
+            at * stride - pad + shift * dilation
+            for at, stride, pad, shift, dilation in zip(
+                corner, window.strides, pads, tap, window.dilations, strict=True
+            )
+        )
+        return input_patch(
+            x, (image, z), [y + i for i in downs], [x0 + j for j in acrosses], fill.pointer
+        )
+
+    def gather(
+        sums: list[Variable[Vec]],
+        patch: list[list[Pointer]],
+        filters: Pointer,
+        channel: Int,
+        mask: Mask | None,
+    ) -> None:
+        for pointers, readers_down in zip(patch, downs.values(), strict=True):
+            for pointer, readers_across in zip(pointers, acrosses.values(), strict=True):
+                members = _group_members((pointer + channel).load(mask), group_size)
+                for (row, i), (column, j) in itertools.product(readers_down, readers_across):
+                    total = sums[row * columns + column]
+                    tap = filters + (i * window.kernel[2] + j) * tap_size
+                    total.set(_combine(operation, total.get(), members, tap))
+
+    for image, z, band, strip in k.tasks(
+        batch, depth, ceil_div(height, rows), ceil_div(width, columns)
+    ):
+        corner = z, band * rows, strip * columns
+        places = output_patch(out, (image, z), *corner[1:], rows, columns)
+        only_patch = patch_at(image, corner, (0, 0, 0)) if max(looped) == 1 else None
+        for channel, mask in k.vectors(channels, ragged=schedule.is_ragged):
+            sums = [Variable(k.constant(_neutral(operation))) for _ in places]
+            for tap in k.grid(looped):
+                number = (tap[0] * window.kernel[1] + tap[1]) * window.kernel[2] + tap[2]
+                filters = weights.pointer + channel * (window.taps * group_size) + number * tap_size
+                gather(sums, only_patch or patch_at(image, corner, tap), filters, channel, mask)
+            column = out.column(places[0], channel, mask)
+            for place, total in reversed(list(zip(places, sums, strict=True))):
+                column.store(place, total.get())
+
+
+def _readers(
+    outputs: int, taps: int, stride: int, dilation: int
+) -> dict[int, list[tuple[int, int]]]:
+    """Map each input offset along an axis to the (output, tap) pairs that read it."""
+    readers: dict[int, list[tuple[int, int]]] = {}
+    for output, tap in itertools.product(range(outputs), range(taps)):
+        readers.setdefault(output * stride + tap * dilation, []).append((output, tap))
+    return dict(sorted(readers.items()))
+
+
+def _group_members(vector: Vec, group_size: int) -> list[Vec]:
+    """Return, for each member of a group, a vector that has it in all the group's lanes."""
+    if group_size == 1:
+        return [vector]
+    starts = [lane - lane % group_size for lane in range(vector.emitter.lanes)]
+    return [vector.shuffle([start + member for start in starts]) for member in range(group_size)]
+
+
+def _combine(operation: Operation, total: Vec, members: Sequence[Vec], tap: Pointer) -> Vec:
+    if operation == "max":
+        return total.maximum(members[0])
+    if operation == "sum":
+        return total + members[0]
+    for index, member in enumerate(members):
+        total = member.fma((tap + index * total.emitter.lanes).load(), total)
+    return total

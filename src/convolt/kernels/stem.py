@@ -1,0 +1,142 @@
+"""A network's first convolution: few channels, read straight from a planar (NCHW) image.
+
+The input rows under a stretch of one output row are copied, with their padding, into scratch.
+Every tap of every pixel is then at a constant offset.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from convolt.codegen import Array, Int, Target, ceil_div
+from convolt.geometry import Window
+from convolt.kernels.mapped import Mapped, MappedArray
+from convolt.kernels.patch import as_volume, volume_pads
+from convolt.kernels.tile import Panels, Tile, tile_cycles, tile_rows
+from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
+
+MOST_STEM_CHANNELS = 4
+_TILES_PER_STRETCH = 10
+
+
+@dataclass(frozen=True)
+class Schedule:
+    rows: int
+    panels: Panels
+    line: int
+    """The elements of scratch for one input row."""
+
+
+def stem(
+    target: Target,
+    x: Tensor,
+    weights: Tensor,
+    panels: Panels,
+    out: Mapped,
+    window: Window,
+    pads: Sequence[int],
+) -> Call:
+    """Convolve [batch, *spatial, channels], where x has adjacent columns and out adjacent channels.
+
+    Weights come from `Panels.pack`, their depth ordered by channel and tap.
+    """
+    x, out, window = as_volume(x), out.viewed(as_volume), window.lifted(3)
+    *lead, width, channels = out.shape
+    rows = tile_rows(target, panels, width, most=16)
+    span = (rows * _TILES_PER_STRETCH - 1) * window.strides[2] + window.spans[2]
+    line = ceil_div(span, panels.lanes) * panels.lanes
+    lines = x.shape[-1] * window.kernel[0] * window.kernel[1]
+    tiles = math.prod(lead) * ceil_div(width, rows) * panels.count(channels)
+    work = Work(
+        math.prod(lead) * ceil_div(width, rows * _TILES_PER_STRETCH),
+        tiles * (40 + weights.shape[2] * tile_cycles(rows, panels.vectors)),
+        scratch_bytes=4 * lines * line,
+    )
+    return _stem.call(
+        target,
+        work,
+        window,
+        Schedule(rows, panels, line),
+        x=x,
+        weights=weights,
+        out=out.argument(),
+        pads=volume_pads(pads),
+        offsets=_tap_offsets(lines, line, window.kernel[2], window.dilations[2]),
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _tap_offsets(lines: int, line: int, taps: int, dilation: int) -> Tensor:
+    pairs = itertools.product(range(lines), range(taps))
+    return Tensor.wrap(np.array([row * line + tap * dilation for row, tap in pairs], np.int64))
+
+
+@Kernel
+def _stem(
+    k: KernelBuilder,
+    window: Window,
+    schedule: Schedule,
+    /,
+    *,
+    x: Array,
+    weights: Array,
+    out: MappedArray,
+    pads: Sequence[Int],
+    offsets: Array,
+) -> None:
+    batch, depth, height, width, channels = out.shape
+    rows, panel_width, stride = schedule.rows, schedule.panels.width, window.strides[2]
+    stretch = rows * _TILES_PER_STRETCH
+    for image, z, y, number in k.tasks(batch, depth, height, ceil_div(width, stretch)):
+        left = number * stretch
+        count = (width - left).at_most(stretch)
+        corner = [
+            at * s - pad for at, s, pad in zip((z, y, left), window.strides, pads, strict=True)
+        ]
+        _copy_lines(k, x, image, corner, (count - 1) * stride + window.spans[2], window, schedule)
+        start = out.at(image, z, y)
+        for panel in k.range(weights.shape[1]):
+            for masks in schedule.panels.masks(k, channels - panel * panel_width):
+                for first in k.range(0, count, rows):
+                    tile, filters = Tile(k, rows, masks), weights.at(0, panel)
+                    for tap in k.range(offsets.shape[0]):
+                        inputs = k.scratch + first * stride + (offsets.pointer + tap).read()
+                        tile.step(
+                            [inputs + row * stride for row in range(rows)],
+                            filters + tap * panel_width,
+                        )
+                    columns = [(left + first + row).at_most(width - 1) for row in range(rows)]
+                    tile.store(out, [out.moved(start, 3, c) for c in columns], panel * panel_width)
+
+
+def _copy_lines(
+    k: KernelBuilder,
+    x: Array,
+    image: Int,
+    corner: Sequence[Int],
+    length: Int,
+    window: Window,
+    schedule: Schedule,
+) -> None:
+    _, depth, height, width, channels = x.shape
+    front, top, left = corner
+    for channel, i, j in k.grid((channels, *window.kernel[:2])):
+        z, y = front + i * window.dilations[0], top + j * window.dilations[1]
+        present = (z.within(depth) & y.within(height)).select(width, k.integer(0))
+        source = x.at(image, z, y, 0, channel) + left
+        line = k.scratch + ((channel * window.kernel[0] + i) * window.kernel[1] + j) * schedule.line
+        for offset in k.range(0, length, k.lanes):
+            column = left + offset
+            for is_inside in k.either((column >= 0) & (column + k.lanes <= present)):
+                mask = (
+                    None
+                    if is_inside
+                    else k.lanes_from(0 - column) & k.lanes_below(present - column)
+                )
+                (line + offset).store((source + offset).load(mask))

@@ -1,0 +1,260 @@
+"""Winograd's F(m x m, 3 x 3) convolution, with its three stages fused so that tiles stay in cache.
+
+A block of tiles is spread into (m + 2)^2 planes. For each panel of output channels, every plane is
+one matrix product, and the products are collected into output tiles. A third spatial axis joins
+the channels: its taps are summed directly.
+
+The transforms would smear NaN and infinity over a tile, so the kernel doubts a result that has any.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convolt.codegen import (
+    Array,
+    Int,
+    Pointer,
+    Table,
+    Target,
+    Variable,
+    Vec,
+    ceil_div,
+    product,
+    unravel,
+)
+from convolt.geometry import Window
+from convolt.kernels.mapped import Mapped, MappedArray
+from convolt.kernels.patch import as_volume, filler, input_patch, output_patch, volume_pads
+from convolt.kernels.tile import Panels, Prefetcher, Tile, tile_cycles, tile_rows
+from convolt.kernels.winograd_transforms import collect_outputs, spread_inputs, transforms
+from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work, aligned_zeros
+
+
+def _env(name, default):
+    return int(os.environ.get(name, default))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    size: int
+    """The side of an output tile."""
+    depth: int
+    rows: int
+    strips: int
+    """The most register tiles in a block."""
+    panels: Panels
+
+    @staticmethod
+    def derive(
+        target: Target, size: int, depth: int, panels: Panels, channels: int, tiles: int
+    ) -> Schedule:
+        planes = (size + 2) ** 2
+        rows = tile_rows(target, panels, tiles, most=14)
+        weight_bytes = 4 * planes * depth * channels
+        # Weights beyond L2 are read again for each block, so those blocks are large.
+        wanted = 12 if weight_bytes <= target.l2_bytes // 2 else 28
+        return Schedule(size, depth, rows, max(1, ceil_div(wanted, rows)), panels)
+
+    @property
+    def planes(self) -> int:
+        return (self.size + 2) ** 2
+
+    @property
+    def tile_pitch(self) -> int:
+        """The elements per tile in a plane of spread inputs. The last store may overhang."""
+        lanes = self.panels.lanes
+        return (ceil_div(self.depth, lanes) + 1 | 1) * lanes
+
+    @property
+    def spread_plane(self) -> int:
+        return self._odd_vectors(self.rows * self.strips * self.tile_pitch)
+
+    @property
+    def product_plane(self) -> int:
+        return self._odd_vectors(self.rows * self.strips * self.panels.width)
+
+    def _odd_vectors(self, elements: int) -> int:
+        """Round up so that planes do not share cache sets."""
+        return (elements // self.panels.lanes | 1) * self.panels.lanes
+
+
+def suits_winograd(window: Window) -> bool:
+    is_plain = window.strides[-2:] == (1, 1) and set(window.dilations) == {1}
+    return is_plain and window.kernel[-2:] == (3, 3) and len(window.kernel) <= 3
+
+
+def winograd_panels(target: Target, channels: int) -> Panels:
+    """Return narrow panels for deep layers: taller tiles read their many weights less often."""
+    return Panels.derive(target, channels, 2 if channels >= 128 else None)
+
+
+def pack_winograd(weights: NDArray[Any], size: int, panels: Panels) -> Tensor:
+    """Transform [filters, channels, *kernel] into [panels, planes, depth, width]."""
+    filters, channels = weights.shape[:2]
+    matrix = transforms(size, 3).filters
+    both_axes = np.kron(matrix, matrix)
+    by_tap = weights.reshape(filters, channels, -1, 9).transpose(3, 2, 1, 0).reshape(9, -1, filters)
+    packed = aligned_zeros((panels.count(filters), len(both_axes), by_tap.shape[1], panels.width))
+    for panel, start in enumerate(range(0, filters, panels.width)):
+        part = by_tap[:, :, start : start + panels.width]
+        packed[panel, :, :, : part.shape[2]] = np.tensordot(both_axes, part, 1)
+    return Tensor.wrap(packed)
+
+
+def winograd(
+    target: Target,
+    sources: Sequence[Tensor],
+    weights: Tensor,
+    panels: Panels,
+    out: Mapped,
+    window: Window,
+    pads: Sequence[int],
+) -> Call:
+    """Convolve [batch, *spatial, channels]. The sources are joined along their channels."""
+    out, window = out.viewed(as_volume), window.lifted(3)
+    panel_count, planes, depth, _ = weights.shape
+    size = math.isqrt(planes) - 2
+    batch, slices, height, width, channels = out.shape
+    tiles = batch * slices * ceil_div(height, size) * ceil_div(width, size)
+    schedule = Schedule.derive(target, size, depth, panels, channels, tiles)
+    strips = ceil_div(tiles, schedule.rows)
+    blocks = ceil_div(strips, schedule.strips)
+    work = Work(
+        blocks * panel_count,
+        strips * panel_count * planes * (30 + depth * tile_cycles(schedule.rows, panels.vectors)),
+        scratch_bytes=4 * planes * (schedule.spread_plane + schedule.product_plane),
+    )
+    return _winograd.call(
+        target,
+        work,
+        schedule,
+        any(source.shape[-1] % panels.lanes for source in sources),
+        sources=[as_volume(source) for source in sources],
+        weights=weights,
+        out=out.argument(),
+        pads=volume_pads(pads),
+        depth_window=(window.kernel[0], window.strides[0]),
+        zeros=filler(0.0, depth),
+        blocks=blocks,
+    )
+
+
+@Kernel
+def _winograd(
+    k: KernelBuilder,
+    schedule: Schedule,
+    has_ragged_input: bool,
+    /,
+    *,
+    sources: Table[Array],
+    weights: Array,
+    out: MappedArray,
+    pads: Sequence[Int],
+    depth_window: tuple[Int, Int],
+    zeros: Array,
+    blocks: Int,
+) -> None:
+    batch, slices, height, width, channels = out.shape
+    size, panels = schedule.size, schedule.panels
+    matrices = transforms(size, 3)
+    grid = batch, slices, ceil_div(height, size), ceil_div(width, size)
+    spread = k.scratch
+    products = spread + schedule.planes * schedule.spread_plane
+
+    def spread_tile(tile: Int, target: Pointer) -> None:
+        image, z, band, strip = unravel(tile, grid)
+        rows = [band * size - pads[1] + i for i in range(size + 2)]
+        columns = [strip * size - pads[2] + j for j in range(size + 2)]
+        filled = Variable(target)
+        for tap in k.range(depth_window[0]):
+            for source in k.rows(sources):
+                plane = image, z * depth_window[1] - pads[0] + tap
+                patch = input_patch(source, plane, rows, columns, zeros.pointer)
+                for channel, mask in k.vectors(source.shape[-1], ragged=has_ragged_input):
+                    square = [[(pixel + channel).load(mask) for pixel in row] for row in patch]
+                    values = _both_axes(functools.partial(spread_inputs, matrices.inputs), square)
+                    start = filled.get() + channel
+                    for number, value in enumerate(values):
+                        (start + number * schedule.spread_plane).store(value)
+                filled.set(filled.get() + source.shape[-1])
+
+    def collect_tile(tile: Int, source: Pointer, first_channel: Int, check: Variable[Vec]) -> None:
+        image, z, band, strip = unravel(tile, grid)
+        places = output_patch(out, (image, z), band * size, strip * size, size, size)
+        count = (channels - first_channel).at_most(panels.width)
+        for offset, mask in k.vectors(count, ragged=panels.is_ragged):
+            planes = (
+                source + offset + number * schedule.product_plane for number in itertools.count()
+            )
+            square = [[next(planes).load() for _ in range(size + 2)] for _ in range(size + 2)]
+            values = _both_axes(functools.partial(collect_outputs, matrices.outputs), square)
+            # Every input of the tile reaches one of its corners.
+            corners = (values[i] for i in (0, size - 1, -size, -1))
+            check.set(functools.reduce(operator.add, corners).fma(0.0, check.get()))
+            column = out.column(places[0], first_channel + offset, mask)
+            for place, value in reversed(list(zip(places, values, strict=True))):
+                column.store(place, value)
+
+    tiles = product(grid)
+    strips = ceil_div(tiles, schedule.rows)
+    for block, panel in k.tasks(blocks, weights.shape[0]):
+        first, last = (strips * edge // blocks * schedule.rows for edge in (block, block + 1))
+        count = last.at_most(tiles) - first
+        with k.when(~k.memo.read().equals(block)):
+            k.memo.write(block)
+            for index in k.range(count):
+                spread_tile(first + index, spread + index * schedule.tile_pitch)
+        _multiply(
+            k, schedule, spread, weights.at(panel), products, count, channels - panel * panels.width
+        )
+        check = Variable(k.constant(0))
+        for index in k.range(count):
+            collect_tile(
+                first + index, products + index * panels.width, panel * panels.width, check
+            )
+        k.doubt(check.get().is_nan().any())
+
+
+def _multiply(
+    k: KernelBuilder,
+    schedule: Schedule,
+    spread: Pointer,
+    weights: Pointer,
+    products: Pointer,
+    tiles: Int,
+    channels_left: Int,
+) -> None:
+    rows, width, depth = schedule.rows, schedule.panels.width, schedule.depth
+    pace = ceil_div(k.integer(width), ceil_div(tiles, rows))
+    for masks in schedule.panels.masks(k, channels_left):
+        for plane in k.range(schedule.planes):
+            filters = weights + plane * (depth * width)
+            ahead = Prefetcher(filters + depth * width, pace)
+            for first in k.range(0, tiles, rows):
+                inputs = spread + plane * schedule.spread_plane + first * schedule.tile_pitch
+                tile = Tile(k, rows, masks)
+                pointers = [inputs + row * schedule.tile_pitch for row in range(rows)]
+                tile.accumulate(pointers, filters, depth, width, ahead)
+                target = products + plane * schedule.product_plane + first * width
+                for row, values in enumerate(tile.values()):
+                    for index, value in enumerate(values):
+                        (target + (row * width + index * k.lanes)).store(value)
+
+
+def _both_axes(
+    transform: Callable[[Sequence[Vec]], list[Vec]], square: Sequence[Sequence[Vec]]
+) -> list[Vec]:
+    """Transform the columns and then the rows. Return the result in row-major order."""
+    columns = [transform(column) for column in zip(*square, strict=True)]
+    return [value for row in zip(*columns, strict=True) for value in transform(row)]

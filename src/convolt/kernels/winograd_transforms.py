@@ -1,0 +1,86 @@
+"""The matrices of Winograd's F(m, r), built from interpolation points, and code that applies them.
+
+With the points p and infinity: outputs = A @ ((G @ filter) * (B @ inputs)).
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial.polynomial import polyfromroots, polyval
+from numpy.typing import NDArray
+
+from convolt.codegen import Vec
+
+Matrix = NDArray[np.float64]
+
+# Each stands for itself and its negative. All are exact in binary, and lie around 1 to keep the
+# transforms' gain, and with it the rounding error, low.
+_POINT_PAIRS = {4: (1.0,), 6: (0.625, 1.5), 8: (1.0, 0.5, 2.0)}
+
+
+class Transforms(NamedTuple):
+    inputs: Matrix
+    filters: Matrix
+    outputs: Matrix
+
+
+@functools.cache
+def transforms(outputs: int, taps: int) -> Transforms:
+    """Return B, G and A of F(outputs, taps)."""
+    size = outputs + taps - 1
+    points = [0.0, *(sign * point for point in _POINT_PAIRS[size] for sign in (1, -1))]
+    spread, gains = np.zeros((size, size)), np.ones(size)
+    for row, point in enumerate(points):
+        others = polyfromroots([other for other in points if other != point])
+        spread[row, :-1], gains[row] = others, polyval(point, others)
+    spread[-1] = polyfromroots(points)
+
+    def evaluation(length: int) -> Matrix:
+        return np.vstack([np.vander(points, length, increasing=True), np.eye(length)[-1]])
+
+    return Transforms(spread, evaluation(taps) / gains[:, None], evaluation(outputs).T)
+
+
+def spread_inputs(matrix: Matrix, values: Sequence[Vec]) -> list[Vec]:
+    """Apply B. The rows of p and -p differ only in the sign of every other term."""
+    results = [_dot(matrix[0], values)]
+    for row in matrix[1:-1:2]:
+        even, odd = _dot(row[0::2], values[0::2]), row[1::2]
+        # Every odd coefficient has the factor p, which a multiply-add applies for free.
+        point = float(odd[np.flatnonzero(odd)[-1]])
+        rest = _dot(odd / point, values[1::2])
+        results += [_add_multiple(even, point, rest), _add_multiple(even, -point, rest)]
+    return [*results, _dot(matrix[-1], values)]
+
+
+def collect_outputs(matrix: Matrix, values: Sequence[Vec]) -> list[Vec]:
+    """Apply A. Even rows need only the sum of the values at p and -p, odd rows the difference."""
+    first, *middle, last = values
+    pairs = list(zip(middle[0::2], middle[1::2], strict=True))
+    halves = [plus + minus for plus, minus in pairs], [plus - minus for plus, minus in pairs]
+    return [
+        _dot([row[0], *row[1:-1:2], row[-1]], [first, *halves[power % 2], last])
+        for power, row in enumerate(matrix)
+    ]
+
+
+def _dot(factors: Sequence[float] | Matrix, values: Sequence[Vec]) -> Vec:
+    terms = [
+        (float(factor), value) for factor, value in zip(factors, values, strict=True) if factor
+    ]
+    (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    if factor != 1:
+        total *= factor
+    for factor, value in rest:
+        total = _add_multiple(total, factor, value)
+    return total
+
+
+def _add_multiple(total: Vec, factor: float, value: Vec) -> Vec:
+    if abs(factor) == 1:
+        return total + value if factor > 0 else total - value
+    return value.fma(factor, total)

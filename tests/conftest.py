@@ -1,0 +1,26 @@
+import os
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+from convolt.codegen import runnable_targets
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+_COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=40, derandomize=True, **_COMMON)
+settings.register_profile("long", max_examples=1000, derandomize=False, **_COMMON)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(params=runnable_targets(), ids=str)
+def target(request, monkeypatch):
+    """Each vector width that this CPU can run. Sessions made in the test use it too."""
+    monkeypatch.setenv("CONVOLT_TARGET", request.param.name)
+    return request.param
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

@@ -1,0 +1,60 @@
+import math
+
+import numpy as np
+import pytest
+
+from convolt.kernels.elementwise import elementwise
+from convolt.kernels.mapped import Formula
+from tests.support.guarded import Output, given
+
+erf = np.vectorize(math.erf)
+
+DEFINITIONS = {
+    "Exp": np.exp,
+    "Log": np.log,
+    "Log1p": np.log1p,
+    "Tanh": np.tanh,
+    "Erf": erf,
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Softplus": lambda x: np.logaddexp(0, x),
+    "Relu": lambda x: np.maximum(x, 0),
+    "HardSigmoid": lambda x: np.clip(0.2 * x + 0.5, 0, 1),
+    "Round": np.rint,
+    "Sign": np.sign,
+    "Sqrt": np.sqrt,
+    "Sin": np.sin,
+    "Atan": np.arctan,
+}
+SIZES = np.concatenate(
+    [np.geomspace(1e-30, 3e38, 2000), np.linspace(0, 90, 4000), [np.inf, np.nan]]
+)
+POINTS = np.stack([SIZES, -SIZES]).astype(np.float32)
+
+
+def evaluate(target, formula, x):
+    out = Output(*x.shape)
+    return out.after(elementwise(target, given(x), out.mapped(formula)))
+
+
+@pytest.mark.parametrize("name", DEFINITIONS)
+def test_function_over_the_whole_range(target, name):
+    with np.errstate(all="ignore"):
+        expected = DEFINITIONS[name](POINTS.astype(np.float64)).astype(np.float32)
+    tolerance = 1e-7 if name == "HardSigmoid" else 1e-36
+    np.testing.assert_allclose(
+        evaluate(target, Formula().then(name), POINTS), expected, rtol=2e-6, atol=tolerance
+    )
+
+
+def test_pow_with_special_bases_and_exponents(target):
+    values = np.array([0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 7.3, np.inf, -np.inf, np.nan], np.float32)
+    bases, exponents = np.meshgrid(values, values)
+    with np.errstate(all="ignore"):
+        expected = np.power(bases, exponents)
+    actual = evaluate(target, Formula().then("Pow", given(exponents)), bases)
+    np.testing.assert_allclose(actual, expected, rtol=1e-5)
+
+
+def test_half_floats_convert_as_in_numpy(target):
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(256, 256)
+    np.testing.assert_array_equal(evaluate(target, Formula(), halves), halves.astype(np.float32))
