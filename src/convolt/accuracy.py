@@ -1,0 +1,62 @@
+"""The accuracy contract, by which every result is judged against a trusted reference."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+_ROUNDING = {"float16": 2.0**-11, "bfloat16": 2.0**-8}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How far a result is from its reference."""
+
+    problem: str | None
+    """Why the contract is broken, or None if it holds."""
+    largest_error: float = math.nan
+    share_of_bound: float = math.nan
+    """The larger of the two errors over its bound. Up to 1 passes."""
+
+
+def compare(actual: ArrayLike, expected: ArrayLike) -> Comparison:
+    """Check shapes, types, non-finite values and both error bounds. Other types must be equal."""
+    result, reference = np.asarray(actual), np.asarray(expected)
+    if result.shape != reference.shape or result.dtype != reference.dtype:
+        return Comparison(
+            f"got {result.dtype}{list(result.shape)}, expected "
+            f"{reference.dtype}{list(reference.shape)}"
+        )
+    if reference.dtype.kind != "f" and reference.dtype.name not in _ROUNDING:
+        wrong = np.count_nonzero(result != reference)
+        return (
+            Comparison(f"{wrong} of {reference.size} values differ")
+            if wrong
+            else Comparison(None, 0, 0)
+        )
+    rounding = _ROUNDING.get(reference.dtype.name, 0.0)
+    result, reference = result.astype(np.float64), reference.astype(np.float64)
+    is_finite = np.isfinite(reference) & np.isfinite(result)
+    if not np.array_equal(result[~is_finite], reference[~is_finite], equal_nan=True):
+        return Comparison("NaN or infinity stands in other places")
+    errors, sizes = np.abs(result[is_finite] - reference[is_finite]), np.abs(reference[is_finite])
+    if not errors.size:
+        return Comparison(None, 0, 0)
+    largest, norm = float(errors.max()), _norm(errors)
+    # Both sides were rounded, perhaps in opposite directions.
+    largest_bound = (1e-3 + 2 * rounding) * float(sizes.max()) + 1e-5
+    norm_bound = (1e-4 + 2 * rounding) * _norm(sizes) + 1e-6 * math.sqrt(reference.size)
+    problem = None
+    if largest > largest_bound:
+        problem = f"the largest error is {largest:.3g}, above {largest_bound:.3g}"
+    elif norm > norm_bound:
+        problem = f"the error's norm is {norm:.3g}, above {norm_bound:.3g}"
+    return Comparison(problem, largest, max(largest / largest_bound, norm / norm_bound))
+
+
+def _norm(values: np.ndarray) -> float:
+    # np.linalg.norm would wake BLAS threads, which then spin during a benchmark.
+    return math.sqrt(np.square(values).sum())

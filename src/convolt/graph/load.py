@@ -1,0 +1,161 @@
+"""Read a model, check it, and bring it into one standard form."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+from onnx_ir.passes import common
+
+from convolt.errors import ModelError
+from convolt.graph.nodes import OWN_DOMAIN, describe
+
+Source = str | os.PathLike[str] | bytes
+
+OLDEST_OPSET = 7
+_FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed as an input
+
+
+def load(source: Source) -> ir.Model:
+    """Return a checked model with no functions, Constant nodes or dead nodes."""
+    proto = _parse(source)
+    try:
+        model = ir.from_proto(proto)
+        common.InlinePass(lambda function: function.domain != OWN_DOMAIN)(model)
+        _check_opset(model)
+        _check_operators(model)
+        _check_wiring(model)
+        _check_initializers(model)
+        if model.ir_version < _FIRST_IR_WITH_DEFAULTS:
+            freeze_defaults(model, overridden=frozenset())
+        ir.passes.Sequential(
+            common.TopologicalSortPass(),
+            common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+            common.RemoveUnusedNodesPass(),
+            common.NameFixPass(),
+        )(model)
+    except ModelError:
+        raise
+    except (ValueError, TypeError, RuntimeError, ir.serde.SerdeError) as error:
+        raise ModelError(f"the model is invalid: {_root_cause(error)}") from error
+    return model
+
+
+def freeze_defaults(model: ir.Model, overridden: frozenset[str]) -> None:
+    """Make each input that has a default a constant or, if it is overridden, a plain input."""
+    graph = model.graph
+    for value in [value for value in graph.inputs if value.is_initializer()]:
+        if value.name in overridden:
+            del graph.initializers[value.name]
+            value.const_value = None
+        else:
+            graph.inputs.remove(value)
+
+
+def _parse(source: Source) -> onnx.ModelProto:
+    if not isinstance(source, str | os.PathLike | bytes):
+        raise TypeError(f"a model must be a path or bytes, got {type(source).__name__}")
+    name = "the model" if isinstance(source, bytes) else os.fspath(source)
+    try:
+        data = source if isinstance(source, bytes) else Path(source).read_bytes()
+        proto = onnx.load_model_from_string(data)
+        if not isinstance(source, bytes):
+            # onnx refuses locations outside this folder.
+            onnx.load_external_data_for_model(proto, os.fspath(Path(source).absolute().parent))
+    except OSError as error:
+        raise ModelError(f"cannot read {name}: {error.strerror or error}") from error
+    except DecodeError as error:
+        raise ModelError(f"{name} is not an ONNX file, or is truncated") from error
+    except (onnx.checker.ValidationError, ValueError) as error:
+        raise ModelError(f"cannot read the external data of {name}: {error}") from error
+    if not data:
+        raise ModelError(f"{name} is empty")
+    if not proto.graph.output:
+        raise ModelError(f"{name} is not an ONNX model, or is truncated: it has no outputs")
+    # onnx-ir lets any later declaration of a name overwrite that of an input.
+    inputs = {declared.name: declared for declared in proto.graph.input}
+    for declared in (*proto.graph.output, *proto.graph.value_info):
+        if declared.name in inputs:
+            declared.CopyFrom(inputs[declared.name])
+    for node in proto.graph.node:
+        node.name = node.name or "".join(node.output[:1])
+    return proto
+
+
+def _check_opset(model: ir.Model) -> None:
+    opset, newest = model.opset_imports.get(""), onnx.defs.onnx_opset_version()
+    if not model.opset_imports:
+        raise ModelError("the model declares no opset; is the file truncated?")
+    if opset is None or OLDEST_OPSET <= opset <= newest:
+        return
+
+    def is_unchanged(node: ir.Node) -> bool:
+        is_old = onnx.defs.has(node.op_type, OLDEST_OPSET, node.domain)
+        return (
+            is_old
+            and onnx.defs.get_schema(node.op_type, OLDEST_OPSET, node.domain).since_version <= opset
+        )
+
+    if opset > newest or not all(map(is_unchanged, model.graph.all_nodes())):
+        raise ModelError(f"the model uses opset {opset}; convolt runs {OLDEST_OPSET} to {newest}")
+
+
+def _check_operators(model: ir.Model) -> None:
+    def is_known(node: ir.Node) -> bool:
+        version = model.opset_imports.get(node.domain, 0)
+        is_own = node.op_identifier() in model.functions
+        return is_own or onnx.defs.has(node.op_type, version, node.domain)
+
+    unknown = {
+        f"{node.domain}.{node.op_type}".removeprefix(".")
+        for node in model.graph.all_nodes()
+        if not is_known(node)
+    }
+    if unknown:
+        raise ModelError(f"the model uses unknown operators: {', '.join(sorted(unknown))}")
+
+
+def _check_wiring(model: ir.Model) -> None:
+    def is_defined(value: ir.Value) -> bool:
+        return value.producer() is not None or value.is_graph_input() or value.is_initializer()
+
+    for node in model.graph.all_nodes():
+        for value in node.inputs:
+            if value is not None and not is_defined(value):
+                raise ModelError(f"{describe(node)} reads {value.name!r}, which nothing defines")
+    for value in model.graph.outputs:
+        if not is_defined(value):
+            raise ModelError(f"nothing defines the output {value.name!r}")
+    for value in model.graph.inputs:
+        if value.type is None:
+            raise ModelError(f"the input {value.name!r} has no type")
+
+
+def _check_initializers(model: ir.Model) -> None:
+    """Decode each tensor once, so that the file's bytes can be freed."""
+    constants = [node for node in model.graph if "value" in node.attributes]
+    for node in constants:
+        if node.attributes["value"].type == ir.AttributeType.TENSOR:
+            tensor = _decoded(node.attributes["value"].as_tensor(), describe(node))
+            node.attributes["value"] = ir.AttrTensor("value", tensor)
+    for name, value in model.graph.initializers.items():
+        if value.const_value is not None:
+            value.const_value = _decoded(value.const_value, f"the initializer {name!r}")
+
+
+def _decoded(tensor: ir.TensorProtocol, owner: str) -> ir.TensorProtocol:
+    if isinstance(tensor, ir.ExternalTensor):
+        raise ModelError(f"{owner} is in an external file, so the model must be loaded by path")
+    if tensor.dtype == ir.DataType.STRING:
+        return tensor
+    try:
+        return ir.Tensor(tensor.numpy(), tensor.dtype, name=tensor.name)
+    except ValueError as error:
+        raise ModelError(f"the data of {owner} does not fit its shape {tensor.shape}") from error
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    return error if error.__cause__ is None else _root_cause(error.__cause__)

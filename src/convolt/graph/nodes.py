@@ -1,0 +1,82 @@
+"""Small questions about nodes and values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from convolt.errors import ConvoltError
+
+OWN_DOMAIN = "convolt"
+"""The domain of the operators that rewrites introduce."""
+
+INTEGRAL = "convolt.integral"
+"""The key, in a node's `meta`, that says that it computes exactly on integers held as floats."""
+
+_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+
+
+def is_op(node: ir.Node | None, *op_types: str) -> bool:
+    return node is not None and node.domain == "" and node.op_type in op_types
+
+
+def is_deterministic(node: ir.Node) -> bool:
+    return not any(inner.op_type.startswith(_RANDOM) for inner in (node, *nested_nodes(node)))
+
+
+def constant(value: ir.Value | None) -> NDArray[Any] | None:
+    """Return a value's contents, if they are fixed."""
+    if value is None or value.const_value is None or value.is_graph_input():
+        return None
+    return value.const_value.numpy()
+
+
+def attributes(node: ir.Node) -> dict[str, Any]:
+    """Return a node's attributes as hashable Python values."""
+    values = {name: attribute.value for name, attribute in node.attributes.items()}
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in values.items()}
+
+
+def nested_nodes(node: ir.Node) -> Iterator[ir.Node]:
+    """Yield the nodes inside the branches or body of a control-flow node."""
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH:
+            yield from ir.traversal.RecursiveGraphIterator(attribute.as_graph())
+
+
+def reads(node: ir.Node) -> list[ir.Value]:
+    """Return the values that a node needs, including those that its subgraphs capture."""
+    captured = [
+        value
+        for inner in nested_nodes(node)
+        for value in inner.inputs
+        if value is not None and value.graph is node.graph
+    ]
+    return list(dict.fromkeys([value for value in node.inputs if value is not None] + captured))
+
+
+def why_needed_elsewhere(value: ir.Value) -> str | None:
+    """Say why a value cannot vanish into its one reader, if it cannot."""
+    if value.is_graph_output():
+        return f"{value.name} is a graph output"
+    if len(value.uses()) > 1:
+        return f"{value.name} has other readers"
+    return None
+
+
+def describe(node: ir.Node) -> str:
+    name = node.name or (node.outputs[0].name if node.outputs else "")
+    return f"{node.op_type} node {name!r}"
+
+
+@contextmanager
+def blaming(node: ir.Node, kind: type[ConvoltError] | None = None) -> Iterator[None]:
+    """Add the node's name to errors, and turn them into kind if one is given."""
+    try:
+        yield
+    except ConvoltError as error:
+        raise (kind or type(error))(f"{describe(node)}: {error}") from error

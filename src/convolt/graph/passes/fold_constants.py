@@ -1,0 +1,25 @@
+"""Evaluate nodes whose inputs are all constant."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from convolt.graph.infer import Facts
+from convolt.graph.nodes import constant, is_deterministic, reads
+from convolt.graph.reference import ReferenceNode, prefers_kernel
+from convolt.graph.rules import Declined, Replace, Verdict, new_constant
+
+
+def fold_constants(node: ir.Node, facts: Facts) -> Verdict:
+    """Fold any standard operator that gives numeric tensors and is not random."""
+    if any(constant(value) is None for value in reads(node)):
+        return None
+    if prefers_kernel(node):
+        return Declined("it is left to its kernel")
+    if not is_deterministic(node):
+        return Declined("it is random")
+    for value in node.outputs:
+        if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING:
+            return Declined(f"{value.name} is not a tensor of numbers")
+    results = ReferenceNode(node, facts.opsets)([constant(value) for value in reads(node)])
+    return Replace([new_constant(result) for result in results])

@@ -1,0 +1,189 @@
+"""`InferenceSession`: ONNX Runtime's way to load and run a model."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from convolt.codegen import current_target
+from convolt.errors import InputError
+from convolt.graph import Decision, Source, freeze_defaults, load, rewrite
+from convolt.inference.options import CPU_PROVIDER, RunOptions, SessionOptions, shows_warnings
+from convolt.inference.signature import ModelMetadata, NodeArg, Port
+from convolt.plan import Engine, Trace
+from convolt.runtime import thread_count
+
+Provider = str | tuple[str, Mapping[Any, Any]]
+
+
+class SlowOperatorWarning(UserWarning):
+    """Some nodes of a model have no kernel, and run through `onnx.reference`."""
+
+
+class InferenceSession:
+    """A model, compiled for this CPU. `run` may be called from many threads at once."""
+
+    def __init__(
+        self,
+        path_or_bytes: Source,
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[Provider] | None = None,
+        provider_options: Sequence[Mapping[Any, Any]] | None = None,
+        *,
+        threads: int | None = None,
+        **ignored: object,
+    ) -> None:
+        """Load a model. Threads outranks `sess_options.intra_op_num_threads`."""
+        self._options = options = sess_options or SessionOptions()
+        self.threads = thread_count(
+            options.intra_op_num_threads or None if threads is None else threads
+        )
+        self.target = current_target()
+        self._check_requests(providers)
+        model = load(path_or_bytes)
+        _fix_dimensions(model, getattr(options, "free_dimensions", {}))
+        self._metadata = ModelMetadata.of(model)
+        self._inputs = {str(value.name): Port(value) for value in model.graph.inputs}
+        self._defaults = frozenset(self._inputs) & frozenset(model.graph.initializers)
+        self._outputs = [Port(value) for value in model.graph.outputs]
+        self._positions = {port.name: index for index, port in enumerate(self._outputs)}
+        # Defaults are compiled in as constants. Feeding one needs the model as it was.
+        self._original = model.clone() if self._defaults else None
+        self._overriding: dict[frozenset[str], Engine] = {}
+        self._engine, self.decisions = self._compile(model, frozenset())
+        for port, value in zip(self._outputs, model.graph.outputs, strict=True):
+            port.learn(value)
+        self._warn_of_slow_nodes()
+        self._engine.prepare()
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """Return the named outputs, or all of them, as new arrays."""
+        if run_options is not None and run_options.terminate:
+            raise InputError("the run was not started, because run_options.terminate is set")
+        if isinstance(output_names, str):
+            raise TypeError(f"output_names must be a list or None, got the string {output_names!r}")
+        if unknown := [name for name in output_names or () if name not in self._positions]:
+            raise InputError(
+                f"unknown output {unknown[0]!r}; the model has {list(self._positions)}"
+            )
+        engine, feeds = self._accept(input_feed)
+        results = engine.run(feeds)
+        return (
+            [results[self._positions[name]] for name in output_names] if output_names else results
+        )
+
+    def trace(self, input_feed: Mapping[str, Any]) -> Trace:
+        """Run once, and return what each step did and how long it took."""
+        (engine, feeds), trace = self._accept(input_feed), Trace()
+        engine.run(feeds, trace)
+        return trace
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [
+            port.describe() for name, port in self._inputs.items() if name not in self._defaults
+        ]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [port.describe() for name, port in self._inputs.items() if name in self._defaults]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [port.describe() for port in self._outputs]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return self._metadata
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def get_providers(self) -> list[str]:
+        return [CPU_PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {CPU_PROVIDER: {}}
+
+    def set_providers(
+        self, providers: Sequence[Provider] | None = None, provider_options: object = None
+    ) -> None:
+        self._check_requests(providers)
+
+    def disable_fallback(self) -> None:
+        """Do nothing: there is no other provider to fall back to."""
+
+    enable_fallback = disable_fallback
+
+    def _accept(self, input_feed: Mapping[str, Any]) -> tuple[Engine, dict[str, Any]]:
+        """Check the feeds, and return them with the engine that takes them."""
+        feeds = {}
+        for name, feed in input_feed.items():
+            if feed is None:
+                continue
+            if name not in self._inputs:
+                raise InputError(f"unknown input {name!r}; the model takes {list(self._inputs)}")
+            feeds[name] = self._inputs[name].checked(feed)
+        for name, port in self._inputs.items():
+            if port.is_optional:
+                feeds.setdefault(name, None)
+            elif name not in feeds and name not in self._defaults:
+                raise InputError(
+                    f"input {name!r} is missing: expected {port.describe().type} of shape "
+                    f"{port.shape}, got feeds for {list(feeds)}"
+                )
+        overridden = self._defaults.intersection(feeds)
+        if self._original is None or not overridden:
+            return self._engine, feeds
+        if overridden not in self._overriding:
+            self._overriding[overridden], _ = self._compile(self._original.clone(), overridden)
+        return self._overriding[overridden], feeds
+
+    def _compile(
+        self, model: ir.Model, overridden: frozenset[str]
+    ) -> tuple[Engine, list[Decision]]:
+        freeze_defaults(model, overridden)
+        decisions = rewrite(model)
+        return Engine(model, self.target, self.threads), decisions
+
+    def _check_requests(self, providers: Sequence[Provider] | None) -> None:
+        """Warn of what is asked for but not given. ONNX Runtime also falls back to the CPU."""
+        given = [providers] if isinstance(providers, str) else providers or ()
+        names = [provider[0] if isinstance(provider, tuple) else provider for provider in given]
+        unmet = [f"the provider {name!r}" for name in names if name != CPU_PROVIDER]
+        unmet += [
+            name
+            for name in ("enable_profiling", "optimized_model_filepath")
+            if getattr(self._options, name)
+        ]
+        if unmet:
+            self._warn(f"convolt runs on the CPU, without {', '.join(unmet)}", UserWarning)
+
+    def _warn_of_slow_nodes(self) -> None:
+        counts = Counter(node.op_type for node in self._engine.reference_nodes)
+        if counts:
+            listed = ", ".join(f"{op_type} ({count})" for op_type, count in counts.items())
+            self._warn(
+                f"these nodes have no kernel, and run slowly through onnx.reference: {listed}",
+                SlowOperatorWarning,
+            )
+
+    def _warn(self, message: str, category: type[Warning]) -> None:
+        if shows_warnings(self._options.log_severity_level):
+            warnings.warn(message, category, stacklevel=4)
+
+
+def _fix_dimensions(model: ir.Model, sizes: Mapping[str, int]) -> None:
+    for value in model.graph.inputs:
+        if value.shape is not None:
+            value.shape = ir.Shape(
+                [
+                    size if isinstance(size, int) else sizes.get(str(size.value), size)
+                    for size in value.shape
+                ]
+            )

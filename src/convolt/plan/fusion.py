@@ -1,0 +1,117 @@
+"""Group element-wise nodes with each other, and with the node whose epilogue they can be."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from convolt.graph.nodes import attributes, constant
+from convolt.kernels.functions import FUNCTIONS
+from convolt.kernels.mapped import Apply, Expression
+from convolt.plan.registry import FLOATS, NUMBERS, Lowering
+
+_LONGEST_GROUP = 24  # an epilogue is unrolled over a whole tile, so compiling grows with it
+_EXACT_IN_FLOAT32 = FLOATS | {ir.DataType[n] for n in ("BOOL", "INT8", "UINT8", "INT16", "UINT16")}
+_CARRIED = FLOATS | {ir.DataType.BOOL}
+_POWERS = {2.0: "Square", 0.5: "Sqrt", -1.0: "Reciprocal"}
+
+
+@dataclass(eq=False)
+class Group:
+    """An optional node with a lowering, then element-wise nodes, of which only the last is read."""
+
+    head: ir.Node | None = None
+    tail: list[ir.Node] = field(default_factory=list)
+
+    @property
+    def nodes(self) -> list[ir.Node]:
+        return self.tail if self.head is None else [self.head, *self.tail]
+
+    def expression(self) -> tuple[ir.Value, Expression, list[ir.Value]]:
+        """Return the value that the tail starts from, what it computes, and its operands."""
+        computed = [node.outputs[0] for node in self.tail]
+        read = [value for node in self.tail for value in _arguments(node) if value is not None]
+        operands = list(dict.fromkeys(value for value in read if value not in computed))
+        start = self.head.outputs[0] if self.head else max(operands, key=_bulk)
+        operands.remove(start)
+        numbers: dict[ir.Value | None, int | None] = {None: None, start: 0}
+        numbers.update({value: number for number, value in enumerate(computed, 1)})
+        numbers.update({value: -number for number, value in enumerate(operands, 1)})
+        expression = tuple(
+            Apply(
+                _simple_power(node) or node.op_type,
+                tuple(numbers[value] for value in _arguments(node)),
+                tuple(attributes(node).items()),
+            )
+            for node in self.tail
+        )
+        return start, expression, operands
+
+
+def is_elementwise(node: ir.Node) -> bool:
+    """Return whether float32 arithmetic on vectors gives what the node defines."""
+    if node.domain or node.op_type not in FUNCTIONS:
+        return False
+    if not set(attributes(node)) <= set(inspect.signature(FUNCTIONS[node.op_type]).parameters):
+        return False
+    inputs, result = (
+        {value.dtype for value in _arguments(node) if value is not None},
+        node.outputs[0].dtype,
+    )
+    if node.op_type == "Cast":
+        return (
+            inputs <= _EXACT_IN_FLOAT32
+            and result in NUMBERS - {ir.DataType.UINT32, ir.DataType.UINT64}
+        ) or (inputs <= NUMBERS and result == ir.DataType.FLOAT)
+    return inputs <= _EXACT_IN_FLOAT32 and result in _CARRIED
+
+
+def group_nodes(
+    nodes: Sequence[ir.Node], elementwise: set[ir.Node], lowerings: Mapping[ir.Node, Lowering]
+) -> list[Group]:
+    """Return a group for each node that joins no other, in an order in which they can run."""
+    groups: dict[ir.Node, Group] = {}
+    for node in reversed(nodes):
+        group = _group_to_join(node, groups)
+        if node in elementwise:
+            groups[node] = group or Group()
+            groups[node].tail.insert(0, node)
+        else:
+            can_lead = node in lowerings and lowerings[node].has_epilogue and len(node.outputs) == 1
+            groups[node] = group if group and can_lead and group.head is None else Group()
+            groups[node].head = node
+    return [groups[node] for node in nodes if groups[node].nodes[-1] is node]
+
+
+def _group_to_join(node: ir.Node, groups: Mapping[ir.Node, Group]) -> Group | None:
+    result = node.outputs[0]
+    readers = result.consumers()
+    group = groups.get(readers[0]) if readers else None
+    if group is None or result.is_graph_output() or len(group.tail) >= _LONGEST_GROUP:
+        return None
+    if any(reader not in group.tail for reader in readers):
+        return None
+    rounds = node.op_type == "Cast" and result.dtype == ir.DataType.FLOAT16
+    if rounds or result.dtype not in _CARRIED:
+        return None  # it takes a store to convert
+    # A small value that is broadcast later would be computed again for every pixel.
+    return group if _bulk(result) >= _bulk(group.tail[-1].outputs[0]) else None
+
+
+def _bulk(value: ir.Value) -> int:
+    """Count the axes that may be longer than 1."""
+    return 64 if value.shape is None else sum(size != 1 for size in value.shape)
+
+
+def _arguments(node: ir.Node) -> Sequence[ir.Value | None]:
+    return node.inputs[:1] if _simple_power(node) else node.inputs
+
+
+def _simple_power(node: ir.Node) -> str | None:
+    exponent = constant(node.inputs[1]) if node.op_type == "Pow" else None
+    rank = len(node.inputs[0].shape or ()) if node.inputs[0] else 0
+    is_scalar = exponent is not None and exponent.size == 1 and exponent.ndim <= rank
+    return _POWERS.get(float(exponent.item())) if exponent is not None and is_scalar else None

@@ -1,0 +1,108 @@
+"""Gather and Pad."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from convolt.errors import ShapeError
+from convolt.geometry import Taps, resolve_axes, resolve_axis
+from convolt.kernels.elementwise import elementwise
+from convolt.kernels.gather import gather
+from convolt.kernels.mapped import Formula
+from convolt.plan.builder import PlanBuilder, Static, Value
+from convolt.plan.lowerings.movement import integers
+from convolt.plan.lowerings.resize import resample
+from convolt.plan.registry import NUMBERS, lowering
+from convolt.runtime import FLOAT32, Tensor
+
+
+@lowering("Gather", dtypes=NUMBERS)
+def gather_(b: PlanBuilder, x: Value, indices: Value, *, axis: int = 0) -> Tensor:
+    source, axis = b.tensor(x), resolve_axis(axis, len(x.shape))
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    shape = (*before, *indices.shape, *after)
+    if isinstance(indices, np.ndarray) and indices.size:
+        if not -size <= indices.min() <= indices.max() < size:
+            raise ShapeError(
+                f"indices must be in [{-size}, {size - 1}], got {indices.min()} to {indices.max()}"
+            )
+        picks = (indices.ravel() % size).tolist()
+        step = picks[1] - picks[0] if len(picks) > 1 else 1
+        if step and picks == list(range(picks[0], picks[-1] + step, step)):
+            return b.reshape(source.slice(axis, picks[0], len(picks), step), shape)
+        if source.dtype == FLOAT32:
+            return b.reshape(resample(b, source, {axis: Taps.picking(picks)}), shape)
+    rows = b.reshape(source, (math.prod(before), size, math.prod(after)))
+    rows = rows if rows.strides[2] == 1 or rows.shape[2] == 1 else b.contiguous(rows)
+    flat = b.reshape(indices, (math.prod(indices.shape),))
+    out = Tensor.empty((rows.shape[0], flat.size, rows.shape[2]), rows.dtype)
+    return b.reshape(
+        b.emit("gather", [out, flat], Formula().over(out), gather(b.target, rows, flat, out)), shape
+    )
+
+
+@lowering("Pad", dtypes=NUMBERS)
+def pad(
+    b: PlanBuilder,
+    x: Value,
+    pads_input: Static | None = None,
+    fill: Value | None = None,
+    axes: Static | None = None,
+    *,
+    mode: str = "constant",
+    pads: Sequence[int] = (),
+    value: float = 0.0,
+) -> Tensor:
+    image, amounts = b.tensor(x), integers(pads_input) or list(pads)
+    chosen = resolve_axes(range(image.rank) if axes is None else integers(axes), image.rank)
+    if len(amounts) != 2 * len(chosen):
+        raise ShapeError(f"pads must have {2 * len(chosen)} values, got {amounts}")
+    margins = {}
+    for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
+        size = image.shape[axis]
+        if size + before + after < 0:
+            raise ShapeError(
+                f"pads {before} and {after} remove more than the {size} elements of axis {axis}"
+            )
+        kept = range(size)[max(0, -before) : max(0, size + after)]
+        image = image.slice(axis, kept.start if kept else 0, len(kept))
+        added = size + before + after - len(kept)
+        margins[axis] = (first := min(added, max(0, before)), added - first)
+    if mode == "constant":
+        has_fill = fill is not None and math.prod(fill.shape) > 0
+        filling = (
+            b.reshape(fill, ())
+            if fill is not None and has_fill
+            else b.tensor(np.array(value, image.dtype))
+        )
+        return padded_with(b, image, margins, filling)
+    if mode not in ("edge", "reflect", "wrap"):
+        raise ShapeError(f"mode must be constant, edge, reflect or wrap, got {mode!r}")
+    for axis, margin in margins.items():
+        if any(margin):
+            if not image.shape[axis]:
+                raise ShapeError(f"axis {axis} is empty, so mode {mode!r} has nothing to repeat")
+            image = gather_(
+                b, image, np.pad(np.arange(image.shape[axis]), margin, cast("Any", mode)), axis=axis
+            )
+    return image
+
+
+def padded_with(
+    b: PlanBuilder, x: Tensor, margins: Mapping[int, tuple[int, int]], fill: Tensor
+) -> Tensor:
+    """Return x with margins before and after some axes. Each element is written once."""
+    shape = tuple(size + sum(margins.get(axis, ())) for axis, size in enumerate(x.shape))
+    inner = out = Formula().over(b.new_like(x, shape, x.dtype))
+    calls = []
+    for axis, (before, after) in margins.items():
+        for start, count in ((0, before), (before + x.shape[axis], after)):
+            if count:
+                border = inner.sliced(axis, start, count)
+                calls.append(elementwise(b.target, fill.broadcast_to(border.shape), border))
+        inner = inner.sliced(axis, before, x.shape[axis])
+    return b.emit("pad", [x], out, *calls, elementwise(b.target, x, inner))

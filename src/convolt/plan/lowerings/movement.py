@@ -1,0 +1,239 @@
+"""Operators that rearrange elements. Most are views, free until a reader needs a copy."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
+from convolt.errors import ShapeError
+from convolt.geometry import (
+    broadcast_shape,
+    resolve_axes,
+    resolve_axis,
+    resolve_reshape,
+    resolve_slice,
+)
+from convolt.kernels.elementwise import elementwise
+from convolt.kernels.mapped import Formula
+from convolt.plan.builder import PlanBuilder, Static, Value, is_channels_last
+from convolt.plan.bundle import Bundle
+from convolt.plan.registry import NUMBERS, lowering
+from convolt.runtime import FLOAT32, Tensor
+
+
+@lowering("Shape", dtypes=NUMBERS)
+def shape_of(b: PlanBuilder, x: Value, *, start: int = 0, end: int | None = None) -> Static:
+    return np.array(x.shape[start:end], np.int64)
+
+
+@lowering("Size", dtypes=NUMBERS)
+def size_of(b: PlanBuilder, x: Value) -> Static:
+    return np.array(math.prod(x.shape), np.int64)
+
+
+@lowering("Identity", dtypes=NUMBERS)
+def identity(b: PlanBuilder, x: Value) -> Value:
+    return x
+
+
+@lowering("Reshape", dtypes=NUMBERS)
+def reshape(b: PlanBuilder, x: Value, shape: Static, *, allowzero: int = 0) -> Tensor:
+    return b.reshape(x, resolve_reshape(x.shape, integers(shape), allow_zero=bool(allowzero)))
+
+
+@lowering("Flatten", dtypes=NUMBERS)
+def flatten(b: PlanBuilder, x: Value, *, axis: int = 1) -> Tensor:
+    rank = len(x.shape)
+    # Unlike most operators, Flatten allows axis == rank.
+    if not -rank <= axis <= rank:
+        raise ShapeError(f"axis must be in [{-rank}, {rank}], got {axis}")
+    return b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@lowering("Squeeze", dtypes=NUMBERS)
+def squeeze(
+    b: PlanBuilder, x: Value, axes_input: Static | None = None, *, axes: Sequence[int] = ()
+) -> Tensor:
+    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
+    dropped = resolve_axes(integers(axes_input) or axes or ones, len(x.shape))
+    if not set(dropped) <= set(ones):
+        raise ShapeError(f"cannot squeeze axes {dropped} of {list(x.shape)}")
+    return b.reshape(x, tuple(size for axis, size in enumerate(x.shape) if axis not in dropped))
+
+
+@lowering("Unsqueeze", dtypes=NUMBERS)
+def unsqueeze(
+    b: PlanBuilder, x: Value, axes_input: Static | None = None, *, axes: Sequence[int] = ()
+) -> Tensor:
+    added, result = integers(axes_input) or axes, b.tensor(x)
+    for axis in sorted(resolve_axes(added, result.rank + len(added))):
+        result = result.with_axis(axis)
+    return result
+
+
+@lowering("Transpose", dtypes=NUMBERS)
+def transpose(b: PlanBuilder, x: Value, *, perm: Sequence[int] | None = None) -> Tensor:
+    axes = list(range(len(x.shape)))
+    if perm is not None and sorted(perm) != axes:
+        raise ShapeError(f"perm must be a permutation of {axes}, got {list(perm)}")
+    return b.tensor(x).permute(axes[::-1] if perm is None else perm)
+
+
+@lowering("Expand", dtypes=NUMBERS)
+def expand(b: PlanBuilder, x: Value, shape: Static) -> Tensor:
+    return b.tensor(x).broadcast_to(broadcast_shape([x.shape, tuple(integers(shape))]))
+
+
+@lowering("Slice", dtypes=NUMBERS)
+def slice_(
+    b: PlanBuilder,
+    x: Value,
+    starts_input: Static | None = None,
+    ends_input: Static | None = None,
+    axes_input: Static | None = None,
+    steps_input: Static | None = None,
+    *,
+    starts: Sequence[int] = (),
+    ends: Sequence[int] = (),
+    axes: Sequence[int] = (),
+) -> Value:
+    starts, ends = integers(starts_input) or starts, integers(ends_input) or ends
+    axes = resolve_axes(integers(axes_input) or axes or range(len(starts)), len(x.shape))
+    steps = integers(steps_input) or [1] * len(starts)
+    if not len(starts) == len(ends) == len(axes) == len(steps):
+        raise ShapeError(
+            f"starts {starts}, ends {ends}, axes {axes} and steps {steps} differ in length"
+        )
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        x = _sliced(b, x, axis, resolve_slice(x.shape[axis], start, end, step))
+    return x
+
+
+@lowering("Split", dtypes=NUMBERS, condition=lambda node: True)
+def split_(
+    b: PlanBuilder,
+    x: Value,
+    split_input: Static | None = None,
+    *,
+    output_count: int,
+    axis: int = 0,
+    split: Sequence[int] = (),
+    num_outputs: int | None = None,
+) -> list[Value]:
+    axis = resolve_axis(axis, len(x.shape))
+    size, sizes = x.shape[axis], integers(split_input) or list(split)
+    if not sizes:
+        share = size // output_count if num_outputs is None else -(-size // output_count)
+        sizes = [share] * (output_count - 1)
+        sizes.append(share if num_outputs is None else size - sum(sizes))
+    if sum(sizes) != size or min(sizes) < 0 or len(sizes) != output_count:
+        raise ShapeError(f"cannot split {size} elements into {output_count} parts of sizes {sizes}")
+    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [_sliced(b, x, axis, range(start, stop)) for start, stop in edges]
+
+
+@lowering("Concat", dtypes=NUMBERS)
+def concat(b: PlanBuilder, *values: Value, axis: int) -> Value:
+    axis = resolve_axis(axis, len(values[0].shape))
+    if len({(len(x.shape), x.shape[:axis], x.shape[axis + 1 :]) for x in values}) > 1:
+        raise ShapeError(f"shapes {[list(x.shape) for x in values]} differ off axis {axis}")
+    images = [x for x in values if not isinstance(x, np.ndarray) and is_channels_last(x)]
+    if axis == 1 and len(images) == len(values):
+        return Bundle.joined(images)
+    return join(b, [b.tensor(value) for value in values], axis)
+
+
+@lowering("ChannelShuffle")
+def channel_shuffle(b: PlanBuilder, x: Value, *, groups: int) -> Value:
+    channels = x.shape[1] if len(x.shape) > 2 else 0
+    if groups < 1 or not channels or channels % groups:
+        raise ShapeError(f"the channels of {list(x.shape)} cannot be divided into {groups} groups")
+    if is_channels_last(x):
+        return b.channels_last(x).select(np.arange(channels).reshape(groups, -1).T.ravel().tolist())
+    return b.reshape(b.tensor(x).split_axis(1, groups).move_axis(1, 2), x.shape)
+
+
+@lowering("Tile", dtypes=NUMBERS)
+def tile(b: PlanBuilder, x: Value, repeats: Static) -> Tensor:
+    counts, view = integers(repeats), b.tensor(x)
+    if len(counts) != view.rank or min(counts, default=0) < 0:
+        raise ShapeError(f"repeats must be {view.rank} counts, got {counts}")
+    for axis in reversed(range(view.rank)):
+        view = view.with_axis(axis)
+    repeated = view.broadcast_to(tuple(itertools.chain(*zip(counts, x.shape, strict=True))))
+    return b.reshape(repeated, tuple(map(operator.mul, counts, x.shape)))
+
+
+@lowering("DepthToSpace", dtypes=NUMBERS)
+def depth_to_space(b: PlanBuilder, x: Value, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    if len(x.shape) != 4 or blocksize < 1 or x.shape[1] % blocksize**2:
+        raise ShapeError(
+            f"cannot spread the channels of {list(x.shape)} over blocks of {blocksize}"
+        )
+    deep, (batch, channels, height, width) = b.tensor(x), x.shape
+    wide = b.new_like(
+        deep, (batch, channels // blocksize**2, height * blocksize, width * blocksize), deep.dtype
+    )
+    b.copy(_deep_blocks(deep, blocksize, mode), _wide_blocks(wide, blocksize))
+    return wide
+
+
+@lowering("SpaceToDepth", dtypes=NUMBERS)
+def space_to_depth(b: PlanBuilder, x: Value, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    if len(x.shape) != 4 or blocksize < 1 or any(size % blocksize for size in x.shape[2:]):
+        raise ShapeError(f"cannot divide the pixels of {list(x.shape)} into blocks of {blocksize}")
+    wide, (batch, channels, height, width) = b.tensor(x), x.shape
+    deep = b.new_like(
+        wide, (batch, channels * blocksize**2, height // blocksize, width // blocksize), wide.dtype
+    )
+    b.copy(_wide_blocks(wide, blocksize), _deep_blocks(deep, blocksize, mode))
+    return deep
+
+
+def _wide_blocks(image: Tensor, size: int) -> Tensor:
+    """View an image as [batch, channels, block rows, size, block columns, size]."""
+    height, width = image.shape[2:]
+    batch, channel, row, column = image.strides
+    shape = (*image.shape[:2], height // size, size, width // size, size)
+    return image.view(shape, (batch, channel, row * size, row, column * size, column))
+
+
+def _deep_blocks(image: Tensor, size: int, mode: str) -> Tensor:
+    """View an image whose channels hold the blocks in the same way."""
+    channels = image.shape[1] // size**2
+    if mode == "DCR":
+        return image.split_axis(1, size).split_axis(2, size).permute((0, 3, 4, 1, 5, 2))
+    if mode == "CRD":
+        return image.split_axis(1, max(1, channels)).split_axis(2, size).permute((0, 1, 4, 2, 5, 3))
+    raise ShapeError(f"mode must be DCR or CRD, got {mode!r}")
+
+
+def join(b: PlanBuilder, parts: Sequence[Tensor], axis: int) -> Tensor:
+    """Copy tensors side by side, in the layout of the largest."""
+    largest = max(parts, key=lambda part: part.size)
+    *starts, total = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    shape = (*largest.shape[:axis], total, *largest.shape[axis + 1 :])
+    dtype = largest.dtype if len({part.dtype for part in parts}) == 1 else FLOAT32
+    out = Formula().over(
+        Tensor.empty(shape, dtype) if b.task.is_final else b.new_like(largest, shape, dtype)
+    )
+    calls = [
+        elementwise(b.target, part, out.sliced(axis, start, part.shape[axis]))
+        for start, part in zip(starts, parts, strict=True)
+    ]
+    return b.emit("concat", parts, out, *calls)
+
+
+def integers(array: Static | None) -> list[int]:
+    return [] if array is None else array.ravel().tolist()
+
+
+def _sliced(b: PlanBuilder, x: Value, axis: int, picks: range) -> Value:
+    if isinstance(x, Bundle) and axis == 1 and picks and picks.step == 1:
+        return x.select(picks)
+    start, step = (picks.start if picks else 0), (picks.step if len(picks) > 1 else 1)
+    return b.tensor(x).slice(axis, start, len(picks), step)

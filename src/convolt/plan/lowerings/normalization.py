@@ -1,0 +1,216 @@
+"""Normalisations and softmax, composed of reductions and one element-wise step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from convolt.errors import ShapeError
+from convolt.geometry import broadcast_shape, resolve_axis
+from convolt.graph.nodes import attributes
+from convolt.graph.passes.fold_batch_norm import scale_and_shift
+from convolt.kernels.mapped import Formula
+from convolt.plan.builder import PlanBuilder, Static, Value
+from convolt.plan.lowerings.indexing import padded_with
+from convolt.plan.lowerings.reduce import mean_formula, reduced
+from convolt.plan.registry import lowering
+from convolt.runtime import Shape, Tensor
+
+
+def _is_inference(node: ir.Node) -> bool:
+    options = attributes(node)
+    return (
+        len(node.outputs) == 1
+        and not options.get("training_mode")
+        and options.get("spatial", 1) == 1
+    )
+
+
+@lowering("BatchNormalization", has_epilogue=True, condition=_is_inference)
+def batch_norm(
+    b: PlanBuilder,
+    x: Value,
+    gain: Static,
+    offset: Static,
+    mean: Static,
+    variance: Static,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,  # affects only training
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> Tensor:
+    _check_per_channel(x.shape, gain, offset, mean, variance)
+
+    def make() -> Formula:
+        factors = scale_and_shift(gain, offset, mean, variance, epsilon=epsilon)
+        columns = [_column(b, factor.astype(np.float32), x.shape) for factor in factors]
+        return Formula().then("MulAdd", *columns)
+
+    pieces = b.pieces(x)
+    return b.map(pieces, b.finish(b.new_like(pieces[0], x.shape), b.cached(len(x.shape), make)))
+
+
+@lowering("InstanceNormalization", has_epilogue=True)
+def instance_norm(
+    b: PlanBuilder, x: Value, gain: Value, offset: Value, *, epsilon: float = 1e-5
+) -> Tensor:
+    _check_per_channel(x.shape, gain, offset)
+    image = b.tensor(x)
+    formula = _standardising(b, image, range(2, image.rank), epsilon)
+    formula = formula.then("MulAdd", _column(b, gain, x.shape), _column(b, offset, x.shape))
+    return b.map([image], b.finish(b.new_like(image, x.shape), formula), "normalise")
+
+
+@lowering("GroupNormalization", since=21, has_epilogue=True)
+def group_norm(
+    b: PlanBuilder,
+    x: Value,
+    gain: Value,
+    offset: Value,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Tensor:
+    _check_per_channel(x.shape, gain, offset)
+    if num_groups < 1 or x.shape[1] % num_groups:
+        raise ShapeError(f"{x.shape[1]} channels cannot be divided into {num_groups} groups")
+    image = b.tensor(x)
+    groups = image.split_axis(1, num_groups)
+    formula = _standardising(b, groups, range(2, groups.rank), epsilon)
+    # Give each channel its group's statistics, so that vectors can run along the channels.
+    spread = (*groups.shape[:3], *[1] * (image.rank - 2))
+    merged = (*x.shape[:2], *spread[3:])
+    operands = tuple(
+        b.reshape(operand.broadcast_to(spread), merged) for operand in formula.operands
+    )
+    formula = Formula(formula.expression, operands)
+    formula = formula.then("MulAdd", _column(b, gain, x.shape), _column(b, offset, x.shape))
+    return b.map([image], b.finish(b.new_like(image, x.shape), formula), "normalise")
+
+
+@lowering("LayerNormalization", has_epilogue=True)
+def layer_norm(
+    b: PlanBuilder,
+    x: Value,
+    gain: Value,
+    offset: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Tensor:
+    rows, factors = b.tensor(x), [b.tensor(value) for value in (gain, offset) if value is not None]
+    if broadcast_shape([rows.shape, *(factor.shape for factor in factors)]) != rows.shape:
+        raise ShapeError(f"the scale and bias must broadcast to {list(rows.shape)}")
+    formula = _standardising(b, rows, range(resolve_axis(axis, rows.rank), rows.rank), epsilon)
+    formula = formula.then("Mul" if offset is None else "MulAdd", *factors)
+    return b.map([rows], b.finish(b.new_like(rows, rows.shape), formula), "normalise")
+
+
+@lowering("LpNormalization", has_epilogue=True)
+def lp_norm(b: PlanBuilder, x: Value, *, axis: int = -1, p: int = 2) -> Tensor:
+    if p not in (1, 2):
+        raise ShapeError(f"p must be 1 or 2, got {p}")
+    rows = b.tensor(x)
+    sizes = Formula().then("Abs" if p == 1 else "Square").over(rows)
+    norm = reduced(
+        b,
+        "sum",
+        sizes,
+        [resolve_axis(axis, rows.rank)],
+        Formula() if p == 1 else Formula().then("Sqrt"),
+    )
+    return b.map(
+        [rows],
+        b.finish(b.new_like(rows, rows.shape), Formula().then("DivOrZero", norm)),
+        "normalise",
+    )
+
+
+@lowering("LRN", has_epilogue=True)
+def local_response_norm(
+    b: PlanBuilder,
+    x: Value,
+    *,
+    size: int,
+    alpha: float = 0.0001,
+    beta: float = 0.75,
+    bias: float = 1.0,
+) -> Tensor:
+    if size < 1 or len(x.shape) < 2:
+        raise ShapeError(
+            f"size must be at least 1 and the rank at least 2, got {size} and {len(x.shape)}"
+        )
+    image, channels = b.tensor(x), x.shape[1]
+    squares = b.map([image], Formula().then("Square").over(b.new_like(image, x.shape)))
+    before, after = (min(reach, channels) for reach in ((size - 1) // 2, size // 2))
+    padded = padded_with(b, squares, {1: (before, after)}, b.scalar(0))
+    first, *others = (padded.slice(1, start, channels) for start in range(before + after + 1))
+    formula = Formula().then("Sum", *others).then("MulAdd", b.scalar(alpha / size), b.scalar(bias))
+    formula = formula.then("Pow", b.scalar(-beta)).then("Mul", image)
+    return b.map([first], b.finish(b.new_like(image, x.shape), formula), "normalise")
+
+
+def _register_softmax(op_type: str) -> None:
+    @lowering(op_type, since=13, has_epilogue=True)
+    def over_one_axis(b: PlanBuilder, x: Value, *, axis: int = -1) -> Tensor:
+        return _softmax(b, b.tensor(x), [resolve_axis(axis, len(x.shape))], op_type)
+
+    @lowering(op_type, before=13, has_epilogue=True)
+    def over_trailing_axes(b: PlanBuilder, x: Value, *, axis: int = 1) -> Tensor:
+        rank = len(x.shape)
+        return _softmax(b, b.tensor(x), range(resolve_axis(axis, rank), rank), op_type)
+
+
+_register_softmax("Softmax")
+_register_softmax("LogSoftmax")
+
+
+def _softmax(b: PlanBuilder, x: Tensor, axes: Sequence[int], op_type: str) -> Tensor:
+    shifted = Formula().then("Sub", reduced(b, "max", Formula().over(x), axes, Formula()))
+    powers = shifted.then("Exp")
+    if op_type == "Softmax":
+        formula = powers.then(
+            "Mul", reduced(b, "sum", powers.over(x), axes, Formula().then("Reciprocal"))
+        )
+    else:
+        # The best class adds exactly 1. Kept apart, it does not swallow tiny probabilities.
+        ties = reduced(
+            b,
+            "sum",
+            shifted.then("Equal", b.scalar(0)).over(x),
+            axes,
+            Formula().then("Sub", b.scalar(1)),
+        )
+        others = shifted.then("ExpUnlessZero").over(x)
+        formula = shifted.then(
+            "Sub", reduced(b, "sum", others, axes, Formula().then("Add", ties).then("Log1p"))
+        )
+    return b.map([x], b.finish(b.new_like(x, x.shape), formula), "softmax")
+
+
+def _standardising(b: PlanBuilder, x: Tensor, axes: Sequence[int], epsilon: float) -> Formula:
+    """Return the formula that gives x mean 0 and variance 1. Two passes keep it accurate."""
+    averaging = mean_formula(b, x.shape, axes)
+    centred = Formula().then("Sub", reduced(b, "sum", Formula().over(x), axes, averaging))
+    inverse_deviation = averaging.then("Add", b.scalar(epsilon)).then("Sqrt").then("Reciprocal")
+    return centred.then(
+        "Mul", reduced(b, "sum", centred.then("Square").over(x), axes, inverse_deviation)
+    )
+
+
+def _check_per_channel(shape: Shape, *parameters: Value) -> None:
+    for parameter in parameters:
+        if len(shape) < 2 or parameter.shape != shape[1:2]:
+            raise ShapeError(
+                f"a parameter of shape {list(parameter.shape)} is not one "
+                f"per channel of {list(shape)}"
+            )
+
+
+def _column(b: PlanBuilder, per_channel: Value, shape: Shape) -> Tensor:
+    return b.reshape(per_channel, (shape[1], *[1] * (len(shape) - 2)))

@@ -1,0 +1,201 @@
+"""A run of nodes that all have kernels, planned once for each set of input shapes."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from convolt.codegen import DType, Target
+from convolt.errors import ConvoltError, InputError, ModelError
+from convolt.geometry import broadcast_shape
+from convolt.graph.nodes import INTEGRAL, attributes, constant, describe, reads
+from convolt.graph.reference import ReferenceNode
+from convolt.kernels.mapped import Formula
+from convolt.plan.builder import PlanBuilder, Static, Task, Value, is_channels_last
+from convolt.plan.fusion import Group, group_nodes
+from convolt.plan.partition import Roles, Stage
+from convolt.plan.plan import Plan
+from convolt.plan.trace import Trace
+from convolt.runtime import FLOAT32, Buffer, Tensor, Workspace
+
+MOST_PLANS = 32
+
+_Values = dict[ir.Value, Value]
+
+
+class NativeStage:
+    """Turns input arrays into output arrays through generated code."""
+
+    def __init__(self, stage: Stage, roles: Roles, target: Target, threads: int) -> None:
+        self.inputs, self.outputs = stage.inputs, stage.outputs
+        self._target, self._threads = target, threads
+        # The contents of these inputs shape the plan, so they are part of its key.
+        wanted = {value for node in stage.nodes for value in roles.static_inputs(node)}
+        self._is_static = [value in wanted or value in roles.static for value in self.inputs]
+        self.depends_on_contents = any(self._is_static)
+        self._constants: _Values = {
+            value: array
+            for node in stage.nodes
+            for value in reads(node)
+            if (array := constant(value)) is not None
+        }
+        self._wrapped: dict[int, Tensor | None] = dict.fromkeys(map(id, self._constants.values()))
+        self._units = [
+            _Unit(group, roles, is_final=group.nodes[-1].outputs[0] in self.outputs)
+            for group in group_nodes(stage.nodes, roles.elementwise, roles.lowerings)
+        ]
+        self._gathers = [describe(node) for node in stage.nodes if node.op_type == "Gather"]
+        self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def run(
+        self, workspace: Workspace, arrays: Sequence[Any], trace: Trace | None = None
+    ) -> list[Any]:
+        pairs = zip(arrays, self._is_static, strict=True)
+        ports = [
+            np.require(array, requirements=["C", "A"])
+            for array, is_static in pairs
+            if not is_static
+        ]
+        results = self.plan(arrays).run(workspace, ports, trace)
+        if results is None:
+            results = self.plan(arrays, is_exact=True).run(workspace, ports, trace)
+        if results is None:
+            # The only kernel of an exact plan that doubts is the one that reads indices.
+            raise InputError(f"an index is out of range in {' or '.join(self._gathers)}")
+        return results
+
+    def plan(self, arrays: Sequence[NDArray[Any]], *, is_exact: bool = False) -> Plan:
+        """Return the plan for inputs like these, keeping the most recently used."""
+        pairs = zip(arrays, self._is_static, strict=True)
+        key = (is_exact, *[(x.shape, x.dtype, is_static and x.tobytes()) for x, is_static in pairs])
+        with self._lock:
+            plan = self._plans.pop(key, None) or self._new_plan(arrays, is_exact)
+            self._plans[key] = plan
+            if len(self._plans) > MOST_PLANS:
+                self._plans.popitem(last=False)
+            return plan
+
+    def _new_plan(self, arrays: Sequence[NDArray[Any]], is_exact: bool) -> Plan:
+        builder = PlanBuilder(self._target, self._wrapped, is_exact=is_exact)
+        inputs: list[Value] = [
+            np.array(array) if is_static else Tensor.empty(array.shape, array.dtype)
+            for array, is_static in zip(arrays, self._is_static, strict=True)
+        ]
+        values = self._constants | dict(zip(self.inputs, inputs, strict=True))
+        for unit in self._units:
+            try:
+                unit.lower(builder, values)
+            except ConvoltError as error:
+                raise type(error)(f"{describe(unit.group.nodes[0])}: {error}") from error
+        ports = [value for value in inputs if isinstance(value, Tensor)]
+        taken = {port.buffer for port in ports}
+        outputs = [_as_output(builder, value, values[value], taken) for value in self.outputs]
+        return Plan(builder.steps, ports, outputs, self._threads)
+
+
+class _Unit:
+    """A group, with all that lowering it needs and that no shape changes."""
+
+    def __init__(self, group: Group, roles: Roles, *, is_final: bool) -> None:
+        self.group, self._is_final = group, is_final
+        self._names = tuple(node.name or str(node.outputs[0].name) for node in group.nodes)
+        self._operators = tuple(node.op_type for node in group.nodes)
+        self._is_integral = any(node.meta.get(INTEGRAL) for node in group.nodes)
+        self._result = group.nodes[-1].outputs[0]
+        self._dtype = _storage(group.nodes[-1]) if group.tail else FLOAT32
+        self._tail = group.expression() if group.tail else None
+        self._head = None if group.head is None else _head_lowerer(group.head, roles)
+        static = roles.static_inputs(group.head) if group.head else []
+        self._cache: dict[Hashable, Any] | None = (
+            {} if all(constant(v) is not None for v in static) else None
+        )
+
+    def lower(self, builder: PlanBuilder, values: _Values) -> None:
+        cache = {} if self._cache is None else self._cache
+        builder.task = task = Task(
+            self._names, self._operators, cache, self._dtype, self._is_final, self._is_integral
+        )
+        if self._tail is not None:
+            _, expression, operands = self._tail
+            task.tail = Formula(expression, tuple([builder.tensor(values[v]) for v in operands]))
+        if self._head is not None:
+            values.update(self._head(builder, values))
+        if self._tail is not None:
+            start = values[self._tail[0]]
+            values[self._result] = start if task.tail is None else _apply(builder, start, task.tail)
+
+
+def _head_lowerer(
+    node: ir.Node, roles: Roles
+) -> Callable[[PlanBuilder, _Values], Mapping[ir.Value, Value]]:
+    options, outputs = attributes(node), node.outputs
+    if node not in roles.lowerings:
+        evaluate = ReferenceNode(node, roles.opsets)
+        return lambda _, values: dict(
+            zip(evaluate.outputs, evaluate([values[v] for v in evaluate.inputs]), strict=True)
+        )
+    lowering = roles.lowerings[node]
+    if "output_count" in lowering.keywords:
+        options["output_count"] = len(outputs)
+
+    def lower(builder: PlanBuilder, values: _Values) -> Mapping[ir.Value, Value]:
+        inputs = [None if value is None else values[value] for value in node.inputs]
+        result = lowering.lower(builder, *inputs, **options)
+        results = result if isinstance(result, list) else [result]
+        if len(results) < len(outputs):
+            raise ModelError(f"it has {len(outputs)} outputs, but gives {len(results)}")
+        return dict(zip(outputs, results, strict=False))
+
+    return lower
+
+
+def _apply(builder: PlanBuilder, start: Value, formula: Formula) -> Tensor:
+    """Run a tail as a step of its own, in the layout of its largest input."""
+    shape = broadcast_shape([start.shape, *(operand.shape for operand in formula.operands)])
+    pieces = builder.pieces(start) if start.shape == shape else [builder.tensor(start)]
+    candidates = [pieces[0], *formula.operands]
+    model = (
+        pieces[0]
+        if start.shape == shape
+        else max(candidates, key=lambda x: (x.size, is_channels_last(x)))
+    )
+    if builder.task.is_final:
+        result = Tensor.empty(shape, builder.task.dtype)
+    else:
+        result = builder.new_like(model, shape, builder.task.dtype)
+    return builder.map(pieces, formula.over(result))
+
+
+def _storage(node: ir.Node) -> DType:
+    """Return the type in which a result is kept. Half floats stay wide, unless a Cast asks."""
+    dtype = _numpy_type(node.outputs[0])
+    return FLOAT32 if dtype == np.float16 and node.op_type != "Cast" else dtype
+
+
+def _as_output(
+    builder: PlanBuilder, name: ir.Value, value: Value, taken: set[Buffer]
+) -> Tensor | Static:
+    """Return a value as a contiguous buffer of its own, which a run can hand to the caller."""
+    dtype = _numpy_type(name)
+    if isinstance(value, np.ndarray):
+        return value.astype(dtype, copy=False)
+    builder.task = Task((str(name.name),), (), {})
+    first, *rest = pieces = builder.pieces(value)
+    is_whole = first.offset == 0 and first.buffer.nbytes == first.size * dtype.itemsize
+    is_free = first.buffer.array is None and first.buffer not in taken
+    if rest or not (is_whole and is_free and first.is_contiguous and first.dtype == dtype):
+        first = builder.map(pieces, Formula().over(Tensor.empty(value.shape, dtype)), "copy")
+    taken.add(first.buffer)
+    return first
+
+
+def _numpy_type(value: ir.Value) -> DType:
+    assert value.dtype is not None, "only typed values reach a kernel"
+    return value.dtype.numpy()

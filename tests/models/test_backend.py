@@ -1,0 +1,57 @@
+"""The node tests that ship with onnx."""
+
+import re
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+
+from convolt import backend
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    CASES = {case.name.removeprefix("test_"): case for case in load_model_tests(kind="node")}
+
+KNOWN_FAILURES = {
+    r"bernoulli.*": "expects one particular random draw",
+    r"logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?": (
+        "the expanded graph itself loses a probability of 3e-8"
+    ),
+    r"attention_4d_causal_fp16_expanded": "expects float16 rounding after every node",
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "expects the overhang in the divisor; ONNX Runtime agrees with convolt"
+    ),
+    r"scan_sum": "onnx.reference cannot run Scan of opset 8",
+    r"loop16_seq_none": "onnx's comparison cannot take a scalar in a sequence",
+}
+
+
+def marks(name):
+    return [
+        pytest.mark.xfail(reason=why, run="random" not in why)
+        for pattern, why in KNOWN_FAILURES.items()
+        if re.fullmatch(pattern, name)
+    ]
+
+
+def arrays(values):
+    return [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in values]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", [pytest.param(name, marks=marks(name)) for name in CASES])
+def test_node(name):
+    case = CASES[name]
+    prepared = backend.prepare(case.model, threads=1)
+    for inputs, outputs in case.data_sets:
+        Runner.assert_similar_outputs(
+            arrays(outputs), prepared.run(arrays(inputs)), case.rtol, case.atol
+        )
+
+
+def test_run_node():
+    (y,) = backend.run_node(onnx.helper.make_node("Relu", ["x"], ["y"]), [np.float32([-1, 2])])
+    assert y.tolist() == [0, 2]

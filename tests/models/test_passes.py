@@ -1,0 +1,125 @@
+"""Each fold and fusion, with the near misses that it must leave alone."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.graphs import Graph, floats, ints
+
+
+def verdicts(g, *outputs, rule):
+    return [made.reason for made in g.session(*outputs).decisions if made.rule == rule]
+
+
+@pytest.mark.parametrize(
+    ("pads", "options", "reason"),
+    [
+        ((0, 0, 1, 0, 0, 0, 2, 1), {}, None),
+        ((0, 0, 1, 1, 0, 0, 1, 1), {"mode": "edge"}, "not zeros"),
+        ((0, 0, -1, 1, 0, 0, 1, 1), {}, "non-negative"),
+        ((1, 0, 1, 1, 0, 0, 1, 1), {}, "batch"),
+    ],
+)
+def test_pad_folds_into_conv(pads, options, reason):
+    g = Graph()
+    y = g.conv(
+        g.op("Pad", g.input(1, 8, 7, 7), ints(*pads), **options), 8, 8, 3, 3, pads=(1, 0, 0, 1)
+    )
+    g.check(y)
+    (verdict,) = verdicts(g, y, rule="fold_pad")
+    assert verdict is None if reason is None else reason in verdict
+
+
+def test_pad_with_another_value_stays():
+    g = Graph()
+    y = g.conv(
+        g.op("Pad", g.input(1, 8, 7, 7), ints(0, 0, 1, 1, 0, 0, 1, 1), floats(2).reshape(())),
+        8,
+        8,
+        3,
+        3,
+    )
+    assert "pad" in g.check(y)
+
+
+def test_a_chain_with_a_residual_is_one_step():
+    g = Graph()
+    x = g.last(g.input(2, 24, 9, 9))
+    y = g.op("Add", g.batch_norm(g.conv(x, 24, 24, 1, 1), 24), x)
+    gate = g.op("Clip", g.op("Add", y, floats(3)), floats(0).reshape(()), floats(6).reshape(()))
+    assert g.check(g.op("Div", g.op("Mul", y, gate), floats(6))) == [
+        "copy",
+        "max pool",
+        "pointwise",
+        "copy",
+    ]
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["Add", "Mul", "Sub", "Max", "Relu", "Tanh"]),
+            st.integers(0, 99),
+            st.integers(0, 99),
+        ),
+        min_size=1,
+        max_size=6,
+    ),
+    st.data(),
+)
+def test_any_web_of_element_wise_nodes(web, data):
+    g = Graph()
+    shapes = [(), (6,), (6, 1), (6, 1, 1), (2, 6, 1, 1), (2, 6, 6, 6), (3, 1, 1, 1, 1)]
+    values = [g.conv(g.input(2, 5, 6, 6), 6, 5, 1, 1), g.input(*data.draw(st.sampled_from(shapes)))]
+    values.append(g.const(np.asarray(g.random(*data.draw(st.sampled_from(shapes))))))
+    for kind, first, second in web:
+        operands = [values[-1 - first % len(values)], values[second % len(values)]]
+        values.append(g.op(kind, *operands[: 1 if kind in ("Relu", "Tanh") else 2]))
+    g.check(*dict.fromkeys([values[-1], data.draw(st.sampled_from(values))]))
+
+
+def shuffle_unit(g, x, channels, side):
+    kept, worked = g.ops("Split", 2, x, axis=1, num_outputs=2)
+    half = channels // 2
+    worked = g.conv(g.conv(worked, half, half, 1, 1), half, 1, 3, 3, group=half, pads=(1,) * 4)
+    joined = g.op("Concat", kept, worked, axis=1)
+    return g.regroup(joined, (0, 2, half, side, side), (0, 2, 1, 3, 4), (0, -1, side, side))
+
+
+def test_split_concat_and_shuffle_move_nothing(target):
+    g = Graph()
+    x = g.conv(g.input(2, 3, 9, 9), 28, 3, 3, 3)
+    for _ in range(4):
+        x = shuffle_unit(g, x, 28, 7)
+    y = g.op("GlobalAveragePool", g.conv(g.conv(x, 28, 1, 3, 3, group=28), 10, 28, 3, 3))
+    assert not {"copy", "concat", "shuffle"} & set(g.check(y))
+    assert verdicts(g, y, rule="detect_channel_shuffle") == [None] * 4
+
+
+@pytest.mark.parametrize("reader", ["output", "pool", "groups", "scaled depthwise", "transposed"])
+def test_other_readers_see_shuffled_channels_in_order(reader):
+    g = Graph()
+    x = shuffle_unit(g, g.last(g.input(1, 28, 7, 7)), 28, 7)
+    readers = {
+        "output": lambda: x,
+        "pool": lambda: g.op("MaxPool", x, kernel_shape=(2, 2)),
+        "groups": lambda: g.conv(x, 28, 7, 1, 1, group=4),
+        "scaled depthwise": lambda: g.op(
+            "Mul", g.conv(x, 28, 1, 3, 3, group=28), g.random(28, 1, 1)
+        ),
+        "transposed": lambda: g.op("ConvTranspose", x, g.weight(28, 8, 2, 2), strides=(2, 2)),
+    }
+    g.check(readers[reader]())
+
+
+def test_identity_keeps_the_names_and_gives_separate_arrays():
+    g = Graph()
+    x = g.input(4)
+    y = g.op("Relu", x)
+    outputs = y, g.op("Identity", y), g.op("Identity", x), x, g.op("Identity", floats(1, 2))
+    g.check(*outputs)
+    session = g.session(*outputs)
+    results = [*session.run(None, g.feeds), *session.run(None, g.feeds), g.feeds[x]]
+    assert [port.name for port in session.get_outputs()] == list(outputs)
+    assert not any(np.shares_memory(a, b) for i, a in enumerate(results) for b in results[:i])
