@@ -1,0 +1,5 @@
+"""`python -m convolt`."""
+
+from convolt.cli import main
+
+main()

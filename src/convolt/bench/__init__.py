@@ -1,0 +1,1 @@
+"""Measuring convolt against its peers and the hardware."""

@@ -1,0 +1,73 @@
+"""Race engines on a whole model, after checking that they agree."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from convolt.accuracy import compare
+from convolt.bench.model_engines import (
+    PEERS,
+    Feeds,
+    Model,
+    Opener,
+    Runner,
+    is_installed,
+    open_convolt,
+)
+from convolt.bench.timing import Timing, race
+
+
+@dataclass(frozen=True)
+class ModelResult:
+    engine: str
+    timing: Timing
+    problem: str | None
+    """How its outputs break the accuracy contract against the reference engine's, if they do."""
+
+
+def installed_engines() -> dict[str, Opener]:
+    """Return the engines to race. The first is the reference."""
+    return {name: opener for name, opener in PEERS.items() if is_installed(name)} | {
+        "convolt": open_convolt
+    }
+
+
+def race_model(
+    model: Model,
+    samples: Sequence[Feeds],
+    threads: int,
+    engines: Mapping[str, Opener],
+    *,
+    rounds: int = 5,
+    seconds: float = 0.3,
+    on_skip: Callable[[str, str], None],
+    on_turn: Callable[[], None] = lambda: None,
+) -> list[ModelResult]:
+    """Time each engine on the samples in rotation. A peer that cannot run the model is skipped."""
+    runners: dict[str, Runner] = {}
+    problems: dict[str, str | None] = {}
+    expected = None
+    for name, opener in engines.items():
+        try:
+            runner = opener(model, samples[0], threads)
+            outputs = [output for sample in samples for output in runner(sample)]
+        except Exception as error:
+            if name == "convolt":
+                raise
+            on_skip(name, str(error).strip().splitlines()[-1])
+            continue
+        runners[name], expected = runner, expected or outputs
+        found = (compare(*pair).problem for pair in zip(outputs, expected, strict=True))
+        problems[name] = next(filter(None, found), None)
+
+    def rotating(runner: Runner) -> Callable[[int], object]:
+        return lambda count: runner(samples[count % len(samples)])
+
+    timings = race(
+        {name: rotating(run) for name, run in runners.items()},
+        rounds=rounds,
+        seconds=seconds,
+        on_turn=on_turn,
+    )
+    return [ModelResult(name, timing, problems[name]) for name, timing in timings.items()]

@@ -1,0 +1,41 @@
+"""The list of commands, and the one place where errors become messages."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+
+import typer
+
+from convolt.cli.demo import demo
+from convolt.cli.inspect import inspect
+from convolt.cli.run import run
+from convolt.cli.terminal import notice
+from convolt.cli.verify import verify
+from convolt.errors import ConvoltError
+
+app = typer.Typer(
+    help="Run vision models on generated SIMD code.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (run, verify, demo, inspect):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: notice(f"warning: {message}")
+        try:
+            app(arguments, prog_name="convolt")
+        except OSError as error:
+            _fail(f"{error.filename}: {error.strerror}" if error.filename else error)
+        except (ConvoltError, MemoryError) as error:
+            _fail(error)
+
+
+def _fail(cause: object) -> None:
+    notice(f"error: {cause}")
+    sys.exit(1)

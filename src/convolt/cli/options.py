@@ -1,0 +1,75 @@
+"""Arguments that several commands share."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from convolt.cli.terminal import progress
+from convolt.errors import InputError
+from convolt.inference import InferenceSession
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
+Threads = Annotated[int | None, typer.Option(min=1, help="Threads to use. Default: one per core.")]
+Size = Annotated[
+    str | None,
+    typer.Option(
+        help="HEIGHTxWIDTH for images, or one number. Default: the model's, else the image's own."
+    ),
+]
+Mean = Annotated[
+    str | None,
+    typer.Option(help="Per channel, for pixels in 0..1, as in 0.5,0.5,0.5. Default: ImageNet's."),
+]
+Std = Annotated[str | None, typer.Option(help="Per channel, like --mean. Default: ImageNet's.")]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape", help="An input's shape: 1,3,224,224 or NAME=1x3x224x224. May be repeated."
+    ),
+]
+Samples = Annotated[
+    list[Path] | None,
+    typer.Argument(
+        metavar="[INPUT]...", help="Images, .npy or .npz files. Default: seeded random input."
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+
+
+def open_session(model: Path | bytes, threads: int | None) -> InferenceSession:
+    with progress("Compiling"):
+        return InferenceSession(model, threads=threads)
+
+
+def parse_sizes(option: str, text: str) -> tuple[int, ...]:
+    try:
+        sizes = tuple(int(part) for part in re.split(r"\s*[,xX×]\s*|\s+", text.strip("[]() ")))  # noqa: RUF001
+    except ValueError:
+        sizes = (0,)
+    if min(sizes) < 1:
+        raise InputError(f"{option} must be positive whole numbers, as in 224x224, got {text!r}")
+    return sizes
+
+
+def parse_size(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    sizes = parse_sizes("--size", text)
+    if len(sizes) > 2:
+        raise InputError(f"--size must be HEIGHTxWIDTH or one number, got {text!r}")
+    return sizes[0], sizes[-1]
+
+
+def parse_numbers(option: str, text: str | None) -> tuple[float, ...] | None:
+    try:
+        return (
+            None
+            if text is None
+            else tuple(map(float, re.split(r"\s*,\s*|\s+", text.strip("[]() "))))
+        )
+    except ValueError as error:
+        raise InputError(f"{option} must be numbers, as in 0.5,0.5,0.5, got {text!r}") from error

@@ -1,0 +1,111 @@
+"""Show and save what a model returns."""
+
+from __future__ import annotations
+
+import colorsys
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from convolt.cli.terminal import say, show_table
+from convolt.errors import InputError
+from convolt.files import writing
+
+Outputs = Mapping[str, Any]
+
+SUFFIXES = (".npz", ".npy", ".png")
+_GOLDEN_RATIO = 0.618034  # steps of this around the colour wheel never crowd
+
+
+def show(outputs: Outputs, labels: Sequence[str], top: int) -> None:
+    """Print the top classes of each output that scores classes, and a summary of the others."""
+    for name, output in outputs.items():
+        if not isinstance(output, np.ndarray) or output.dtype.kind not in "fiub" or not output.size:
+            say(
+                f"{name}: "
+                f"{np.shape(output) if isinstance(output, np.ndarray) else type(output).__name__}"
+            )
+        elif class_count(output):
+            for scores in output.reshape(len(output), -1):
+                _show_classes(name, scores, labels if len(labels) == len(scores) else (), top)
+        else:
+            statistics = (
+                f"min {output.min():.4g}, mean "
+                f"{output.mean(dtype=np.float64):.4g}, max {output.max():.4g}"
+            )
+            say(f"{name}: {output.dtype}{list(output.shape)}, {statistics}")
+
+
+def class_count(output: Any) -> int:
+    """Return how many classes an output scores, or 0 if it does not look like scores."""
+    is_floats = isinstance(output, np.ndarray) and output.dtype.kind == "f"
+    is_scores = (
+        is_floats and output.ndim >= 2 and output.shape[1] > 1 and set(output.shape[2:]) <= {1}
+    )
+    return int(output.shape[1]) if is_scores else 0
+
+
+def save(outputs: Outputs, path: Path) -> None:
+    """Write all outputs as .npz, the only one as .npy, or a picture of the first as .png."""
+    suffix, first = path.suffix.lower(), next(iter(outputs.values()))
+    if suffix == ".npy" and len(outputs) > 1:
+        raise InputError(
+            f"the model has {len(outputs)} outputs, which need a .npz file, not {path}"
+        )
+    if not all(
+        isinstance(output, np.ndarray) and output.dtype != object for output in outputs.values()
+    ):
+        raise InputError("only outputs that are arrays of numbers can be saved")
+    with writing(path) as file:
+        if suffix == ".png":
+            _picture(first).save(file, "PNG")
+        elif suffix == ".npy":
+            np.save(file, first)
+        else:
+            # np.savez takes names as keywords, so it cannot store one such as "file".
+            with zipfile.ZipFile(file, "w") as archive:
+                for name, output in outputs.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        np.save(member, output)
+
+
+def _show_classes(name: str, scores: NDArray[Any], labels: Sequence[str], top: int) -> None:
+    shares = scores.astype(np.float64)
+    if shares.min() < 0 or not np.isclose(shares.sum(), 1, atol=1e-2):
+        shares = np.exp(shares - shares.max())
+        shares /= shares.sum()
+    best = np.argsort(-shares, kind="stable")[:top]
+    rows = [(i, labels[i] if labels else "", f"{scores[i]:.4g}", f"{shares[i]:.1%}") for i in best]
+    show_table((">class", "label", f">{name}", ">probability"), rows)
+
+
+def _picture(output: NDArray[Any]) -> Image.Image:
+    """Colour each pixel by its best class. A single map of scores becomes shades of grey."""
+    if output.ndim not in (3, 4) or len(output) != 1:
+        raise InputError(
+            "a picture needs a map for one image, but the output is "
+            f"{list(output.shape)}; save .npz"
+        )
+    maps = output[0].reshape(-1, *output.shape[-2:])
+    if (
+        output.ndim == 4
+        and maps.shape[-1] < min(maps.shape[:-1])
+        and maps.shape[0] > 2 * maps.shape[-1]
+    ):
+        maps = np.moveaxis(maps, -1, 0)
+    if len(maps) == 1 and maps.dtype.kind == "f":
+        is_probability = maps.min() >= 0 and maps.max() <= 1
+        shades = maps[0] if is_probability else (1 + np.tanh(maps[0] / 2)) / 2
+        return Image.fromarray(np.rint(255 * np.nan_to_num(shades)).astype(np.uint8))
+    classes = maps[0] if len(maps) == 1 else maps.argmax(axis=0)
+    picture = Image.fromarray(classes.astype(np.uint8))
+    colours = [
+        colorsys.hsv_to_rgb(number * _GOLDEN_RATIO % 1, 0.7, number > 0) for number in range(256)
+    ]
+    picture.putpalette([round(255 * level) for colour in colours for level in colour])
+    return picture

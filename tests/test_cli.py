@@ -1,0 +1,167 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+from convolt.cli import main
+from tests.support.graphs import Graph
+
+COLOURS = ["red [bold]", "green\x1b[2J", "blue"]
+
+
+@pytest.fixture
+def convolt_says(capsys, tmp_path, monkeypatch):
+    """Run a command in a folder with a few models and images. Return all that it prints."""
+    monkeypatch.chdir(tmp_path)
+    g = Graph()
+    x = g.op("Identity", g.input(1, 3, 8, 12))
+    onnx.save(g.model(x), "same.onnx")
+    model = g.model(g.op("Flatten", g.op("GlobalAveragePool", x)))
+    onnx.helper.set_model_props(model, {"labels": json.dumps(COLOURS)})
+    onnx.save(model, "colour.onnx")
+    onnx.save(g.model(g.op("Sub", x, g.input(1, 3, 8, 12))), "pair.onnx")
+    Image.new("RGB", (30, 20), (255, 0, 51)).save("red.png")
+
+    def run(command, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(command.split())
+        printed = capsys.readouterr()
+        assert stop.value.code == status, printed
+        return printed.out + printed.err
+
+    return run
+
+
+def test_demo(convolt_says):
+    text = convolt_says("demo")
+    assert all(words in text for words in ("seeded", "OK: convolt matches", "winograd", "resize"))
+
+
+def test_run_names_classes_and_says_what_it_used(convolt_says):
+    text = convolt_says("run colour.onnx red.png")
+    assert "size 8x12" in text
+    assert "mean 0.485, 0.456, 0.406" in text
+    assert text.index("red [bold]") < text.index("blue") < text.index(r"green\x1b[2J")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"rot\ngr\xc3\xbcn\nblau",
+        b"\xef\xbb\xbfrot \r\ngr\xc3\xbcn\r\n\r\nblau\r\n\r\n",
+        b'{"2": "blau", "0": "rot", "1": "gr\\u00fcn"}',
+    ],
+)
+def test_label_files(convolt_says, tmp_path, content):
+    (tmp_path / "names").write_bytes(content)
+    rows = convolt_says("run colour.onnx red.png --labels names").splitlines()[-3:]
+    assert [row.split()[1] for row in rows] == ["rot", "blau", "grün"]
+
+
+def test_run_saves_arrays(convolt_says):
+    convolt_says("run same.onnx red.png --mean 0.5 --std 0.5,1,0.1 --out y.npy")
+    np.testing.assert_allclose(np.load("y.npy")[0, :, 3, 3], [1, -0.5, -3], rtol=1e-6)
+    np.savez("both.npz", x1=np.load("y.npy"), x0=3 * np.load("y.npy"))
+    convolt_says("run pair.onnx both.npz --out z.npz")
+    np.testing.assert_allclose(np.load("z.npz")["sub3"], 2 * np.load("y.npy"), rtol=1e-6)
+    assert "max 0" in convolt_says("run pair.onnx y.npy y.npy")
+
+
+def test_run_draws_a_segmentation(convolt_says):
+    picture = Image.new("RGB", (12, 8), "lime")
+    picture.paste("blue", (0, 0, 6, 8))
+    picture.save("halves.png")
+    convolt_says("run same.onnx halves.png --out classes.png")
+    with Image.open("classes.png") as saved:
+        assert np.asarray(saved).tolist() == [[2] * 6 + [1] * 6] * 8
+
+
+def grey_as(mode):
+    if mode == "I;16":
+        return Image.fromarray(np.full((8, 12), 102 * 257, np.uint16))
+    return Image.new("RGB", (12, 8), (102,) * 3).convert(mode)
+
+
+@pytest.mark.parametrize("mode", ["L", "LA", "P", "RGBA", "CMYK", "I;16"])
+def test_kinds_of_image(convolt_says, mode):
+    grey_as(mode).save("grey.tiff")
+    convolt_says("run same.onnx grey.tiff --mean 0 --std 1 --out y.npy")
+    np.testing.assert_allclose(np.load("y.npy"), 0.4, rtol=1e-6)
+
+
+def test_exif_rotation_and_transparency(convolt_says):
+    picture, exif = Image.new("RGBA", (8, 12), (0, 0, 0, 0)), Image.Exif()
+    picture.putpixel((0, 0), (0, 0, 0, 255))
+    exif[0x0112] = 6  # turn clockwise to view
+    picture.save("turned.png", exif=exif)
+    convolt_says("run same.onnx turned.png --mean 0 --std 1 --out y.npy")
+    assert np.argwhere(np.load("y.npy")[0, 0] < 1).tolist() == [[0, 11]]
+
+
+def test_a_folder_resumes_and_passes_over_bad_files(convolt_says, tmp_path):
+    (tmp_path / "in" / "deep").mkdir(parents=True)
+    for name in ("a.png", "deep/a.png", "a.jpg"):
+        grey_as("RGB").save(tmp_path / "in" / name)
+    (tmp_path / "in" / "broken.png").write_bytes(b"junk")
+    text = convolt_says("run same.onnx in --out out", status=1)
+    assert "skipped in/broken.png" in text
+    assert "3 saved in out, 0 already there, 1 failed" in text
+    (tmp_path / "in" / "broken.png").unlink()
+    (tmp_path / "out" / "deep" / "a.png.npz").unlink()
+    assert "1 saved in out, 2 already there, 0 failed" in convolt_says("run same.onnx in --out out")
+    assert "another model" in convolt_says("run colour.onnx in --out out", status=1)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run absent.onnx red.png", "cannot read absent.onnx"),
+        ("run red.png red.png", "not an ONNX"),
+        ("run same.onnx absent.png", "cannot read absent.png"),
+        ("run same.onnx absent.npy", "absent.npy: No such file"),
+        ("run same.onnx same.onnx", "as an image"),
+        ("run same.onnx red.png --size 9", "9x9 does not fit"),
+        ("run same.onnx red.png --size big", "--size must be"),
+        ("run same.onnx red.png --std 0", "std must not be 0"),
+        ("run same.onnx red.png --mean 1,2", "mean must be 1 or 3"),
+        ("run same.onnx red.png --out red.png", "overwrite an input"),
+        ("run same.onnx red.png --out y.csv", "--out must be"),
+        ("run same.onnx red.png red.png --out y.npy", "give --out a folder"),
+        ("run colour.onnx red.png --labels red.png", "not UTF-8"),
+        ("run pair.onnx red.png", "one file for each"),
+        ("verify same.onnx --shape q=1,2", "matches none"),
+    ],
+)
+def test_errors_are_one_line(convolt_says, command, message):
+    (line,) = [
+        line
+        for line in convolt_says(command, status=1).splitlines()
+        if not line.startswith("Images for")
+    ]
+    assert line.startswith("error: ")
+    assert message in line
+
+
+def test_a_failed_save_keeps_the_old_file(convolt_says, tmp_path):
+    (tmp_path / "old.png").write_bytes(b"precious")
+    assert "a picture needs" in convolt_says("run colour.onnx red.png --out old.png", status=1)
+    assert (tmp_path / "old.png").read_bytes() == b"precious"
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_verify(convolt_says, monkeypatch):
+    assert "OK: convolt matches ONNX Runtime" in convolt_says("verify colour.onnx red.png")
+    monkeypatch.setattr("convolt.cli.verify.is_installed", lambda module: False)
+    assert "OK: convolt matches onnx.reference" in convolt_says("verify pair.onnx")
+    monkeypatch.setattr("convolt.InferenceSession.run", lambda self, names, feeds: [feeds["x0"]])
+    assert "FAILED" in convolt_says("verify pair.onnx", status=1)
+
+
+def test_inspect(convolt_says):
+    report = json.loads(convolt_says("inspect colour.onnx --json"))
+    assert [(step["algorithm"], step["native"], step["flops"]) for step in report["steps"]] == [
+        ("reduce", True, 288)
+    ]
+    assert "remove_identity x1" in convolt_says("inspect colour.onnx")
