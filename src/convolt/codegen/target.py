@@ -28,6 +28,8 @@ class Target:
     registers: int
     l2_bytes: int
     is_x86: bool
+    fits_tiles: bool = True
+    """Whether a small map is worth a kernel whose tile fits it. The results are the same."""
 
     def lanes(self, itemsize: int = 4) -> int:
         """Return how many elements one vector holds."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from enum import Enum
+from enum import IntEnum
 from typing import NamedTuple
 
 from convolt.codegen import Array, Index, Int, Mask, Pointer, Vec
@@ -91,7 +91,7 @@ def coalesce_mapped(
     return [item.viewed(lambda _: next(merged)) for item in items]
 
 
-class _Lanes(Enum):
+class _Lanes(IntEnum):
     """How the elements of one vector lie in memory."""
 
     ADJACENT, SAME, STRIDED = range(3)
@@ -102,6 +102,8 @@ class _Access(NamedTuple):
     is_fixed: bool
     """Whether it is the same all along a column, like a bias."""
 
+
+_SCALAR = _Access(_Lanes.SAME, is_fixed=True)
 
 Place = list[Pointer]
 """The addresses of one pixel in a tensor and its operands."""
@@ -174,6 +176,8 @@ class Column:
 
 
 def _access(tensor: Tensor, fixed_axes: int) -> _Access:
+    if not any(tensor.strides):
+        return _SCALAR
     step = tensor.strides[-1]
     if step == 0 or tensor.shape[-1] == 1:
         lanes = _Lanes.SAME

@@ -46,7 +46,7 @@ class Schedule:
         reuses_rows = down > window.strides[1] and window.dilations[1] == 1
         rows = 2 if reuses_rows and height > 1 and (is_roomy or across <= 3) else 1
         if (is_roomy and window.strides[2] == 1) or (rows == 1 and across * group_size <= 5):
-            columns = min(8, 7, key=lambda count: ceil_div(width, count) * count)
+            columns = 7 if target.fits_tiles and -width % 7 < -width % 8 else 8
         else:
             columns = 4
         return Schedule(rows, columns, (down, across), channels % target.lanes() != 0)

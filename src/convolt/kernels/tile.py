@@ -84,8 +84,14 @@ def tile_rows(target: Target, panels: Panels, pixels: int, most: int = _MOST_ROW
     tallest = min(most, (target.registers - 1) // panels.vectors - 1)
     if pixels <= 2:
         return max(1, pixels)
-    heights = [tallest, *(rows for rows in (8, 7, 5, 4) if rows < tallest)]
-    return min(heights, key=lambda rows: ceil_div(pixels, rows) * tile_cycles(rows, panels.vectors))
+    heights = [tallest, *(rows for rows in (8, 7, 5, 4) if rows < tallest and target.fits_tiles)]
+
+    def cycles(rows: int) -> float:
+        # Each height is one more kernel to compile, so another must be clearly better.
+        surcharge = 1.03 if rows < tallest else 1
+        return ceil_div(pixels, rows) * tile_cycles(rows, panels.vectors) * surcharge
+
+    return min(heights, key=cycles)
 
 
 def tile_cycles(rows: int, vectors: int) -> float:

@@ -41,10 +41,6 @@ from convolt.kernels.winograd_transforms import collect_outputs, spread_inputs, 
 from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work, aligned_zeros
 
 
-def _env(name, default):
-    return int(os.environ.get(name, default))
-
-
 @dataclass(frozen=True)
 class Schedule:
     size: int

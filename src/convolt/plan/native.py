@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,9 @@ class NativeStage:
             return plan
 
     def _new_plan(self, arrays: Sequence[NDArray[Any]], is_exact: bool) -> Plan:
-        builder = PlanBuilder(self._target, self._wrapped, is_exact=is_exact)
+        # A second size suggests a stream of them, which must not keep compiling.
+        target = replace(self._target, fits_tiles=not self._plans)
+        builder = PlanBuilder(target, self._wrapped, is_exact=is_exact)
         inputs: list[Value] = [
             np.array(array) if is_static else Tensor.empty(array.shape, array.dtype)
             for array, is_static in zip(arrays, self._is_static, strict=True)

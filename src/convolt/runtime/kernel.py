@@ -14,7 +14,8 @@ target, constants and structure of the arguments, which reach it as run-time val
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -52,8 +53,7 @@ class Composite(NamedTuple):
     arguments: tuple[object, ...]
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     """A compiled kernel and its arguments."""
 
     address: int
@@ -117,83 +117,82 @@ class Kernel:
     ) -> Call:
         """Bind arguments, compiling if need be. Vectors compute in dtype."""
         packer = _Packer()
-        layout = packer.pack(tuple(arguments.values()))
+        layout = packer.pack(arguments.values())
         key = (target.name, dtype, constants, layout)
-        if key not in self._addresses:
+        address = self._addresses.get(key)
+        if address is None:
             k = KernelBuilder(target, dtype)
             values = _unpack(k, k.words, layout)
             self._emit(k, *constants, **dict(zip(arguments, values, strict=True)))
             k.finish(k.doubted.get())
-            self._addresses[key] = compile_function(k)
-        return Call(self._addresses[key], packer.finish(), packer.buffers, work)
+            address = self._addresses[key] = compile_function(k)
+        return Call(address, packer.finish(), packer.buffers, work)
 
 
-class _Layout(NamedTuple):
-    """The structure of an argument, and how many words it takes."""
+_Layout = tuple[type, int, Any]
+"""The structure of an argument: its kind, how many words it takes, and details."""
 
-    kind: type
-    size: int
-    detail: Any = None
-
-
-_INT_LAYOUT = _Layout(int, 1)
+_INT_LAYOUT = (int, 1, None)
 
 
 class _Packer:
-    """Writes arguments as words."""
+    """Writes arguments as words. Every new input size comes through here, so it is kept lean."""
 
     def __init__(self) -> None:
         self.words: list[int] = []
         self.buffers: list[tuple[int, Buffer]] = []
         self._tables: list[tuple[int, Sequence[object]]] = []
 
-    def pack(self, value: object) -> _Layout:
-        words = self.words
-        if isinstance(value, int):
-            words.append(value)
-            return _INT_LAYOUT
-        if isinstance(value, Tensor):
-            self.buffers.append((len(words), value.buffer))
-            words += (0, value.offset * value.dtype.itemsize, *value.shape, *value.strides)
-            return _Layout(Tensor, 2 + 2 * len(value.shape), value.dtype)
-        if isinstance(value, Composite):
-            inner = self.pack(value.arguments)
-            return _Layout(Composite, inner.size, (value.build, value.constants, inner))
-        if isinstance(value, tuple):
-            start = len(words)
-            fields = tuple([self.pack(field) for field in value])
-            return _Layout(tuple, len(words) - start, fields)
-        if isinstance(value, list):
-            self._tables.append((len(words), value))
-            words += (0, len(value))
-            return _Layout(list, 2, _Packer().pack(value[0]))
-        raise TypeError(f"a kernel cannot take {value!r}")
+    def pack(self, values: Iterable[Any]) -> _Layout:
+        """Write the fields of a tuple."""
+        words, start = self.words, len(self.words)
+        fields: list[_Layout] = []
+        for value in values:
+            kind = type(value)
+            if kind is Tensor:
+                buffer, dtype, shape, strides, offset = value
+                self.buffers.append((len(words), buffer))
+                words += (0, offset * dtype.itemsize, *shape, *strides)
+                fields.append((Tensor, 2 + 2 * len(shape), dtype))
+            elif kind is Composite:
+                inner = self.pack(value.arguments)
+                fields.append((Composite, inner[1], (value.build, value.constants, inner)))
+            elif kind is tuple:
+                fields.append(self.pack(value))
+            elif kind is list:
+                self._tables.append((len(words), value))
+                words += (0, len(value))
+                fields.append((list, 2, _Packer().pack(value[:1])))
+            else:
+                words.append(operator.index(value))
+                fields.append(_INT_LAYOUT)
+        return tuple, len(words) - start, tuple(fields)
 
     def finish(self) -> list[int]:
         """Append the rows of tables, which follow the arguments of fixed size."""
         for position, rows in self._tables:
             self.words[position] = len(self.words)
-            for row in rows:
-                self.pack(row)
+            self.pack(rows)
         return self.words
 
 
 def _unpack(k: KernelBuilder, words: Pointer, layout: _Layout) -> Any:
-    if layout.kind is int:
+    kind, size, detail = layout
+    if kind is int:
         return words.read()
-    if layout.kind is Tensor:
-        base, offset, *sizes = ((words + index).read() for index in range(layout.size))
+    if kind is Tensor:
+        base, offset, *sizes = ((words + index).read() for index in range(size))
         rank = len(sizes) // 2
-        pointer = k.pointer((k.bases + base).read() + offset, layout.detail)
+        pointer = k.pointer((k.bases + base).read() + offset, detail)
         return Array(pointer, tuple(sizes[:rank]), tuple(sizes[rank:]))
-    if layout.kind is list:
-        first, row = k.words + words.read(), layout.detail
-        return Table((words + 1).read(), lambda index: _unpack(k, first + index * row.size, row))
-    if layout.kind is Composite:
-        build, constants, inner = layout.detail
+    if kind is list:
+        first, row_size = k.words + words.read(), detail[1]
+        return Table((words + 1).read(), lambda i: _unpack(k, first + i * row_size, detail)[0])
+    if kind is Composite:
+        build, constants, inner = detail
         return build(*constants, *_unpack(k, words, inner))
     fields = []
-    for field in layout.detail:
+    for field in detail:
         fields.append(_unpack(k, words, field))
-        words += field.size
+        words += field[1]
     return tuple(fields)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,11 +78,13 @@ class Tensor(NamedTuple):
             expected *= self.shape[axis]
         return True
 
-    def view(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> Tensor:
-        return Tensor(self.buffer, self.dtype, tuple(shape), tuple(strides), self.offset + skip)
+    def view(self, shape: Iterable[int], strides: Iterable[int], skip: int = 0) -> Tensor:
+        # Planning makes thousands of views, and this is twice as fast as the constructor.
+        fields = self.buffer, self.dtype, tuple(shape), tuple(strides), self.offset + skip
+        return tuple.__new__(Tensor, fields)
 
     def permute(self, axes: Sequence[int]) -> Tensor:
-        return self.view([self.shape[i] for i in axes], [self.strides[i] for i in axes])
+        return self.view(map(self.shape.__getitem__, axes), map(self.strides.__getitem__, axes))
 
     def move_axis(self, source: int, destination: int) -> Tensor:
         axes = list(range(self.rank))
@@ -113,6 +115,8 @@ class Tensor(NamedTuple):
         """Return a view with zero strides. The shapes must be compatible."""
         if shape == self.shape:
             return self
+        if not self.shape:
+            return self.view(shape, (0,) * len(shape))
         kept = [0 if size == 1 else s for size, s in zip(self.shape, self.strides, strict=True)]
         return self.view(shape, [0] * (len(shape) - self.rank) + kept)
 
