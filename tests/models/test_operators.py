@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import convolt
-from tests.support.graphs import Graph, floats, ints
+from convolt.testing import floats, ints
+from tests.support.graphs import Graph
 
 SHAPE = (2, 24, 6, 10)
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import convolt
-from tests.support.graphs import Graph, floats
+from convolt.testing import floats
+from tests.support.graphs import Graph
 from tests.support.reported_faults import CASES
 
 

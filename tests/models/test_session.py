@@ -12,7 +12,8 @@ import pytest
 import convolt
 from convolt.codegen import jit
 from convolt.plan.native import MOST_PLANS
-from tests.support.graphs import Graph, floats
+from convolt.testing import floats
+from tests.support.graphs import Graph
 
 
 def parsed(text, opsets='"": 17'):

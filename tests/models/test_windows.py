@@ -5,8 +5,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from convolt.testing import floats, ints
 from tests.support import oracles
-from tests.support.graphs import Graph, floats, ints
+from tests.support.graphs import Graph
 
 CHANNELS = st.sampled_from([1, 3, 8, 20])
 

@@ -7,55 +7,19 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 import convolt
 from convolt.accuracy import compare
+from convolt.testing import Program, floats, ints, on_onnxruntime
 
 Feeds = dict[str, np.ndarray]
 Case = tuple[onnx.ModelProto, Feeds, list[np.ndarray]]
 
 
-class Graph:
-    """Minimal builder in which values are names and arrays become initializers."""
-
-    def __init__(self, opset: int = 19) -> None:
-        self.opset = opset
-        self.rng = np.random.default_rng(0)
-        self.nodes: list[onnx.NodeProto] = []
-        self.inputs: list[onnx.ValueInfoProto] = []
-        self.initializers: list[onnx.TensorProto] = []
-        self.feeds: Feeds = {}
-
-    def random(self, *shape: int) -> np.ndarray:
-        return np.asarray(self.rng.standard_normal(shape), np.float32)
-
-    def weight(self, *shape: int) -> np.ndarray:
-        """Random filter, scaled to keep outputs near unit size."""
-        return self.random(*shape) / np.float32(np.prod(shape[1:]) ** 0.5)
-
-    def feed(self, value: np.ndarray, name: str = "") -> str:
-        name = name or f"x{len(self.inputs)}"
-        dtype = helper.np_dtype_to_tensor_dtype(value.dtype)
-        self.inputs.append(helper.make_tensor_value_info(name, dtype, value.shape))
-        self.feeds[name] = value
-        return name
-
-    def input(self, *shape: int) -> str:
-        return self.feed(self.random(*shape))
-
-    def const(self, value: np.ndarray) -> str:
-        name = f"c{len(self.initializers)}"
-        self.initializers.append(numpy_helper.from_array(value, name))
-        return name
-
-    def op(self, kind: str, *inputs: str | np.ndarray, **attrs: Any) -> str:
-        names = [v if isinstance(v, str) else self.const(v) for v in inputs]
-        out = f"{kind.lower()}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, names, [out], **attrs))
-        return out
+class Graph(Program):
+    """A program with shorthands for common nodes, and for checking it."""
 
     def conv(self, x: str, *filter_shape: int, **attrs: Any) -> str:
         """Convolution with a random filter and a random bias."""
@@ -89,33 +53,15 @@ class Graph:
         moved = self.op("Transpose", self.op("Reshape", x, ints(*split)), perm=perm)
         return self.op("Reshape", moved, ints(*merge))
 
-    def ops(self, kind: str, count: int, *inputs: str | np.ndarray, **attrs: Any) -> list[str]:
-        """Add a node with several outputs."""
-        first = self.op(kind, *inputs, **attrs)
-        self.nodes[-1].output.extend(f"{first}_{index}" for index in range(1, count))
-        return list(self.nodes[-1].output)
-
     def last(self, x: str) -> str:
         """Return an image unchanged, but stored channels-last, as it is after a convolution."""
         return self.op("MaxPool", x, kernel_shape=[1] * (self.feeds[x].ndim - 2))
-
-    def model(self, *outputs: str) -> onnx.ModelProto:
-        infos = [helper.make_empty_tensor_value_info(name) for name in outputs]
-        graph = helper.make_graph(self.nodes, "case", self.inputs, infos, self.initializers)
-        return helper.make_model(
-            graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10
-        )
 
     def session(self, *outputs: str, **options: Any) -> convolt.InferenceSession:
         return convolt.InferenceSession(self.model(*outputs).SerializeToString(), **options)
 
     def by_onnxruntime(self, *outputs: str) -> list[np.ndarray]:
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        return onnxruntime.InferenceSession(self.model(*outputs).SerializeToString(), options).run(
-            None, self.feeds
-        )
+        return on_onnxruntime().run(self.model(*outputs).SerializeToString(), self.feeds)
 
     def check(
         self, *outputs: str, expected: Sequence[np.ndarray] | None = None, native: bool = True
@@ -141,11 +87,3 @@ class Graph:
             )
         onnx.checker.check_model(model, full_check=True)
         return model, self.feeds, arrays
-
-
-def ints(*values: int) -> np.ndarray:
-    return np.array(values, dtype=np.int64)
-
-
-def floats(*values: float) -> np.ndarray:
-    return np.array(values, dtype=np.float32)

@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from tests.support.graphs import Case, Graph, floats, ints
+from convolt.testing import floats, ints
+from tests.support.graphs import Case, Graph
 
 CASES: dict[str, Callable[[], Case]] = {}
 

@@ -9,6 +9,8 @@ import typer
 
 from convolt.cli.demo import demo
 from convolt.cli.inspect import inspect
+from convolt.cli.optimize import optimize
+from convolt.cli.plot import plot
 from convolt.cli.run import run
 from convolt.cli.terminal import notice
 from convolt.cli.verify import verify
@@ -21,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run, verify, demo, inspect):
+for command in (run, verify, demo, inspect, optimize, plot):
     app.command()(command)
 
 

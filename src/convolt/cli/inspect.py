@@ -8,21 +8,26 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from convolt.cli.feeds import random_feeds
-from convolt.cli.options import AsJson, ModelPath, Shapes, open_session
+from convolt.cli.options import AsJson, Disabled, ModelPath, Shapes, open_session
 from convolt.cli.terminal import say, show_table
+from convolt.graph import Decision
 from convolt.plan import StepReport
 
 
-def inspect(model: ModelPath, shape: Shapes = None, as_json: AsJson = False) -> None:
+def inspect(
+    model: ModelPath, shape: Shapes = None, as_json: AsJson = False, disable: Disabled = None
+) -> None:
     """Show the steps that a model runs as, and the rewrites that were made and declined."""
-    session = open_session(model, threads=None)
+    session = open_session(model, None, disable)
     trace = session.trace(random_feeds(session, shape))
-    made = Counter(decision.rule for decision in session.decisions if decision.reason is None)
-    declined = [decision for decision in session.decisions if decision.reason is not None]
     if as_json:
         steps = [{k: v for k, v in asdict(step).items() if k != "seconds"} for step in trace.steps]
-        report = {"steps": steps, "arena_bytes": trace.arena_bytes, "rewrites": made}
-        print(json.dumps(report | {"declined": [asdict(decision) for decision in declined]}))
+        report = {
+            "steps": steps,
+            "arena_bytes": trace.arena_bytes,
+            "rewrites": list(map(asdict, session.decisions)),
+        }
+        print(json.dumps(report))
         return
     show_table(
         (">#", "algorithm", "input", "output", "layout", ">MFLOP", "nodes"),
@@ -45,9 +50,15 @@ def inspect(model: ModelPath, shape: Shapes = None, as_json: AsJson = False) -> 
         f"{len(trace.steps)} steps ({slow} through onnx.reference), {total / 1e9:.3g} "
         f"GFLOP, arena {trace.arena_bytes / 2**20:.1f} MiB"
     )
+    show_decisions(session.decisions)
+
+
+def show_decisions(decisions: Sequence[Decision]) -> None:
+    made = Counter(decision.rule for decision in decisions if decision.reason is None)
     say(f"Rewrites: {', '.join(f'{rule} x{count}' for rule, count in made.items()) or 'none'}")
-    for decision in declined:
-        say(f"Declined {decision.rule} at {decision.node}: {decision.reason}")
+    for decision in decisions:
+        if decision.reason is not None:
+            say(f"Declined {decision.rule} at {decision.node}: {decision.reason}")
 
 
 def shapes(items: Sequence[Sequence[int]]) -> str:

@@ -11,6 +11,7 @@ import typer
 from convolt.cli.terminal import progress
 from convolt.errors import InputError
 from convolt.inference import InferenceSession
+from convolt.plan import REWRITES
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="Threads to use. Default: one per core.")]
@@ -37,12 +38,24 @@ Samples = Annotated[
         metavar="[INPUT]...", help="Images, .npy or .npz files. Default: seeded random input."
     ),
 ]
+Disabled = Annotated[
+    list[str] | None, typer.Option("--disable", help="A rewrite to skip, by name. May be repeated.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
 
 
-def open_session(model: Path | bytes, threads: int | None) -> InferenceSession:
+def open_session(
+    model: Path | bytes, threads: int | None, disable: list[str] | None = None
+) -> InferenceSession:
     with progress("Compiling"):
-        return InferenceSession(model, threads=threads)
+        return InferenceSession(model, threads=threads, disabled_optimizers=checked_names(disable))
+
+
+def checked_names(names: list[str] | None) -> list[str]:
+    for name in names or ():
+        if name not in REWRITES:
+            raise InputError(f"no rewrite is named {name!r}; there are {', '.join(REWRITES)}")
+    return names or []
 
 
 def parse_sizes(option: str, text: str) -> tuple[int, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import colorsys
-import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from PIL import Image
 
 from convolt.cli.terminal import say, show_table
 from convolt.errors import InputError
-from convolt.files import writing
+from convolt.files import save_arrays, writing
 
 Outputs = Mapping[str, Any]
 
@@ -61,17 +60,14 @@ def save(outputs: Outputs, path: Path) -> None:
         isinstance(output, np.ndarray) and output.dtype != object for output in outputs.values()
     ):
         raise InputError("only outputs that are arrays of numbers can be saved")
+    if suffix == ".npz":
+        save_arrays(outputs, path)
+        return
     with writing(path) as file:
         if suffix == ".png":
             _picture(first).save(file, "PNG")
-        elif suffix == ".npy":
-            np.save(file, first)
         else:
-            # np.savez takes names as keywords, so it cannot store one such as "file".
-            with zipfile.ZipFile(file, "w") as archive:
-                for name, output in outputs.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, output)
+            np.save(file, first)
 
 
 def _show_classes(name: str, scores: NDArray[Any], labels: Sequence[str], top: int) -> None:

@@ -13,6 +13,8 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Column, Table
 
+from convolt.text import printable
+
 _WIDTH_IN_A_PIPE = 200
 
 
@@ -24,11 +26,11 @@ def _console(*, stderr: bool = False) -> Console:
 
 
 def say(text: str) -> None:
-    _console().print(_printable(text), soft_wrap=True)
+    _console().print(printable(text), soft_wrap=True)
 
 
 def notice(text: str) -> None:
-    _console(stderr=True).print(_printable(text), soft_wrap=True)
+    _console(stderr=True).print(printable(text), soft_wrap=True)
 
 
 def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -43,7 +45,7 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     ]
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in rows:
-        table.add_row(*(_printable(str(cell)) for cell in row))
+        table.add_row(*(printable(str(cell)) for cell in row))
     _console().print(table)
 
 
@@ -61,7 +63,3 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[]
     ) as bar:
         task = bar.add_task(description, total=total)
         yield lambda: bar.advance(task)
-
-
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

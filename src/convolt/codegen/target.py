@@ -55,15 +55,18 @@ def runnable_targets() -> tuple[Target, ...]:
     return tuple(targets)
 
 
-def current_target() -> Target:
-    """Return the widest target, or the one that CONVOLT_TARGET names."""
+def current_target(name: str | None = None) -> Target:
+    """Return the target of that name, else the one in CONVOLT_TARGET, else the widest."""
     targets = runnable_targets()
-    wanted = os.environ.get("CONVOLT_TARGET", "").strip().lower()
+    wanted = (name or os.environ.get("CONVOLT_TARGET", "")).strip().lower()
     for target in targets:
         if wanted in ("", target.name, str(8 * target.vector_bytes)):
             return target
     choices = ", ".join(f"{target.name} ({8 * target.vector_bytes})" for target in targets)
-    raise InputError(f"CONVOLT_TARGET is {wanted!r}, but this CPU runs only: {choices}")
+    raise InputError(
+        f"{'the target' if name else 'CONVOLT_TARGET'} is {wanted!r}, but "
+        f"this CPU runs only: {choices}"
+    )
 
 
 def _l2_bytes() -> int:

@@ -1,6 +1,16 @@
 """Load, check, infer and rewrite ONNX graphs."""
 
 from convolt.graph.load import Source, freeze_defaults, load
+from convolt.graph.passes import PORTABLE_RULES, RULES, find_rule
 from convolt.graph.rewrite import Decision, rewrite
 
-__all__ = ["Decision", "Source", "freeze_defaults", "load", "rewrite"]
+__all__ = [
+    "PORTABLE_RULES",
+    "RULES",
+    "Decision",
+    "Source",
+    "find_rule",
+    "freeze_defaults",
+    "load",
+    "rewrite",
+]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_ir as ir
+from numpy.typing import NDArray
 
 from convolt.errors import ModelError
 from convolt.geometry import Window, count_offsets, resolve_slice
@@ -61,6 +62,14 @@ class Facts:
         is_short = array.dtype.kind == "i" and array.ndim <= 1 and array.size <= _LONGEST_SHAPE
         return [int(number) for number in array.flat] if is_short else None
 
+    def array(self, value: ir.Value) -> NDArray[Any] | None:
+        """Return a value's contents, if it is a constant or follows from fixed sizes."""
+        contents = self._contents.get(value)
+        if contents is None or value.dtype is None or not all(isinstance(n, int) for n in contents):
+            return constant(value)
+        array = np.array(contents, value.dtype.numpy())
+        return array if value.shape else array.reshape(())
+
     def infer(self, node: ir.Node) -> None:
         """Give a node's outputs their types and shapes, or raise if the node is invalid."""
         with blaming(node, ModelError):
@@ -78,7 +87,11 @@ class Facts:
             result = node.outputs[0]
             if result.dtype in _INTEGERS and result.shape is not None and len(result.shape) <= 1:
                 contents = self._computed(node)
-                if contents is not None:
+                limits = np.iinfo(result.dtype.numpy())
+                # Arithmetic that overflows is left to wrap around as it would in a run.
+                if contents is not None and all(
+                    limits.min <= n <= limits.max for n in contents if isinstance(n, int)
+                ):
                     self._contents[result] = contents
 
     def _infer_by_schema(self, node: ir.Node) -> None:
@@ -89,7 +102,7 @@ class Facts:
         data = {
             str(value.name): onnx.numpy_helper.from_array(array)
             for value in inputs
-            if (array := constant(value)) is not None
+            if (array := self.array(value)) is not None
             and array.size <= _LONGEST_SHAPE
             and array.dtype.kind in "if"
         }
@@ -184,10 +197,7 @@ class Facts:
         has_numbers = len(numbers) == sum(map(len, others))
         match node.op_type, numbers if has_numbers else None:
             case "Cast" | "Reshape" | "Squeeze" | "Unsqueeze", _:
-                is_narrowed = node.op_type == "Cast" and any(
-                    isinstance(n, int) and abs(n) >= 2**31 for n in first
-                )
-                return None if is_narrowed else first
+                return first
             case "Concat", _:
                 return [size for contents in known for size in contents]
             case "Gather", [*picks] if all(-len(first) <= pick < len(first) for pick in picks):
@@ -200,6 +210,8 @@ class Facts:
                 return [size + number for size in first]
             case "Add", _ if len(first) == 1 and isinstance(first[0], int):
                 return [size + first[0] for size in others[0]]
+            case "Mul", [number] if all(isinstance(size, int) for size in first):
+                return [size * number for size in first if isinstance(size, int)]
             case "Sub", [number]:
                 return [size + -number for size in first]
             case "Div", [number] if number > 0 and all(map(_is_never_negative, first)):

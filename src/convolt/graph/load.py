@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes import common
 
 from convolt.errors import ModelError
-from convolt.graph.nodes import OWN_DOMAIN, describe
+from convolt.graph.nodes import describe
 
 Source = str | os.PathLike[str] | bytes
 
@@ -24,7 +24,8 @@ def load(source: Source) -> ir.Model:
     proto = _parse(source)
     try:
         model = ir.from_proto(proto)
-        common.InlinePass(lambda function: function.domain != OWN_DOMAIN)(model)
+        common.InlinePass()(model)
+        model.functions.clear()
         _check_opset(model)
         _check_operators(model)
         _check_wiring(model)
@@ -106,8 +107,7 @@ def _check_opset(model: ir.Model) -> None:
 def _check_operators(model: ir.Model) -> None:
     def is_known(node: ir.Node) -> bool:
         version = model.opset_imports.get(node.domain, 0)
-        is_own = node.op_identifier() in model.functions
-        return is_own or onnx.defs.has(node.op_type, version, node.domain)
+        return onnx.defs.has(node.op_type, version, node.domain)
 
     unknown = {
         f"{node.domain}.{node.op_type}".removeprefix(".")

@@ -17,6 +17,11 @@ OWN_DOMAIN = "convolt"
 INTEGRAL = "convolt.integral"
 """The key, in a node's `meta`, that says that it computes exactly on integers held as floats."""
 
+FLOATS = frozenset({ir.DataType.FLOAT, ir.DataType.FLOAT16})
+NUMBERS = FLOATS | {ir.DataType.DOUBLE, ir.DataType.BOOL}
+NUMBERS |= {ir.DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64)}
+"""The types that kernels can at least move."""
+
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
 
 from convolt.codegen import current_target
 from convolt.errors import InputError
-from convolt.graph import Decision, Source, freeze_defaults, load, rewrite
+from convolt.graph import Source, freeze_defaults, load
 from convolt.inference.options import CPU_PROVIDER, RunOptions, SessionOptions, shows_warnings
 from convolt.inference.signature import ModelMetadata, NodeArg, Port
 from convolt.plan import Engine, Trace
@@ -35,14 +35,20 @@ class InferenceSession:
         provider_options: Sequence[Mapping[Any, Any]] | None = None,
         *,
         threads: int | None = None,
+        target: str | None = None,
+        disabled_optimizers: Collection[str] | None = None,
         **ignored: object,
     ) -> None:
-        """Load a model. Threads outranks `sess_options.intra_op_num_threads`."""
+        """Load a model. Threads outranks the options' count, and target CONVOLT_TARGET.
+
+        Disabled_optimizers names rewrites to skip. Unknown names are passed over.
+        """
         self._options = options = sess_options or SessionOptions()
         self.threads = thread_count(
             options.intra_op_num_threads or None if threads is None else threads
         )
-        self.target = current_target()
+        self.target = current_target(target)
+        self._disabled = frozenset(disabled_optimizers or ())
         self._check_requests(providers)
         model = load(path_or_bytes)
         _fix_dimensions(model, getattr(options, "free_dimensions", {}))
@@ -54,7 +60,8 @@ class InferenceSession:
         # Defaults are compiled in as constants. Feeding one needs the model as it was.
         self._original = model.clone() if self._defaults else None
         self._overriding: dict[frozenset[str], Engine] = {}
-        self._engine, self.decisions = self._compile(model, frozenset())
+        self._engine = self._compile(model, frozenset())
+        self.decisions = self._engine.decisions
         for port, value in zip(self._outputs, model.graph.outputs, strict=True):
             port.learn(value)
         self._warn_of_slow_nodes()
@@ -141,15 +148,12 @@ class InferenceSession:
         if self._original is None or not overridden:
             return self._engine, feeds
         if overridden not in self._overriding:
-            self._overriding[overridden], _ = self._compile(self._original.clone(), overridden)
+            self._overriding[overridden] = self._compile(self._original.clone(), overridden)
         return self._overriding[overridden], feeds
 
-    def _compile(
-        self, model: ir.Model, overridden: frozenset[str]
-    ) -> tuple[Engine, list[Decision]]:
+    def _compile(self, model: ir.Model, overridden: frozenset[str]) -> Engine:
         freeze_defaults(model, overridden)
-        decisions = rewrite(model)
-        return Engine(model, self.target, self.threads), decisions
+        return Engine(model, self.target, self.threads, self._disabled)
 
     def _check_requests(self, providers: Sequence[Provider] | None) -> None:
         """Warn of what is asked for but not given. ONNX Runtime also falls back to the CPU."""

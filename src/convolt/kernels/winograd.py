@@ -13,7 +13,6 @@ import functools
 import itertools
 import math
 import operator
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -25,6 +25,11 @@ def winograd_size(target: Target, filter_shape: Shape, out_shape: Shape) -> int 
         transforms = 0 if size is None else tiles * planes * (inputs + outputs) * (1.5 + size / 4)
         products = tiles * planes * depth * outputs / 2
         streaming = planes * depth * outputs * target.vector_bytes / _WEIGHT_BYTES_PER_CYCLE
-        return (0 if size == 4 else _WORTH_A_VARIANT) + transforms + max(products, streaming) + min(products, streaming) / 4
+        return (
+            (0 if size == 4 else _WORTH_A_VARIANT)
+            + transforms
+            + max(products, streaming)
+            + min(products, streaming) / 4
+        )
 
     return min((None, *_SIZES), key=cycles)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,17 @@ import onnx_ir as ir
 
 from convolt.codegen import Target
 from convolt.errors import ModelError, ShapeError
+from convolt.graph import RULES, rewrite
 from convolt.graph.nodes import constant
 from convolt.graph.reference import ReferenceNode
+from convolt.plan.fusion import FUSION
 from convolt.plan.native import NativeStage
 from convolt.plan.partition import Roles, Stage, partition
 from convolt.plan.trace import StepReport, Trace
 from convolt.runtime import Workspace
+
+REWRITES = (*(rule.__name__ for rule in RULES), FUSION)
+"""The names of all that can be disabled."""
 
 
 class ReferenceStage:
@@ -47,16 +52,22 @@ class ReferenceStage:
 class Engine:
     """Runs the stages of a graph in order. Any number of threads may call it at once."""
 
-    def __init__(self, model: ir.Model, target: Target, threads: int) -> None:
+    def __init__(
+        self, model: ir.Model, target: Target, threads: int, disabled: Collection[str] = ()
+    ) -> None:
+        """Take over a loaded model, and apply all rewrites but the disabled ones."""
+        self.decisions = rewrite(model, [rule for rule in RULES if rule.__name__ not in disabled])
         self._inputs = {str(value.name): value for value in model.graph.inputs}
         self._outputs = list(model.graph.outputs)
         roles = Roles(model)
         self.stages = [
-            NativeStage(stage, roles, target, threads)
+            NativeStage(stage, roles, target, threads, fuses=FUSION not in disabled)
             if stage.is_native
             else ReferenceStage(stage, roles)
             for stage in partition(model.graph, roles)
         ]
+        for stage in self.stages:
+            self.decisions += stage.decisions if isinstance(stage, NativeStage) else []
         self._idle_workspaces: list[Workspace] = []
 
     @property

@@ -8,10 +8,14 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from convolt.graph.nodes import attributes, constant
+from convolt.graph import Decision
+from convolt.graph.nodes import FLOATS, NUMBERS, attributes, constant, describe
 from convolt.kernels.functions import FUNCTIONS
 from convolt.kernels.mapped import Apply, Expression
-from convolt.plan.registry import FLOATS, NUMBERS, Lowering
+from convolt.plan.registry import Lowering
+
+FUSION = "fuse_epilogues"
+"""The name under which this is reported and switched off, like a rewrite."""
 
 _LONGEST_GROUP = 24  # an epilogue is unrolled over a whole tile, so compiling grows with it
 _EXACT_IN_FLOAT32 = FLOATS | {ir.DataType[n] for n in ("BOOL", "INT8", "UINT8", "INT16", "UINT16")}
@@ -71,34 +75,57 @@ def is_elementwise(node: ir.Node) -> bool:
 
 def group_nodes(
     nodes: Sequence[ir.Node], elementwise: set[ir.Node], lowerings: Mapping[ir.Node, Lowering]
-) -> list[Group]:
-    """Return a group for each node that joins no other, in an order in which they can run."""
+) -> tuple[list[Group], list[Decision]]:
+    """Return the groups, in an order in which they can run, and why nodes did or did not join."""
     groups: dict[ir.Node, Group] = {}
+    decisions = []
     for node in reversed(nodes):
-        group = _group_to_join(node, groups)
-        if node in elementwise:
-            groups[node] = group or Group()
-            groups[node].tail.insert(0, node)
-        else:
-            can_lead = node in lowerings and lowerings[node].has_epilogue and len(node.outputs) == 1
-            groups[node] = group if group and can_lead and group.head is None else Group()
-            groups[node].head = node
-    return [groups[node] for node in nodes if groups[node].nodes[-1] is node]
+        group = Group()
+        readers = [
+            reader
+            for reader in node.outputs[0].consumers()
+            if reader in groups and reader in elementwise
+        ]
+        can_lead = node in lowerings and lowerings[node].has_epilogue
+        if readers and (can_lead or node in elementwise):
+            reason = _why_not(node, groups[readers[0]], is_head=can_lead)
+            decisions.append(Decision(FUSION, describe(node), reason))
+            group = group if reason else groups[readers[0]]
+        groups[node] = _extended(group, node, elementwise)
+    return [groups[node] for node in nodes if groups[node].nodes[-1] is node], decisions[::-1]
 
 
-def _group_to_join(node: ir.Node, groups: Mapping[ir.Node, Group]) -> Group | None:
+def separate_nodes(nodes: Sequence[ir.Node], elementwise: set[ir.Node]) -> list[Group]:
+    """Return one group per node."""
+    return [_extended(Group(), node, elementwise) for node in nodes]
+
+
+def _extended(group: Group, node: ir.Node, elementwise: set[ir.Node]) -> Group:
+    if node in elementwise:
+        group.tail.insert(0, node)
+    else:
+        group.head = node
+    return group
+
+
+def _why_not(node: ir.Node, group: Group, *, is_head: bool) -> str | None:
+    """Say why a node cannot join the group that reads its result, if it cannot."""
     result = node.outputs[0]
-    readers = result.consumers()
-    group = groups.get(readers[0]) if readers else None
-    if group is None or result.is_graph_output() or len(group.tail) >= _LONGEST_GROUP:
-        return None
-    if any(reader not in group.tail for reader in readers):
-        return None
-    rounds = node.op_type == "Cast" and result.dtype == ir.DataType.FLOAT16
-    if rounds or result.dtype not in _CARRIED:
-        return None  # it takes a store to convert
-    # A small value that is broadcast later would be computed again for every pixel.
-    return group if _bulk(result) >= _bulk(group.tail[-1].outputs[0]) else None
+    if result.is_graph_output():
+        return f"{result.name} is a graph output"
+    if any(reader not in group.tail for reader in result.consumers()):
+        return f"{result.name} has other readers"
+    if is_head and group.head is not None:
+        return f"its readers are already the epilogue of {describe(group.head)}"
+    if not is_head and len(group.tail) >= _LONGEST_GROUP:
+        return f"{_LONGEST_GROUP} nodes are fused already"
+    if result.dtype not in _CARRIED or (
+        node.op_type == "Cast" and result.dtype == ir.DataType.FLOAT16
+    ):
+        return f"it takes a store to convert to {result.dtype}"
+    if _bulk(result) < _bulk(group.tail[-1].outputs[0]):
+        return f"{result.name} is broadcast later, so it would be computed many times over"
+    return None
 
 
 def _bulk(value: ir.Value) -> int:

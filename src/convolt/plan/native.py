@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 from convolt.codegen import DType, Target
 from convolt.errors import ConvoltError, InputError, ModelError
 from convolt.geometry import broadcast_shape
+from convolt.graph import Decision
 from convolt.graph.nodes import INTEGRAL, attributes, constant, describe, reads
 from convolt.graph.reference import ReferenceNode
 from convolt.kernels.mapped import Formula
 from convolt.plan.builder import PlanBuilder, Static, Task, Value, is_channels_last
-from convolt.plan.fusion import Group, group_nodes
+from convolt.plan.fusion import Group, group_nodes, separate_nodes
 from convolt.plan.partition import Roles, Stage
 from convolt.plan.plan import Plan
 from convolt.plan.trace import Trace
@@ -33,7 +34,9 @@ _Values = dict[ir.Value, Value]
 class NativeStage:
     """Turns input arrays into output arrays through generated code."""
 
-    def __init__(self, stage: Stage, roles: Roles, target: Target, threads: int) -> None:
+    def __init__(
+        self, stage: Stage, roles: Roles, target: Target, threads: int, *, fuses: bool
+    ) -> None:
         self.inputs, self.outputs = stage.inputs, stage.outputs
         self._target, self._threads = target, threads
         # The contents of these inputs shape the plan, so they are part of its key.
@@ -47,9 +50,14 @@ class NativeStage:
             if (array := constant(value)) is not None
         }
         self._wrapped: dict[int, Tensor | None] = dict.fromkeys(map(id, self._constants.values()))
+        self.decisions: list[Decision] = []
+        if fuses:
+            groups, self.decisions = group_nodes(stage.nodes, roles.elementwise, roles.lowerings)
+        else:
+            groups = separate_nodes(stage.nodes, roles.elementwise)
         self._units = [
             _Unit(group, roles, is_final=group.nodes[-1].outputs[0] in self.outputs)
-            for group in group_nodes(stage.nodes, roles.elementwise, roles.lowerings)
+            for group in groups
         ]
         self._gathers = [describe(node) for node in stage.nodes if node.op_type == "Gather"]
         self._plans: OrderedDict[Hashable, Plan] = OrderedDict()

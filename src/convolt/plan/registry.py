@@ -10,21 +10,11 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
-from convolt.graph.nodes import OWN_DOMAIN, attributes
+from convolt.graph.nodes import FLOATS, NUMBERS, OWN_DOMAIN, attributes
 from convolt.plan.builder import Static, Value
 
 _Lower = TypeVar("_Lower", bound=Callable[..., Value | list[Value]])
 Condition = Callable[[ir.Node], bool]
-
-FLOATS = frozenset({ir.DataType.FLOAT, ir.DataType.FLOAT16})
-NUMBERS = FLOATS | {
-    ir.DataType[name]
-    for name in (
-        "DOUBLE",
-        "BOOL",
-        *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)),
-    )
-}
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The rewrites, one per file, in the order in which each node meets them."""
 
+from convolt.errors import InputError
 from convolt.graph.passes.detect_channel_shuffle import detect_channel_shuffle
 from convolt.graph.passes.expand_quantized import expand_quantized
 from convolt.graph.passes.fold_batch_norm import fold_batch_norm
@@ -7,8 +8,9 @@ from convolt.graph.passes.fold_constants import fold_constants
 from convolt.graph.passes.fold_pad import fold_pad
 from convolt.graph.passes.fold_shapes import fold_shapes
 from convolt.graph.passes.remove_identity import remove_identity
+from convolt.graph.rules import Rule
 
-RULES = (
+RULES: tuple[Rule, ...] = (
     remove_identity,
     fold_shapes,
     expand_quantized,
@@ -17,3 +19,13 @@ RULES = (
     fold_pad,
     detect_channel_shuffle,
 )
+
+PORTABLE_RULES = tuple(rule for rule in RULES if rule is not expand_quantized)
+"""The rules that help any engine. Others have integer kernels, which expanding would waste."""
+
+
+def find_rule(name: str) -> Rule:
+    rules = {rule.__name__: rule for rule in RULES}
+    if name not in rules:
+        raise InputError(f"no rewrite is named {name!r}; there are {', '.join(rules)}")
+    return rules[name]

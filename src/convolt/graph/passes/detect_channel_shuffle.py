@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 
 from convolt.graph.infer import Facts
-from convolt.graph.nodes import OWN_DOMAIN, attributes, is_op, why_needed_elsewhere
-from convolt.graph.rules import Declined, Replace, Verdict
+from convolt.graph.nodes import NUMBERS, OWN_DOMAIN, attributes, is_op, why_needed_elsewhere
+from convolt.graph.rules import Declined, Replace, Verdict, new_constant
 
 _SWAP = (0, 2, 1, 3, 4)
 
@@ -37,7 +38,13 @@ def detect_channel_shuffle(node: ir.Node, facts: Facts) -> Verdict:
         return Declined(f"{x.shape} to {grouped.shape} may split more than the channels")
     if after != before:
         return Declined(f"it ends in {y.shape}, which may differ from {x.shape}")
+    if x.dtype not in NUMBERS:
+        return Declined(f"there is no kernel for {x.dtype}")
     groups, rest = middle[1:3]
     if not isinstance(groups, int) or not isinstance(rest, int) or groups * rest != before[1]:
         return Declined(f"the groups of {grouped.shape} are not fixed")
-    return Replace.by(ir.node("ChannelShuffle", [x], {"groups": groups}, domain=OWN_DOMAIN))
+    return Replace.by(
+        ir.node(
+            "ChannelShuffle", [x, new_constant(np.array([groups], np.int64))], domain=OWN_DOMAIN
+        )
+    )

@@ -5,9 +5,11 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from convolt.graph.infer import Facts
-from convolt.graph.nodes import constant, is_deterministic, reads
+from convolt.graph.nodes import attributes, constant, is_deterministic, is_op, reads
 from convolt.graph.reference import ReferenceNode, prefers_kernel
 from convolt.graph.rules import Declined, Replace, Verdict, new_constant
+
+_KEPT_QUANTISED = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT32)
 
 
 def fold_constants(node: ir.Node, facts: Facts) -> Verdict:
@@ -16,6 +18,9 @@ def fold_constants(node: ir.Node, facts: Facts) -> Verdict:
         return None
     if prefers_kernel(node):
         return Declined("it is left to its kernel")
+    is_bytes = is_op(node, "DequantizeLinear") and reads(node)[0].dtype in _KEPT_QUANTISED
+    if is_bytes and not attributes(node).get("block_size"):
+        return Declined("engines with integer kernels need the weights as they are")
     if not is_deterministic(node):
         return Declined("it is random")
     for value in node.outputs:

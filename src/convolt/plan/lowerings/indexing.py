@@ -10,13 +10,14 @@ import numpy as np
 
 from convolt.errors import ShapeError
 from convolt.geometry import Taps, resolve_axes, resolve_axis
+from convolt.graph.nodes import NUMBERS
 from convolt.kernels.elementwise import elementwise
 from convolt.kernels.gather import gather
 from convolt.kernels.mapped import Formula
 from convolt.plan.builder import PlanBuilder, Static, Value
 from convolt.plan.lowerings.movement import integers
 from convolt.plan.lowerings.resize import resample
-from convolt.plan.registry import NUMBERS, lowering
+from convolt.plan.registry import lowering
 from convolt.runtime import FLOAT32, Tensor
 
 

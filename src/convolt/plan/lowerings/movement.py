@@ -17,11 +17,12 @@ from convolt.geometry import (
     resolve_reshape,
     resolve_slice,
 )
+from convolt.graph.nodes import NUMBERS
 from convolt.kernels.elementwise import elementwise
 from convolt.kernels.mapped import Formula
 from convolt.plan.builder import PlanBuilder, Static, Value, is_channels_last
 from convolt.plan.bundle import Bundle
-from convolt.plan.registry import NUMBERS, lowering
+from convolt.plan.registry import lowering
 from convolt.runtime import FLOAT32, Tensor
 
 
@@ -147,8 +148,9 @@ def concat(b: PlanBuilder, *values: Value, axis: int) -> Value:
     return join(b, [b.tensor(value) for value in values], axis)
 
 
-@lowering("ChannelShuffle")
-def channel_shuffle(b: PlanBuilder, x: Value, *, groups: int) -> Value:
+@lowering("ChannelShuffle", dtypes=NUMBERS)
+def channel_shuffle(b: PlanBuilder, x: Value, count: Static) -> Value:
+    (groups,) = integers(count)
     channels = x.shape[1] if len(x.shape) > 2 else 0
     if groups < 1 or not channels or channels % groups:
         raise ShapeError(f"the channels of {list(x.shape)} cannot be divided into {groups} groups")

@@ -1,46 +1,12 @@
-"""Each fold and fusion, with the near misses that it must leave alone."""
+"""What the planner fuses and folds away, and the near misses that it must not."""
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.graphs import Graph, floats, ints
-
-
-def verdicts(g, *outputs, rule):
-    return [made.reason for made in g.session(*outputs).decisions if made.rule == rule]
-
-
-@pytest.mark.parametrize(
-    ("pads", "options", "reason"),
-    [
-        ((0, 0, 1, 0, 0, 0, 2, 1), {}, None),
-        ((0, 0, 1, 1, 0, 0, 1, 1), {"mode": "edge"}, "not zeros"),
-        ((0, 0, -1, 1, 0, 0, 1, 1), {}, "non-negative"),
-        ((1, 0, 1, 1, 0, 0, 1, 1), {}, "batch"),
-    ],
-)
-def test_pad_folds_into_conv(pads, options, reason):
-    g = Graph()
-    y = g.conv(
-        g.op("Pad", g.input(1, 8, 7, 7), ints(*pads), **options), 8, 8, 3, 3, pads=(1, 0, 0, 1)
-    )
-    g.check(y)
-    (verdict,) = verdicts(g, y, rule="fold_pad")
-    assert verdict is None if reason is None else reason in verdict
-
-
-def test_pad_with_another_value_stays():
-    g = Graph()
-    y = g.conv(
-        g.op("Pad", g.input(1, 8, 7, 7), ints(0, 0, 1, 1, 0, 0, 1, 1), floats(2).reshape(())),
-        8,
-        8,
-        3,
-        3,
-    )
-    assert "pad" in g.check(y)
+from convolt.testing import floats
+from tests.support.graphs import Graph
 
 
 def test_a_chain_with_a_residual_is_one_step():
@@ -94,7 +60,7 @@ def test_split_concat_and_shuffle_move_nothing(target):
         x = shuffle_unit(g, x, 28, 7)
     y = g.op("GlobalAveragePool", g.conv(g.conv(x, 28, 1, 3, 3, group=28), 10, 28, 3, 3))
     assert not {"copy", "concat", "shuffle"} & set(g.check(y))
-    assert verdicts(g, y, rule="detect_channel_shuffle") == [None] * 4
+    assert [made.reason for made in g.session(y).decisions if "shuffle" in made.rule] == [None] * 4
 
 
 @pytest.mark.parametrize("reader", ["output", "pool", "groups", "scaled depthwise", "transposed"])

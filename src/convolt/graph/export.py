@@ -1,0 +1,63 @@
+"""Apply rewrites to a model and give it back as standard ONNX, which any engine can run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import onnx
+import onnx.parser
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from convolt.graph.load import Source, load
+from convolt.graph.nodes import OWN_DOMAIN
+from convolt.graph.passes import PORTABLE_RULES
+from convolt.graph.rewrite import Decision, rewrite
+from convolt.graph.rules import Rule
+
+_FIRST_IR_WITH_FUNCTIONS = 8
+
+# These use only operators that mean the same in every supported opset.
+_FUNCTIONS = {
+    "ChannelShuffle": """ChannelShuffle (x, groups) => (y) {
+        shape = Shape(x)
+        first = Constant<value = int64[1] {0}>()
+        second = Constant<value = int64[1] {1}>()
+        rest = Constant<value = int64[2] {2, 3}>()
+        batch = Gather(shape, first)
+        channels = Gather(shape, second)
+        pixels = Gather(shape, rest)
+        members = Div(channels, groups)
+        grouped_shape = Concat<axis = 0>(batch, groups, members, pixels)
+        grouped = Reshape(x, grouped_shape)
+        swapped = Transpose<perm = [0, 2, 1, 3, 4]>(grouped)
+        y = Reshape(swapped, shape)
+    }"""
+}
+
+
+def optimize(
+    source: Source, rules: Sequence[Rule] = PORTABLE_RULES
+) -> tuple[onnx.ModelProto, list[Decision]]:
+    """Return the rewritten model, with the same inputs and outputs, and what was done to it."""
+    model = load(source)
+    graph = model.graph
+    declared = [value.shape for value in (*graph.inputs, *graph.outputs)]
+    decisions = rewrite(model, rules)
+    # Inference makes up names for sizes, which mean nothing outside it.
+    for value in (value for node in graph for value in node.outputs):
+        if value.shape is not None:
+            value.shape = ir.Shape(
+                [size if isinstance(size, int) else None for size in value.shape]
+            )
+    for value, shape in zip((*graph.inputs, *graph.outputs), declared, strict=True):
+        value.shape = value.shape if shape is None else shape
+
+    common.NameFixPass()(model)  # the nodes that stand for one node share its name
+    proto = ir.to_proto(model)
+    header = f'<domain: "{OWN_DOMAIN}", opset_import: ["": {model.opset_imports.get("")}]>'
+    for op_type in sorted({node.op_type for node in graph if node.domain == OWN_DOMAIN}):
+        proto.functions.append(onnx.parser.parse_function(header + _FUNCTIONS[op_type]))
+    # Older files must list every initializer as an input, which new constants are not.
+    proto.ir_version = max(proto.ir_version, _FIRST_IR_WITH_FUNCTIONS)
+    return proto, decisions
