@@ -7,11 +7,18 @@ from hypothesis import HealthCheck, settings
 from convolt.codegen import runnable_targets
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # keeps Ray on the loopback address
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=40, derandomize=True, **_COMMON)
 settings.register_profile("long", max_examples=1000, derandomize=False, **_COMMON)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fresh_code_cache(tmp_path_factory):
+    os.environ["CONVOLT_CACHE"] = str(tmp_path_factory.mktemp("code"))
 
 
 @pytest.fixture(params=runnable_targets(), ids=str)

@@ -225,3 +225,14 @@ def test_plot_shows_names_as_text(convolt_says):
     ]
     assert "<b>like</b>" in texts
     assert '"]; x -> y [label="&amp; \\N\\x00\\' in texts
+
+
+def test_warm_and_cache(convolt_says, tmp_path, monkeypatch):
+    monkeypatch.setenv("CONVOLT_CACHE", str(tmp_path))
+    g = Graph()
+    onnx.save(g.model(g.op("LeakyRelu", g.input(3), alpha=0.123)), "new.onnx")
+    assert " 0 kernels" in convolt_says("cache info")
+    assert " 0 kernels" not in convolt_says("warm new.onnx")
+    convolt_says("cache clear")
+    assert " 0 kernels" in convolt_says("cache info")
+    assert (tmp_path / "new.onnx").exists()

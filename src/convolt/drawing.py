@@ -57,7 +57,7 @@ def draw(graph: ir.Graph) -> graphviz.Digraph:
             shapes.update(node.outputs)
             picture.node(name, _label(node.op_type), fontsize="8", **_FAINT)
         else:
-            label = _label(f"{node.op_type} {_details(node)}".strip(), node.name)
+            label = _label(f"{node.op_type} {_details(node)}".strip(), _shortened(node.name or ""))
             picture.node(name, label, fillcolor=_FILLS.get(node.op_type, "#eeeeee"))
         for value in inputs:
             connect(value, name, is_for_shape=measures)
@@ -100,13 +100,12 @@ def _details(node: ir.Node) -> str:
     return ", ".join(filter(None, words))
 
 
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"...{name[-_LONGEST_NAME:]}"
+
+
 def _label(*lines: str | None) -> str:
     """Return text in which Graphviz finds no markup, entities or escapes."""
-    texts = [
-        line if len(line) <= _LONGEST_NAME else f"...{line[-_LONGEST_NAME:]}"
-        for line in lines
-        if line
-    ]
-    escaped = [graphviz.escape(printable(text).replace("&", "&amp;")) for text in texts]
+    escaped = [graphviz.escape(printable(line).replace("&", "&amp;")) for line in lines if line]
     label: str = graphviz.nohtml(r"\n".join(escaped))
     return label

@@ -15,3 +15,7 @@ class InputError(ConvoltError):
 
 class ShapeError(ConvoltError):
     """Shapes and attributes break an operator's rules."""
+
+
+class LimitError(ModelError):
+    """A model or its input is past one of the limits in `convolt.limits`."""

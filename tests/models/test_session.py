@@ -13,30 +13,11 @@ import convolt
 from convolt.codegen import jit
 from convolt.plan.native import MOST_PLANS
 from convolt.testing import floats
-from tests.support.graphs import Graph
-
-
-def parsed(text, opsets='"": 17'):
-    return onnx.parser.parse_model(
-        f"<ir_version: 8, opset_import: [{opsets}]> {text}"
-    ).SerializeToString()
-
+from tests.support.graphs import Graph, dynamic_network, parsed
 
 MODEL = parsed("""g (float[N, 3, -1, ?] x, float[1] w = {2}) => (float[N, 3, H, W] y, float[9] z) {
     y = Mul(x, w)  z = ReduceSum<keepdims = 0>(x) }""")
 X = np.ones((1, 3, 2, 2), np.float32)
-
-
-def dynamic_network():
-    g = Graph()
-    x = g.conv(g.input(1, 3, 8, 8), 32, 3, 3, 3, pads=(1,) * 4, strides=(2, 2))
-    x = g.conv(
-        g.conv(g.op("Relu", x), 32, 32, 3, 3, pads=(1,) * 4), 32, 1, 3, 3, group=32, pads=(1,) * 4
-    )
-    y = g.op("Resize", g.conv(x, 16, 32, 1, 1), "", floats(1, 1, 2, 2), mode="linear")
-    for axis in (0, 2, 3):
-        g.inputs[0].type.tensor_type.shape.dim[axis].dim_param = f"d{axis}"
-    return g, y
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx.parser
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
@@ -87,3 +88,21 @@ class Graph(Program):
             )
         onnx.checker.check_model(model, full_check=True)
         return model, self.feeds, arrays
+
+
+def parsed(text, opsets='"": 17'):
+    return onnx.parser.parse_model(
+        f"<ir_version: 8, opset_import: [{opsets}]> {text}"
+    ).SerializeToString()
+
+
+def dynamic_network():
+    g = Graph()
+    x = g.conv(g.input(1, 3, 8, 8), 32, 3, 3, 3, pads=(1,) * 4, strides=(2, 2))
+    x = g.conv(
+        g.conv(g.op("Relu", x), 32, 32, 3, 3, pads=(1,) * 4), 32, 1, 3, 3, group=32, pads=(1,) * 4
+    )
+    y = g.op("Resize", g.conv(x, 16, 32, 1, 1), "", floats(1, 1, 2, 2), mode="linear")
+    for axis in (0, 2, 3):
+        g.inputs[0].type.tensor_type.shape.dim[axis].dim_param = f"d{axis}"
+    return g, y

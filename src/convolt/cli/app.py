@@ -7,6 +7,7 @@ import warnings
 
 import typer
 
+from convolt.cli.cache import cache_app, warm
 from convolt.cli.demo import demo
 from convolt.cli.inspect import inspect
 from convolt.cli.optimize import optimize
@@ -23,8 +24,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run, verify, demo, inspect, optimize, plot):
+for command in (run, verify, demo, inspect, optimize, plot, warm):
     app.command()(command)
+app.add_typer(cache_app, name="cache")
 
 
 def main(arguments: list[str] | None = None) -> None:

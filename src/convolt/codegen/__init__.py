@@ -2,7 +2,7 @@
 
 from convolt.codegen.builder import Builder, Variable
 from convolt.codegen.emitter import DType
-from convolt.codegen.jit import compile_function
+from convolt.codegen.jit import compile_function, compiling
 from convolt.codegen.memory import CACHE_LINE, Array, Pointer, Table
 from convolt.codegen.scalars import Bool, Index, Int, ceil_div, every, product, some, unravel
 from convolt.codegen.target import Target, current_target, runnable_targets
@@ -24,6 +24,7 @@ __all__ = [
     "Vec",
     "ceil_div",
     "compile_function",
+    "compiling",
     "current_target",
     "every",
     "product",

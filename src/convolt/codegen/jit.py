@@ -4,22 +4,41 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import threading
+from collections.abc import Callable
 
 import llvmlite.binding as llvm
 
+from convolt.codegen import cache
 from convolt.codegen.emitter import Emitter
 from convolt.codegen.target import Target
 
-_lock = threading.Lock()
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+compiling = threading.RLock()
+"""Held while code or a plan is made. A fork waits for it, so a child inherits nothing half done."""
+os.register_at_fork(
+    before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
+)
+
 _library_numbers = itertools.count()
 _libraries: list[llvm.ResourceTracker] = []  # each owns the code of one function
 
 
-def compile_function(emitter: Emitter) -> int:
-    """Compile and load a function, and return its address, which stays valid."""
-    with _lock:
-        return _load(_object_code(emitter))
+def compile_function(name: str, target: Target, build: Callable[[], Emitter]) -> int:
+    """Return the lasting address of a function, from the disk cache or else freshly built.
+
+    The name must tell it from any other function that convolt's source can build.
+    """
+    key = repr((name, target.cpu, target.features, target.vector_bytes, llvm.llvm_version_info))
+    with compiling:
+        code = cache.read(key)
+        if code is None:
+            code = _object_code(build())
+            cache.write(key, code)
+        return _load(code)
 
 
 def _object_code(emitter: Emitter) -> bytes:
@@ -45,8 +64,6 @@ def _load(code: bytes) -> int:
 
 @functools.cache
 def _machine(target: Target) -> llvm.TargetMachine:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
     )

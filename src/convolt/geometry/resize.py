@@ -13,9 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convolt.errors import ShapeError
+from convolt.limits import check_memory
 
 _Floats = NDArray[np.float64]
 
+_TABLE_BYTES = 256  # per output pixel, with temporaries
 _RADII = {"nearest": 0, "linear": 1, "cubic": 2}
 _COORDINATES = (
     "half_pixel",
@@ -106,6 +108,8 @@ class Taps:
 @functools.lru_cache(maxsize=64)
 def resize_taps(stretch: Stretch, sampling: Sampling) -> Taps:
     """Return the table for one axis. With one tap, all weights are 1."""
+    shrinking = 1 / stretch.scale if sampling.antialias and stretch.scale else 1
+    check_memory("a resize table", int(_TABLE_BYTES * max(1, stretch.after) * max(1, shrinking)))
     centres, last = _centres(stretch, sampling.coordinates), stretch.before - 1
     if sampling.mode == "nearest":
         if stretch.is_given:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convolt.errors import ShapeError
+from convolt.limits import LARGEST_WINDOW, check_limit
 
 Sizes = tuple[int, ...]
 
@@ -37,6 +38,8 @@ class Window(NamedTuple):
                 raise ShapeError(f"{name} must have {len(kernel)} values, got {list(values)}")
             if min(values, default=0) < 1:
                 raise ShapeError(f"{name} must be at least 1 on every axis, got {list(values)}")
+            check_limit(f"the largest of {name}", max(values), LARGEST_WINDOW)
+        check_limit("the number of taps", window.taps, LARGEST_WINDOW)
         return window
 
     @property
@@ -213,6 +216,7 @@ def _explicit_pads(
         return [0] * rank, [0] * rank
     if len(pads) != 2 * rank or min(pads) < 0:
         raise ShapeError(f"pads must be {2 * rank} values of at least 0, got {list(pads)}")
+    check_limit("the largest of pads", max(pads), LARGEST_WINDOW)
     return list(pads[:rank]), list(pads[rank:])
 
 

@@ -53,6 +53,12 @@ def optimize(
     for value, shape in zip((*graph.inputs, *graph.outputs), declared, strict=True):
         value.shape = value.shape if shape is None else shape
 
+    return as_standard(model), decisions
+
+
+def as_standard(model: ir.Model) -> onnx.ModelProto:
+    """Serialise a rewritten model, with convolt's own operators as model-local functions."""
+    graph = model.graph
     common.NameFixPass()(model)  # the nodes that stand for one node share its name
     proto = ir.to_proto(model)
     header = f'<domain: "{OWN_DOMAIN}", opset_import: ["": {model.opset_imports.get("")}]>'
@@ -60,4 +66,4 @@ def optimize(
         proto.functions.append(onnx.parser.parse_function(header + _FUNCTIONS[op_type]))
     # Older files must list every initializer as an input, which new constants are not.
     proto.ir_version = max(proto.ir_version, _FIRST_IR_WITH_FUNCTIONS)
-    return proto, decisions
+    return proto

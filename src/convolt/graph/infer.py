@@ -6,7 +6,7 @@ wrong shapes elsewhere.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from convolt.errors import ModelError
 from convolt.geometry import Window, count_offsets, resolve_slice
 from convolt.graph.extents import Extent, Size, Symbols
 from convolt.graph.nodes import OWN_DOMAIN, attributes, blaming, constant, is_op, reads
+from convolt.limits import HIGHEST_RANK, check_limit
 
 _LONGEST_SHAPE = 64  # larger constants are weights, whose contents do not affect shapes
 _WINDOWED = ("Conv", "MaxPool", "AveragePool", "LpPool")
@@ -29,6 +30,7 @@ class Facts:
 
     def __init__(self, model: ir.Model) -> None:
         self.opsets = dict(model.opset_imports)
+        self.folded_bytes = 0
         self._symbols = Symbols()
         self._contents: dict[ir.Value, list[Size]] = {}
         for value in model.graph.inputs:
@@ -72,7 +74,7 @@ class Facts:
 
     def infer(self, node: ir.Node) -> None:
         """Give a node's outputs their types and shapes, or raise if the node is invalid."""
-        with blaming(node, ModelError):
+        with blaming(node):
             if node.domain == OWN_DOMAIN:
                 # So far these all keep their input's type and shape.
                 node.outputs[0].type, node.outputs[0].shape = (
@@ -83,6 +85,7 @@ class Facts:
             self._infer_by_schema(node)
             for value in node.outputs:
                 sizes = self._refined(node, self.sizes(value))
+                check_limit("the rank", len(sizes or ()), HIGHEST_RANK)
                 value.shape = None if sizes is None else self._symbols.shape(sizes)
             result = node.outputs[0]
             if result.dtype in _INTEGERS and result.shape is not None and len(result.shape) <= 1:
@@ -96,29 +99,16 @@ class Facts:
 
     def _infer_by_schema(self, node: ir.Node) -> None:
         inputs = reads(node)
+        schema = onnx.defs.get_schema(node.op_type, self.opsets[node.domain], node.domain)
+        for position, value in enumerate(node.inputs):
+            formal = schema.inputs[min(position, len(schema.inputs) - 1)] if schema.inputs else None
+            if value is None and formal is not None and formal.option.name != "Optional":
+                raise ModelError(f"its input {position} ({formal.name}) is missing")
         if any(value.type is None for value in inputs):
             return
         types = {str(value.name): ir.to_proto(value).type for value in inputs}
-        data = {
-            str(value.name): onnx.numpy_helper.from_array(array)
-            for value in inputs
-            if (array := self.array(value)) is not None
-            and array.size <= _LONGEST_SHAPE
-            and array.dtype.kind in "if"
-        }
-        opsets = [onnx.helper.make_opsetid(*opset) for opset in self.opsets.items()]
-        schema = onnx.defs.get_schema(node.op_type, self.opsets[node.domain], node.domain)
-        try:
-            inferred = onnx.shape_inference.infer_node_outputs(
-                schema, ir.to_proto(node), types, data, opset_imports=opsets
-            )
-        except (
-            onnx.checker.ValidationError,
-            onnx.shape_inference.InferenceError,
-            ValueError,
-            RuntimeError,
-        ) as error:
-            raise ModelError(str(error).splitlines()[0]) from error
+        arrays = {str(value.name): self.array(value) for value in inputs}
+        inferred = infer_outputs(ir.to_proto(node), self.opsets, types, arrays)
         for value in node.outputs:
             proto = inferred.get(str(value.name), onnx.TypeProto())
             if proto.WhichOneof("value") and proto != onnx.TypeProto(tensor_type={}):
@@ -217,6 +207,28 @@ class Facts:
             case "Div", [number] if number > 0 and all(map(_is_never_negative, first)):
                 return [size // number for size in first]  # Div truncates, where // floors
         return None
+
+
+def infer_outputs(
+    node: onnx.NodeProto,
+    opsets: Mapping[str, int],
+    types: dict[str, onnx.TypeProto],
+    arrays: Mapping[str, Any],
+) -> dict[str, onnx.TypeProto]:
+    """Check a node and infer its outputs by onnx's rules. Arrays holds the known inputs."""
+    data = {
+        name: onnx.numpy_helper.from_array(array)
+        for name, array in arrays.items()
+        if array is not None and array.size <= _LONGEST_SHAPE and array.dtype.kind in "if"
+    }
+    imports = [onnx.helper.make_opsetid(*opset) for opset in opsets.items()]
+    schema = onnx.defs.get_schema(node.op_type, opsets[node.domain], node.domain)
+    try:
+        return onnx.shape_inference.infer_node_outputs(
+            schema, node, types, data, opset_imports=imports
+        )
+    except Exception as error:  # C++ exceptions arrive as many types
+        raise ModelError(str(error).partition("\n")[0]) from error
 
 
 def _window_counts(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -12,8 +14,12 @@ from onnx_ir.passes import common
 
 from convolt.errors import ModelError
 from convolt.graph.nodes import describe
+from convolt.limits import DEEPEST_NESTING, HIGHEST_RANK, MOST_NODES, check_limit
 
 Source = str | os.PathLike[str] | bytes
+
+# onnx-ir would print what it finds wrong with a model, which the errors below say better.
+logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
 
 OLDEST_OPSET = 7
 _FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed as an input
@@ -22,6 +28,9 @@ _FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed as 
 def load(source: Source) -> ir.Model:
     """Return a checked model with no functions, Constant nodes or dead nodes."""
     proto = _parse(source)
+    _check_nodes(proto)
+    for node in proto.graph.node:
+        node.name = node.name or "".join(node.output[:1])
     try:
         model = ir.from_proto(proto)
         common.InlinePass()(model)
@@ -81,9 +90,37 @@ def _parse(source: Source) -> onnx.ModelProto:
     for declared in (*proto.graph.output, *proto.graph.value_info):
         if declared.name in inputs:
             declared.CopyFrom(inputs[declared.name])
-    for node in proto.graph.node:
-        node.name = node.name or "".join(node.output[:1])
     return proto
+
+
+def _check_nodes(proto: onnx.ModelProto) -> None:
+    """Check nodes and nesting as they will be once functions are inlined, without doing so."""
+    functions = {(f.domain, f.name, f.overload): f.node for f in proto.functions}
+    pending, count = [(proto.graph.node, 0)], 0
+    while pending:
+        nodes, depth = pending.pop()
+        count += len(nodes)
+        check_limit("the number of nodes", count, MOST_NODES)
+        check_limit("the nesting of subgraphs and functions", depth, DEEPEST_NESTING)
+        for node in nodes:
+            # Protobuf gives bytes for text that is not UTF-8.
+            texts = (
+                node.name,
+                node.op_type,
+                node.domain,
+                *node.input,
+                *node.output,
+                *(a.name for a in node.attribute),
+            )
+            if any(isinstance(text, bytes) for text in texts):
+                raise ModelError(
+                    f"the node {node.name!r} has a name that is not UTF-8; is the file damaged?"
+                )
+            bodies: list[Any] = [
+                graph.node for given in node.attribute for graph in (given.g, *given.graphs)
+            ]
+            bodies.append(functions.get((node.domain, node.op_type, node.overload)))
+            pending += [(body, depth + 1) for body in bodies if body]
 
 
 def _check_opset(model: ir.Model) -> None:
@@ -123,6 +160,9 @@ def _check_wiring(model: ir.Model) -> None:
         return value.producer() is not None or value.is_graph_input() or value.is_initializer()
 
     for node in model.graph.all_nodes():
+        for name, attribute in node.attributes.items():
+            if attribute.value is None or isinstance(attribute.value, bytes):
+                raise ModelError(f"the attribute {name!r} of {describe(node)} is damaged")
         for value in node.inputs:
             if value is not None and not is_defined(value):
                 raise ModelError(f"{describe(node)} reads {value.name!r}, which nothing defines")
@@ -132,6 +172,7 @@ def _check_wiring(model: ir.Model) -> None:
     for value in model.graph.inputs:
         if value.type is None:
             raise ModelError(f"the input {value.name!r} has no type")
+        check_limit(f"the rank of the input {value.name!r}", len(value.shape or ()), HIGHEST_RANK)
 
 
 def _check_initializers(model: ir.Model) -> None:
@@ -149,6 +190,7 @@ def _check_initializers(model: ir.Model) -> None:
 def _decoded(tensor: ir.TensorProtocol, owner: str) -> ir.TensorProtocol:
     if isinstance(tensor, ir.ExternalTensor):
         raise ModelError(f"{owner} is in an external file, so the model must be loaded by path")
+    check_limit(f"the rank of {owner}", len(tensor.shape), HIGHEST_RANK)
     if tensor.dtype == ir.DataType.STRING:
         return tensor
     try:

@@ -9,13 +9,13 @@ from typing import Any
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from convolt.errors import ConvoltError
+from convolt.errors import ConvoltError, ModelError
 
 OWN_DOMAIN = "convolt"
 """The domain of the operators that rewrites introduce."""
 
 INTEGRAL = "convolt.integral"
-"""The key, in a node's `meta`, that says that it computes exactly on integers held as floats."""
+"""The key, in a node's metadata, that says that it computes exactly on integers held as floats."""
 
 FLOATS = frozenset({ir.DataType.FLOAT, ir.DataType.FLOAT16})
 NUMBERS = FLOATS | {ir.DataType.DOUBLE, ir.DataType.BOOL}
@@ -79,9 +79,10 @@ def describe(node: ir.Node) -> str:
 
 
 @contextmanager
-def blaming(node: ir.Node, kind: type[ConvoltError] | None = None) -> Iterator[None]:
-    """Add the node's name to errors, and turn them into kind if one is given."""
+def blaming(node: ir.Node) -> Iterator[None]:
+    """Report errors as faults of the model at this node."""
     try:
         yield
     except ConvoltError as error:
-        raise (kind or type(error))(f"{describe(node)}: {error}") from error
+        kind = type(error) if isinstance(error, ModelError) else ModelError
+        raise kind(f"{describe(node)}: {error}") from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,9 +11,34 @@ import onnx
 import onnx_ir as ir
 
 from convolt.errors import ModelError
-from convolt.graph.nodes import OWN_DOMAIN, describe, reads
+from convolt.graph.infer import infer_outputs
+from convolt.graph.nodes import OWN_DOMAIN, blaming, describe, reads
+from convolt.limits import check_memory
 
 _SLOW_OR_WRONG = ("AveragePool", "Conv", "ConvTranspose", "LRN", "MaxPool", "Resize", "Upsample")
+_GROWING = (
+    *(
+        "ConstantOfShape",
+        "Expand",
+        "Tile",
+        "Range",
+        "Pad",
+        "CenterCropPad",
+        "OneHot",
+        "AffineGrid",
+        "Col2Im",
+    ),
+    *(
+        "RandomNormal",
+        "RandomUniform",
+        "HannWindow",
+        "HammingWindow",
+        "BlackmanWindow",
+        "MelWeightMatrix",
+    ),
+    *("DFT", "STFT", "MaxUnpool", "RoiAlign", "LpPool", *_SLOW_OR_WRONG),
+)
+_SMALL = 2**20
 
 
 def prefers_kernel(node: ir.Node) -> bool:
@@ -30,8 +56,9 @@ class ReferenceNode:
 
         self.node, self.inputs = node, reads(node)
         self.outputs = [value for value in node.outputs if value.name]
+        self._proto, self._opsets = ir.to_proto(node), opsets
         graph = onnx.helper.make_graph(
-            [ir.to_proto(node)],
+            [self._proto],
             "node",
             [ir.to_proto(value) for value in self.inputs],
             [onnx.ValueInfoProto(name=value.name) for value in self.outputs],
@@ -43,8 +70,37 @@ class ReferenceNode:
         except Exception as error:
             raise ModelError(f"{describe(node)} has no implementation: {error}") from error
 
+    def result_bytes(self, arguments: Sequence[Any]) -> int:
+        """Foresee the size of the results. Those that cannot be large, or be foreseen, count 0."""
+        if not all(isinstance(x, np.ndarray) for x in arguments):
+            return 0
+        # Only some operators outgrow the product of their inputs, and asking takes time.
+        if self.node.op_type not in _GROWING and math.prod(x.size or 1 for x in arguments) < _SMALL:
+            return 0
+        arrays = {str(value.name): x for value, x in zip(self.inputs, arguments, strict=True)}
+        if self.node.op_type == "Range":
+            # Exporters give it vectors of one element, which engines accept but inference does not.
+            arrays = {name: x.reshape(()) if x.size == 1 else x for name, x in arrays.items()}
+        helper = onnx.helper
+        types = {
+            name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in arrays.items()
+        }
+        results = [
+            kind.tensor_type
+            for kind in infer_outputs(self._proto, self._opsets, types, arrays).values()
+        ]
+        return sum(
+            math.prod(size.dim_value for size in result.shape.dim)
+            * helper.tensor_dtype_to_np_dtype(result.elem_type).itemsize
+            for result in results
+            if result.elem_type
+        )
+
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         feeds = {str(value.name): x for value, x in zip(self.inputs, arguments, strict=True)}
+        with blaming(self.node):
+            check_memory("its result", self.result_bytes(arguments))
         try:
             with np.errstate(all="ignore"):
                 results = self._evaluator.run(None, feeds)

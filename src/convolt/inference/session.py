@@ -12,6 +12,7 @@ import onnx_ir as ir
 from convolt.codegen import current_target
 from convolt.errors import InputError
 from convolt.graph import Source, freeze_defaults, load
+from convolt.graph.export import as_standard
 from convolt.inference.options import CPU_PROVIDER, RunOptions, SessionOptions, shows_warnings
 from convolt.inference.signature import ModelMetadata, NodeArg, Port
 from convolt.plan import Engine, Trace
@@ -44,10 +45,7 @@ class InferenceSession:
         Disabled_optimizers names rewrites to skip. Unknown names are passed over.
         """
         self._options = options = sess_options or SessionOptions()
-        self.threads = thread_count(
-            options.intra_op_num_threads or None if threads is None else threads
-        )
-        self.target = current_target(target)
+        self._wanted = options.intra_op_num_threads or None if threads is None else threads, target
         self._disabled = frozenset(disabled_optimizers or ())
         self._check_requests(providers)
         model = load(path_or_bytes)
@@ -57,15 +55,30 @@ class InferenceSession:
         self._defaults = frozenset(self._inputs) & frozenset(model.graph.initializers)
         self._outputs = [Port(value) for value in model.graph.outputs]
         self._positions = {port.name: index for index, port in enumerate(self._outputs)}
+        self._start(model)
+        for port, value in zip(self._outputs, model.graph.outputs, strict=True):
+            port.learn(value)
+        self._warn_of_slow_nodes()
+
+    def _start(self, model: ir.Model) -> None:
+        """Make all that belongs to this process and this CPU."""
+        self.threads, self.target = thread_count(self._wanted[0]), current_target(self._wanted[1])
         # Defaults are compiled in as constants. Feeding one needs the model as it was.
         self._original = model.clone() if self._defaults else None
         self._overriding: dict[frozenset[str], Engine] = {}
         self._engine = self._compile(model, frozenset())
         self.decisions = self._engine.decisions
-        for port, value in zip(self._outputs, model.graph.outputs, strict=True):
-            port.learn(value)
-        self._warn_of_slow_nodes()
         self._engine.prepare()
+
+    def __getstate__(self) -> tuple[dict[str, Any], bytes]:
+        """A pickle holds the model itself, which the receiver compiles for its own CPU."""
+        local = ("_original", "_overriding", "_engine", "decisions", "threads", "target")
+        state = {name: value for name, value in vars(self).items() if name not in local}
+        return state, as_standard(self._original or self._engine.model).SerializeToString()
+
+    def __setstate__(self, pickled: tuple[dict[str, Any], bytes]) -> None:
+        vars(self).update(pickled[0])
+        self._start(load(pickled[1]))
 
     def run(
         self,

@@ -21,7 +21,8 @@ from convolt.kernels.patch import as_volume, volume_pads
 from convolt.kernels.tile import Panels, Tile, tile_cycles, tile_rows
 from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
 
-MOST_STEM_CHANNELS = 4
+_MOST_CHANNELS = 4
+_WIDEST_STEP = 64  # for the stride and the span, which size the scratch
 _TILES_PER_STRETCH = 10
 
 
@@ -31,6 +32,10 @@ class Schedule:
     panels: Panels
     line: int
     """The elements of scratch for one input row."""
+
+
+def suits_stem(channels: int, window: Window) -> bool:
+    return channels <= _MOST_CHANNELS and max(*window.strides, *window.spans) <= _WIDEST_STEP
 
 
 def stem(

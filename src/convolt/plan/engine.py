@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
+import weakref
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -57,6 +58,9 @@ class Engine:
     ) -> None:
         """Take over a loaded model, and apply all rewrites but the disabled ones."""
         self.decisions = rewrite(model, [rule for rule in RULES if rule.__name__ not in disabled])
+        self.model = model
+        # A graph is full of cycles, so its weights would otherwise wait for the garbage collector.
+        weakref.finalize(self, _drop_weights, model.graph).atexit = False
         self._inputs = {str(value.name): value for value in model.graph.inputs}
         self._outputs = list(model.graph.outputs)
         roles = Roles(model)
@@ -121,6 +125,11 @@ def _report(
         False,
         seconds,
     )
+
+
+def _drop_weights(graph: ir.Graph) -> None:
+    for value in graph.initializers.values():
+        value.const_value = None
 
 
 def _placeholder(shape: Any, dtype: Any) -> Any:

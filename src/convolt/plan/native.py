@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import threading
+import contextlib
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -12,13 +13,14 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from convolt.codegen import DType, Target
+from convolt.codegen import DType, Target, compiling
 from convolt.errors import ConvoltError, InputError, ModelError
 from convolt.geometry import broadcast_shape
 from convolt.graph import Decision
 from convolt.graph.nodes import INTEGRAL, attributes, constant, describe, reads
 from convolt.graph.reference import ReferenceNode
 from convolt.kernels.mapped import Formula
+from convolt.limits import HIGHEST_RANK, check_limit, check_memory
 from convolt.plan.builder import PlanBuilder, Static, Task, Value, is_channels_last
 from convolt.plan.fusion import Group, group_nodes, separate_nodes
 from convolt.plan.partition import Roles, Stage
@@ -61,7 +63,6 @@ class NativeStage:
         ]
         self._gathers = [describe(node) for node in stage.nodes if node.op_type == "Gather"]
         self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
-        self._lock = threading.Lock()
 
     def run(
         self, workspace: Workspace, arrays: Sequence[Any], trace: Trace | None = None
@@ -84,12 +85,15 @@ class NativeStage:
         """Return the plan for inputs like these, keeping the most recently used."""
         pairs = zip(arrays, self._is_static, strict=True)
         key = (is_exact, *[(x.shape, x.dtype, is_static and x.tobytes()) for x, is_static in pairs])
-        with self._lock:
-            plan = self._plans.pop(key, None) or self._new_plan(arrays, is_exact)
-            self._plans[key] = plan
-            if len(self._plans) > MOST_PLANS:
-                self._plans.popitem(last=False)
-            return plan
+        plan = self._plans.get(key)
+        if plan is None:
+            with compiling:
+                plan = self._plans[key] = self._plans.get(key) or self._new_plan(arrays, is_exact)
+                if len(self._plans) > MOST_PLANS:
+                    self._plans.popitem(last=False)
+        with contextlib.suppress(KeyError):  # another thread may have dropped it meanwhile
+            self._plans.move_to_end(key)
+        return plan
 
     def _new_plan(self, arrays: Sequence[NDArray[Any]], is_exact: bool) -> Plan:
         # A second size suggests a stream of them, which must not keep compiling.
@@ -99,6 +103,8 @@ class NativeStage:
             np.array(array) if is_static else Tensor.empty(array.shape, array.dtype)
             for array, is_static in zip(arrays, self._is_static, strict=True)
         ]
+        for value in inputs:
+            _check_size(value)
         values = self._constants | dict(zip(self.inputs, inputs, strict=True))
         for unit in self._units:
             try:
@@ -118,7 +124,7 @@ class _Unit:
         self.group, self._is_final = group, is_final
         self._names = tuple(node.name or str(node.outputs[0].name) for node in group.nodes)
         self._operators = tuple(node.op_type for node in group.nodes)
-        self._is_integral = any(node.meta.get(INTEGRAL) for node in group.nodes)
+        self._is_integral = any(INTEGRAL in node.metadata_props for node in group.nodes)
         self._result = group.nodes[-1].outputs[0]
         self._dtype = _storage(group.nodes[-1]) if group.tail else FLOAT32
         self._tail = group.expression() if group.tail else None
@@ -137,10 +143,21 @@ class _Unit:
             _, expression, operands = self._tail
             task.tail = Formula(expression, tuple([builder.tensor(values[v]) for v in operands]))
         if self._head is not None:
-            values.update(self._head(builder, values))
+            results = self._head(builder, values)
+            for result in results.values():
+                _check_size(result)
+            values.update(results)
         if self._tail is not None:
             start = values[self._tail[0]]
             values[self._result] = start if task.tail is None else _apply(builder, start, task.tail)
+
+
+def _check_size(value: Value) -> None:
+    """Views take no memory, but the work on them grows with their size all the same."""
+    check_limit("the rank", len(value.shape), HIGHEST_RANK)
+    check_memory(
+        f"a tensor of shape {list(value.shape)}", math.prod(size or 1 for size in value.shape)
+    )
 
 
 def _head_lowerer(
@@ -170,6 +187,7 @@ def _head_lowerer(
 def _apply(builder: PlanBuilder, start: Value, formula: Formula) -> Tensor:
     """Run a tail as a step of its own, in the layout of its largest input."""
     shape = broadcast_shape([start.shape, *(operand.shape for operand in formula.operands)])
+    check_memory(f"a tensor of shape {list(shape)}", math.prod(size or 1 for size in shape))
     pieces = builder.pieces(start) if start.shape == shape else [builder.tensor(start)]
     candidates = [pieces[0], *formula.operands]
     model = (

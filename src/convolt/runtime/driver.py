@@ -65,7 +65,16 @@ def counter_words(calls: int, threads: int) -> int:
 @functools.cache
 def lead() -> Callable[[int, int], int]:
     """Return `lead(job, mailbox)`, which works on a job for a while and says if it is over."""
-    k = _builder()
+    return _compiled(_lead)
+
+
+@functools.cache
+def serve() -> Callable[[int, int], int]:
+    """Return `serve(mailbox, thread)`, which helps with jobs until none has come for a while."""
+    return _compiled(_serve)
+
+
+def _lead(k: Builder) -> None:
     job, mailbox = map(k.pointer, k.parameters)
     calls, position = (job + Job.CALLS).read(), job + Job.POSITION
     with k.when(position.read() < 0):
@@ -83,13 +92,9 @@ def lead() -> Callable[[int, int], int]:
         with _spinning(k, lambda: (mailbox + Mailbox.VISITORS).read_shared() > 0):
             pass
     k.finish(is_over.select(k.integer(1), k.integer(0)))
-    return _callable(k)
 
 
-@functools.cache
-def serve() -> Callable[[int, int], int]:
-    """Return `serve(mailbox, thread)`, which helps with jobs until none has come for a while."""
-    k = _builder()
+def _serve(k: Builder) -> None:
     mailbox, thread = k.pointer(k.parameters[0]), k.parameters[1]
     served, idle = Variable(k.integer(-1)), Variable(k.integer(0))
     with _spinning(k, lambda: idle.get() < _SPINS_BEFORE_SLEEP):
@@ -106,7 +111,6 @@ def serve() -> Callable[[int, int], int]:
                 idle.set(k.integer(0))
             (mailbox + Mailbox.VISITORS).fetch_add(-1)
     k.finish(0)
-    return _callable(k)
 
 
 def _walk(k: Builder, job: Pointer, thread: Int, start: Int, budget: int) -> Int:
@@ -189,10 +193,14 @@ def _spinning(k: Builder, condition: Callable[[], Bool]) -> Iterator[None]:
         yield
 
 
-def _builder() -> Builder:
-    return Builder(runnable_targets()[-1], FLOAT32, parameters=2)
+def _compiled(emit: Callable[[Builder], None]) -> Callable[[int, int], int]:
+    """Return a function of two words. Calling it through ctypes releases the GIL."""
+    target = runnable_targets()[-1]
 
+    def build() -> Builder:
+        k = Builder(target, FLOAT32, parameters=2)
+        emit(k)
+        return k
 
-def _callable(k: Builder) -> Callable[[int, int], int]:
-    """Compile. A call through ctypes releases the GIL."""
-    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(compile_function(k))
+    address = compile_function(f"{__name__}.{emit.__name__}", target, build)
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(address)

@@ -120,11 +120,16 @@ class Kernel:
         key = (target.name, dtype, constants, layout)
         address = self._addresses.get(key)
         if address is None:
-            k = KernelBuilder(target, dtype)
-            values = _unpack(k, k.words, layout)
-            self._emit(k, *constants, **dict(zip(arguments, values, strict=True)))
-            k.finish(k.doubted.get())
-            address = self._addresses[key] = compile_function(k)
+
+            def build() -> KernelBuilder:
+                k = KernelBuilder(target, dtype)
+                values = _unpack(k, k.words, layout)
+                self._emit(k, *constants, **dict(zip(arguments, values, strict=True)))
+                k.finish(k.doubted.get())
+                return k
+
+            name = f"{self._emit.__module__}.{self._emit.__name__}{key}"
+            address = self._addresses[key] = compile_function(name, target, build)
         return Call(address, packer.finish(), packer.buffers, work)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convolt.codegen import CACHE_LINE
+from convolt.limits import check_memory
 from convolt.runtime import arena
 from convolt.runtime.driver import Entry, Job, counter_words
 from convolt.runtime.kernel import Call, Work
@@ -55,8 +56,6 @@ class Program:
         offsets, self.arena_bytes = arena.place(
             [[b for _, b in call.buffers if b.array is None and b not in bases] for call in calls]
         )
-        self._table = _link(calls, bases, offsets, self.threads)
-        self._table_address = self._table.ctypes.data
 
         # A workspace holds the job, its counters, each thread's scratch, and the arena.
         largest_scratch = max((call.work.scratch_bytes for call in calls), default=0)
@@ -64,6 +63,11 @@ class Program:
         self._counters = _round_up(8 * (Job.BASES + _FIRST_PORT_BASE + len(ports)), CACHE_LINE)
         self._scratch = self._counters + 8 * counter_words(len(calls), self.threads)
         self._arena = self._scratch + self.threads * self._scratch_bytes
+        check_memory(
+            "the plan", self._arena + self.arena_bytes + sum(port.nbytes for port in ports)
+        )
+        self._table = _link(calls, bases, offsets, self.threads)
+        self._table_address = self._table.ctypes.data
 
     def run(
         self,
@@ -100,7 +104,7 @@ def _link(
     arguments: list[int] = []
     for call in calls:
         start, work = len(arguments), call.work
-        task_cycles = max(1, int(work.cycles / max(1, work.tasks)))
+        task_cycles = int(min(1 + work.cycles / max(1, work.tasks), 2**40))
         position = len(calls) * len(Entry) + start
         entries += (call.address, position, work.tasks, _grain(work, threads), task_cycles)
         arguments += call.words

@@ -58,8 +58,8 @@ class _Writer:
         values = [
             x if isinstance(x, ir.Value) else new_constant(np.array(x, np.float32)) for x in inputs
         ]
-        self.nodes.append(ir.node(op_type, values, options))
-        self.nodes[-1].meta[INTEGRAL] = is_integral
+        notes = {INTEGRAL: "yes"} if is_integral else None
+        self.nodes.append(ir.node(op_type, values, options, metadata_props=notes))
         return self.nodes[-1].outputs[0]
 
     def along(self, parameter: ir.Value, like: ir.Value, axis: int) -> ir.Value:

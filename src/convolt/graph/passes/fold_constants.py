@@ -5,9 +5,10 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from convolt.graph.infer import Facts
-from convolt.graph.nodes import attributes, constant, is_deterministic, is_op, reads
+from convolt.graph.nodes import attributes, blaming, constant, is_deterministic, is_op, reads
 from convolt.graph.reference import ReferenceNode, prefers_kernel
 from convolt.graph.rules import Declined, Replace, Verdict, new_constant
+from convolt.limits import MOST_FOLDED_BYTES, check_limit
 
 _KEPT_QUANTISED = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT32)
 
@@ -26,5 +27,13 @@ def fold_constants(node: ir.Node, facts: Facts) -> Verdict:
     for value in node.outputs:
         if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING:
             return Declined(f"{value.name} is not a tensor of numbers")
-    results = ReferenceNode(node, facts.opsets)([constant(value) for value in reads(node)])
-    return Replace([new_constant(result) for result in results])
+    evaluate, arguments = (
+        ReferenceNode(node, facts.opsets),
+        [constant(value) for value in reads(node)],
+    )
+    with blaming(node):
+        facts.folded_bytes += evaluate.result_bytes(arguments)
+        check_limit(
+            "the size in bytes of all folded constants", facts.folded_bytes, MOST_FOLDED_BYTES
+        )
+    return Replace([new_constant(result) for result in evaluate(arguments)])

@@ -18,7 +18,7 @@ def remove_identity(node: ir.Node, facts: Facts) -> Verdict:
         return None
     x, y = node.inputs[0], node.outputs[0]
     narrowing = x.producer()
-    if node.op_type == "Cast" and narrowing is not None and narrowing.meta.get(INTEGRAL):
+    if node.op_type == "Cast" and narrowing is not None and INTEGRAL in narrowing.metadata_props:
         x = narrowing.inputs[0] or x if narrowing.op_type == "Cast" else x
     if node.op_type == "Cast" and x.dtype != y.dtype:
         return None

@@ -15,7 +15,7 @@ from convolt.graph.nodes import attributes
 from convolt.kernels.direct import direct, direct_panels
 from convolt.kernels.mapped import Formula, Mapped
 from convolt.kernels.sliding import fits_in_lanes, pack_sliding, sliding
-from convolt.kernels.stem import MOST_STEM_CHANNELS, stem
+from convolt.kernels.stem import stem, suits_stem
 from convolt.kernels.tile import Panels
 from convolt.kernels.winograd import pack_winograd, suits_winograd, winograd, winograd_panels
 from convolt.plan.builder import PlanBuilder, Static, Value, last_channels, split_like
@@ -83,7 +83,7 @@ def conv(
 def convolve(b: PlanBuilder, x: Value, layer: Layer, out: Mapped) -> Tensor:
     """Emit the step that convolves x into out, by the best algorithm for the layer."""
     filters, groups, window = layer.filters, layer.groups, layer.window
-    is_thin = groups == 1 and x.shape[1] <= MOST_STEM_CHANNELS and not isinstance(x, Bundle)
+    is_thin = groups == 1 and suits_stem(x.shape[1], window) and not isinstance(x, Bundle)
     if groups > 1 and fits_in_lanes(b.target, filters.shape[1], len(filters) // groups):
         algorithm, calls = (
             "small groups" if filters.shape[1] > 1 else "depthwise",

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 
 from convolt.errors import ShapeError
 from convolt.geometry import Window, check_filters, place_transposed, transposed_phases
+from convolt.limits import MOST_PHASES, check_limit
 from convolt.plan.builder import PlanBuilder, Static, Value
 from convolt.plan.bundle import Bundle
 from convolt.plan.lowerings.conv import (
@@ -37,6 +39,7 @@ def conv_transpose(
     strides: Sequence[int] | None = None,
 ) -> Tensor:
     window = filter_window(filters, kernel_shape, strides, dilations)
+    check_limit("the product of the strides", math.prod(window.strides), MOST_PHASES)
     rank = len(window.kernel)
     wanted = None if output_shape is None else output_shape[-rank:]
     placement = place_transposed(

@@ -14,6 +14,7 @@ from convolt.graph.nodes import NUMBERS
 from convolt.kernels.elementwise import elementwise
 from convolt.kernels.gather import gather
 from convolt.kernels.mapped import Formula
+from convolt.limits import check_memory
 from convolt.plan.builder import PlanBuilder, Static, Value
 from convolt.plan.lowerings.movement import integers
 from convolt.plan.lowerings.resize import resample
@@ -87,6 +88,7 @@ def pad(
         if any(margin):
             if not image.shape[axis]:
                 raise ShapeError(f"axis {axis} is empty, so mode {mode!r} has nothing to repeat")
+            check_memory("the padding", 64 * sum(margin))
             image = gather_(
                 b, image, np.pad(np.arange(image.shape[axis]), margin, cast("Any", mode)), axis=axis
             )

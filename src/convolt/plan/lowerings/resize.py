@@ -57,11 +57,20 @@ def resize(
         )
     if sampling.coordinates == "tf_crop_and_resize":
         ends = _per_axis("roi", roi, 2 * len(chosen))
+        if not np.isfinite(ends).all():
+            raise ShapeError(f"roi must be finite, got {ends}")
         stretches = [
             s._replace(crop=(ends[i], ends[i + len(chosen)])) for i, s in enumerate(stretches)
         ]
     elif all(stretch.before == stretch.after for stretch in stretches):
         return b.tensor(x)  # as ONNX Runtime does, whatever the scales
+    if any(stretch.after == 0 for stretch in stretches):
+        sizes_by_axis = {
+            axis: stretch.after for axis, stretch in zip(chosen, stretches, strict=True)
+        }
+        return Tensor.empty(
+            tuple(sizes_by_axis.get(axis, size) for axis, size in enumerate(x.shape))
+        )
     tables = {
         axis: resize_taps(stretch, sampling)
         for axis, stretch in zip(chosen, stretches, strict=True)
