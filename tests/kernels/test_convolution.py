@@ -6,6 +6,8 @@ import pytest
 from convolt.geometry import Window
 from convolt.kernels.direct import direct
 from convolt.kernels.mapped import Formula
+from convolt.kernels.paired import paired
+from convolt.kernels.pairing import pack_paired, paired_panels
 from convolt.kernels.sliding import fits_in_lanes, pack_sliding, sliding
 from convolt.kernels.stem import stem
 from convolt.kernels.tile import Panels, tile_rows
@@ -25,6 +27,15 @@ WINDOWS = [
 
 def image(rng, rank, width, channels):
     return small_integers(rng, 2, *(3, 5)[3 - rank :], width, channels)
+
+
+def in_two_sources(x, filters):
+    """Return an image split after its second channel, and the filters as a matrix in that order."""
+    parts = [
+        np.moveaxis(part, (0, 1), (-1, -2)).reshape(-1, len(filters))
+        for part in np.split(filters, [2], 1)
+    ]
+    return [given(part[None]) for part in np.split(x, [2], -1)], np.concatenate(parts)[None]
 
 
 def bias_residual_relu(rng, exact):
@@ -58,14 +69,10 @@ def test_direct_over_two_sources(target, rng, kernel, strides, dilations, pads):
         formula, expected = bias_residual_relu(
             rng, oracles.conv(x, filters, strides, dilations, pads)
         )
-        by_source = [
-            np.moveaxis(part, (0, 1), (-1, -2)).reshape(-1, count)
-            for part in np.split(filters, [2], 1)
-        ]
         panels, out = Panels.derive(target, count), Output(*expected.shape)
-        sources = [given(part[None]) for part in np.split(x, [2], -1)]
+        sources, matrix = in_two_sources(x, filters)
         result = out.mapped(formula).viewed(lambda t: t.with_axis(0))
-        weights = panels.pack(np.concatenate(by_source)[None])
+        weights = panels.pack(matrix)
         call = direct(target, sources, weights, panels, result, window, pads[: len(kernel)])
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{width=} {count=}")
 
@@ -122,6 +129,86 @@ def test_pooling(target, rng, operation, combine, fill, kernel, strides, dilatio
         out = Output(*expected.shape)
         call = sliding(target, operation, given(x), out.mapped(), window, pads[: len(kernel)])
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{width=} {channels=}")
+
+
+@pytest.mark.parametrize("depth", [8, 24, 30])
+def test_few_channels_fold_the_depth_into_lanes(target, rng, depth):
+    lanes, folds = target.lanes(), set()
+    for rows, columns in itertools.product((1, 23), (1, 2, lanes // 2, lanes - 1, lanes * 3 // 2)):
+        x, y = small_integers(rng, 1, rows, depth), small_integers(rng, 1, depth, columns)
+        formula, expected = bias_residual_relu(rng, x @ y)
+        panels, out = (
+            Panels.derive(target, columns).folded(target, columns, depth),
+            Output(1, rows, columns),
+        )
+        call = direct(target, [given(x)], panels.pack(y), panels, out.mapped(formula))
+        np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{rows=} {columns=}")
+        folds.add(panels.fold)
+    assert max(folds) > 1
+
+
+def paired_product(target, x, y, **options):
+    panels, out = paired_panels(target, y.shape[-1]), Output(1, len(x), y.shape[-1])
+    return out.after(
+        paired(target, [given(x[None])], pack_paired(y[None], panels), panels, out.mapped()),
+        **options,
+    )[0]
+
+
+def test_paired_product_at_tile_edges(target, rng):
+    lanes = target.lanes()
+    for depth, columns in itertools.product(
+        [2, *around(3 * lanes)], (2 * lanes, 3 * lanes, 4 * lanes + 1)
+    ):
+        for rows in (9, 10, 11, 203):
+            x, y = (
+                rng.standard_normal((rows, depth), np.float32),
+                rng.standard_normal((depth, columns), np.float32),
+            )
+            np.testing.assert_allclose(
+                paired_product(target, x, y),
+                x.astype(np.float64) @ y,
+                atol=4e-5,
+                err_msg=f"{rows=} {depth=} {columns=}",
+            )
+
+
+def test_paired_product_is_accurate_whatever_the_scales(target, rng):
+    pixels, inputs, filters = (10 ** rng.uniform(-4, 4, size) for size in ((40, 1), (1000,), (64,)))
+    x = np.float32(np.abs(rng.standard_normal((40, 1000))) * pixels * inputs)
+    y = np.float32(rng.standard_normal((1000, 64)) / inputs[:, None] * filters)
+    x[3], y[:, 5], y[7] = 0, 0, 0
+    errors = (paired_product(target, x, y) - x.astype(np.float64) @ y) / pixels / filters
+    assert np.abs(errors).max() < 1e-5 * np.sqrt(1000)
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf, 1e30])
+def test_paired_product_doubts_what_it_cannot_scale(target, rng, poison):
+    x, y = (rng.standard_normal(shape, np.float32) for shape in ((25, 50), (50, 32)))
+    x[24, 49] = poison
+    paired_product(target, x, y, is_sound=False)
+
+
+def test_sparse_or_infinite_weights_are_not_paired(target):
+    panels = paired_panels(target, 64)
+    assert pack_paired(np.eye(64, dtype=np.float32)[None], panels) is None
+    assert pack_paired(np.full((1, 64, 64), np.inf, np.float32), panels) is None
+
+
+@pytest.mark.parametrize(("kernel", "strides", "dilations", "pads"), WINDOWS)
+def test_paired_convolution_over_two_sources(target, rng, kernel, strides, dilations, pads):
+    x, filters = image(rng, len(kernel), 13, 21), rng.standard_normal((33, 21, *kernel), np.float32)
+    formula, expected = bias_residual_relu(rng, oracles.conv(x, filters, strides, dilations, pads))
+    panels, out = paired_panels(target, 33), Output(*expected.shape)
+    sources, matrix = in_two_sources(x, filters)
+    result, window = (
+        out.mapped(formula).viewed(lambda t: t.with_axis(0)),
+        Window(kernel, strides, dilations),
+    )
+    call = paired(
+        target, sources, pack_paired(matrix, panels), panels, result, window, pads[: len(kernel)]
+    )
+    np.testing.assert_allclose(out.after(call), expected, atol=2e-4)
 
 
 def winograd_call(target, size, x, filters, pads, out):

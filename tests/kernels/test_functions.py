@@ -46,6 +46,12 @@ def test_function_over_the_whole_range(target, name):
     )
 
 
+def test_erf_reaches_exactly_one(target):
+    assert evaluate(target, Formula().then("Erf"), np.float32([[3.93, 4, 1e9, -4]])).tolist() == [
+        [1, 1, 1, -1]
+    ]
+
+
 def test_pow_with_special_bases_and_exponents(target):
     values = np.array([0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 7.3, np.inf, -np.inf, np.nan], np.float32)
     bases, exponents = np.meshgrid(values, values)

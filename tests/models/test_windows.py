@@ -154,6 +154,39 @@ def test_resize(data):
     g.check(g.op("MaxPool", y, kernel_shape=[1] * rank) if draw(st.booleans()) else y)
 
 
+@pytest.mark.parametrize("channels", [1, 24])
+@pytest.mark.parametrize("kernel", [(3,), (2, 2), (2, 1, 4)])
+@pytest.mark.parametrize("operand", ["scalar", "column", "row", "whole"])
+def test_conv_transpose_whose_windows_tile_the_output(channels, kernel, operand):
+    g, sizes = Graph(), (3, 4, 5)[: len(kernel)]
+    y = g.op(
+        "ConvTranspose",
+        g.input(2, 8, *sizes),
+        g.weight(8, channels, *kernel),
+        g.random(channels),
+        strides=kernel,
+    )
+    shape = (2, channels, *np.multiply(sizes, kernel))
+    shapes = {"scalar": (), "column": (shape[-2], 1), "row": shape[-1:], "whole": shape}
+    g.check(g.op("Mul", y, g.input(*shapes[operand])))
+
+
+def test_wide_groups(target):
+    g = Graph()
+    assert any(
+        "winograd" in name
+        for name in g.check(g.conv(g.input(1, 64, 20, 20), 96, 32, 3, 3, group=2))
+    )
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+def test_a_bad_pixel_in_a_wide_pointwise_layer(poison):
+    g = Graph()
+    y = g.conv(g.input(1, 128, 9, 9), 128, 128, 1, 1)
+    g.feeds["x0"][0, 5, 4, 4] = poison
+    g.check(y)
+
+
 def test_resize_crops_and_extrapolates():
     g = Graph()
     roi, options = (

@@ -6,7 +6,7 @@ from convolt.codegen.jit import compile_function, compiling
 from convolt.codegen.memory import CACHE_LINE, Array, Pointer, Table
 from convolt.codegen.scalars import Bool, Index, Int, ceil_div, every, product, some, unravel
 from convolt.codegen.target import Target, current_target, runnable_targets
-from convolt.codegen.vectors import Mask, Vec, transposed
+from convolt.codegen.vectors import Mask, Vec, run_sums, transposed
 
 __all__ = [
     "CACHE_LINE",
@@ -28,6 +28,7 @@ __all__ = [
     "current_target",
     "every",
     "product",
+    "run_sums",
     "runnable_targets",
     "some",
     "transposed",

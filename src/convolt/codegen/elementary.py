@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
@@ -14,18 +14,40 @@ from convolt.codegen.vectors import Vec
 # ln 2 in two parts. The first has few bits, so its product with an exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_SMALL = 0.5  # below this, tanh and erf would lose digits to cancellation
+_REST_RANGE = (-0.35, 0.35)
 _ERF_IS_ONE = 4.0
+# A minimax fit of log(erfc(x)) / x up to there, weighted by its effect on erf.
+_LOG_ERFC_SLOPE = (
+    -1.12837921,
+    -0.636616497,
+    -0.102814412,
+    0.0193217205,
+    -0.000205722122,
+    -0.00125174237,
+    0.000380999176,
+    -4.07077305e-05,
+)
 
 
 def exp(x: Vec) -> Vec:
     # These bounds give a zero and an infinite scale; results below 2e-38 are zero.
-    x = x.at_least(-87.5).at_most(89.0)
-    twos = (x * math.log2(math.e)).intrinsic("roundeven")
-    rest = twos.fma(-_LN2_LOW, twos.fma(-_LN2_HIGH, x))
+    twos, rest = _reduced(x.at_least(-87.5).at_most(89.0))
     # Doubling the polynomial and halving the scale keeps 2 ** 128 representable.
-    doubled = _approximate(_doubled_exp_slope, rest, (-0.35, 0.35), 4).fma(rest, 2.0)
+    doubled = _approximate(_doubled_exp_slope, rest, _REST_RANGE, 4).fma(rest, 2.0)
     return doubled * (twos - 1).power_of_two()
+
+
+def _negative_expm1(x: Vec) -> Vec:
+    """Return 1 - exp(x) for x in [-87, 0], without cancellation."""
+    twos, rest = _reduced(x)
+    scale = twos.power_of_two()
+    return (_approximate(_exp_slope, rest, _REST_RANGE, 5) * rest).fma(-scale, 1 - scale)
+
+
+def _reduced(x: Vec) -> tuple[Vec, Vec]:
+    """Split x into a whole multiple of ln 2 and a small rest."""
+    twos = (x * math.log2(math.e)).intrinsic("roundeven")
+    return twos, twos.fma(-_LN2_LOW, twos.fma(-_LN2_HIGH, x))
 
 
 def log(x: Vec) -> Vec:
@@ -51,42 +73,36 @@ def sigmoid(x: Vec) -> Vec:
 
 
 def tanh(x: Vec) -> Vec:
-    near_zero = x * _approximate(_tanh_slope, x * x, (0, _SMALL**2), 4)
-    return (abs(x) < _SMALL).select(near_zero, 1 - 2 / (exp(x + x) + 1))
+    gap = _negative_expm1((-2 * abs(x)).at_least(-87))
+    return (gap / (2 - gap)).intrinsic("copysign", x)
 
 
 def erf(x: Vec) -> Vec:
-    near_zero = x * _approximate(_erf_slope, x * x, (0, _SMALL**2), 3)
     size = abs(x).at_most(_ERF_IS_ONE)
-    far = 1 - exp(_approximate(_log_erfc, size, (_SMALL, _ERF_IS_ONE), 8))
-    return (size < _SMALL).select(near_zero, far.intrinsic("copysign", x))
+    return _negative_expm1(size * _polynomial(_LOG_ERFC_SLOPE, size)).intrinsic("copysign", x)
+
+
+def _exp_slope(x: float) -> float:
+    return math.expm1(x) / x if x else 1.0
 
 
 def _doubled_exp_slope(x: float) -> float:
-    return 2 * math.expm1(x) / x if x else 2.0
+    return 2 * _exp_slope(x)
 
 
 def _log_slope(square: float) -> float:
     return 2 * math.atanh(math.sqrt(square)) / math.sqrt(square)
 
 
-def _tanh_slope(square: float) -> float:
-    return math.tanh(math.sqrt(square)) / math.sqrt(square)
-
-
-def _erf_slope(square: float) -> float:
-    return math.erf(math.sqrt(square)) / math.sqrt(square)
-
-
-def _log_erfc(x: float) -> float:
-    return math.log(math.erfc(x))
-
-
 def _approximate(
     function: Callable[[float], float], x: Vec, interval: tuple[float, float], degree: int
 ) -> Vec:
     """Evaluate the polynomial that interpolates function at the interval's Chebyshev points."""
-    *lower, highest = _coefficients(function, interval, degree)
+    return _polynomial(_coefficients(function, interval, degree), x)
+
+
+def _polynomial(coefficients: Sequence[float], x: Vec) -> Vec:
+    *lower, highest = coefficients
     total = x.like(highest)
     for coefficient in reversed(lower):
         total = total.fma(x, coefficient)

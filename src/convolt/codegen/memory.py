@@ -65,8 +65,12 @@ class Pointer(Value):
             name = f"llvm.masked.store.{type_suffix(self._vector)}.p0"
             self.emitter.call(name, VOID, [narrowed, self.value, mask.value])
 
-    def broadcast(self) -> Vec:
-        """Read one element into every lane."""
+    def broadcast(self, count: int = 1) -> Vec:
+        """Read count adjacent elements, and repeat them over the lanes."""
+        if count > 1:
+            run, lanes = self._load(ir.VectorType(self._element, count)), self.emitter.lanes
+            picks = ir.VectorType(I32, lanes)([lane % count for lane in range(lanes)])
+            return self._widened(self.emitter.ir.shuffle_vector(run, run, picks))
         return self._widened(self.emitter.splat(self._load(self._element)))
 
     def gather(self, offsets: Indices) -> Vec:

@@ -28,6 +28,8 @@ class Target:
     registers: int
     l2_bytes: int
     is_x86: bool
+    has_spare_adders: bool = False
+    """Whether vector additions have units of their own, with enough registers to feed them."""
     fits_tiles: bool = True
     """Whether a small map is worth a kernel whose tile fits it. The results are the same."""
 
@@ -48,7 +50,18 @@ def runnable_targets() -> tuple[Target, ...]:
         return (Target("neon", cpu, features.flatten(), 16, 32, l2, is_x86=False),)
     targets = []
     if all(features.get(name) for name in _AVX512):
-        targets.append(Target("avx512", cpu, features.flatten(), 64, 32, l2, is_x86=True))
+        targets.append(
+            Target(
+                "avx512",
+                cpu,
+                features.flatten(),
+                64,
+                32,
+                l2,
+                is_x86=True,
+                has_spare_adders=cpu.startswith("znver"),
+            )
+        )
     if features.get("avx2") and features.get("fma"):
         targets.append(Target("avx2", "haswell", "", 32, 16, l2, is_x86=True))
     targets.append(Target("sse", "x86-64-v2", "", 16, 16, l2, is_x86=True))

@@ -129,6 +129,14 @@ class Vec(Value):
             )
         return self.rebound(result)
 
+    def pinned(self) -> Vec:
+        """Return self, computed here: the compiler must not move loads across this point."""
+        kind, register = self.value.type, "v" if self.emitter.target.is_x86 else "w"
+        signature = ir.FunctionType(kind, [kind])
+        return self.rebound(
+            self.emitter.ir.asm(signature, "", f"={register},0,~{{memory}}", [self.value], True)
+        )
+
     def power_of_two(self) -> Vec:
         """Return 2 ** self for whole numbers. One below the normal range gives zero."""
         emitter, size = self.emitter, self.emitter.dtype.itemsize
@@ -190,3 +198,15 @@ def transposed(rows: Sequence[Vec]) -> list[Vec]:
         pairs = zip(square[:half], square[half:], strict=True)
         square = [first.shuffle(picks, second) for first, second in pairs for picks in (low, high)]
     return square
+
+
+def run_sums(vectors: Sequence[Vec], length: int) -> list[Vec]:
+    """Add up each run of adjacent lanes, whose length is a power of two, keeping their order."""
+    sums, evens = list(vectors), range(0, 2 * vectors[0].emitter.lanes, 2)
+    odds = [lane + 1 for lane in evens]
+    for _ in range(length.bit_length() - 1):
+        pairs = zip(sums[0::2], [*sums[1::2], sums[-1]], strict=False)
+        sums = [
+            first.shuffle(evens, second) + first.shuffle(odds, second) for first, second in pairs
+        ]
+    return sums

@@ -21,6 +21,7 @@ from convolt.graph.nodes import OWN_DOMAIN, attributes, blaming, constant, is_op
 from convolt.limits import HIGHEST_RANK, check_limit
 
 _LONGEST_SHAPE = 64  # larger constants are weights, whose contents do not affect shapes
+_OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
 _WINDOWED = ("Conv", "MaxPool", "AveragePool", "LpPool")
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 
@@ -102,7 +103,7 @@ class Facts:
         schema = onnx.defs.get_schema(node.op_type, self.opsets[node.domain], node.domain)
         for position, value in enumerate(node.inputs):
             formal = schema.inputs[min(position, len(schema.inputs) - 1)] if schema.inputs else None
-            if value is None and formal is not None and formal.option.name != "Optional":
+            if value is None and formal is not None and formal.option != _OPTIONAL:
                 raise ModelError(f"its input {position} ({formal.name}) is missing")
         if any(value.type is None for value in inputs):
             return

@@ -124,6 +124,12 @@ class MappedArray:
         pairs = zip(place, self.arrays, strict=True)
         return [pointer + array.strides[axis] * count for pointer, array in pairs]
 
+    def prefetch(self, place: Place, offset: Index, level: int = 1) -> None:
+        """Ask for the lines that a vector at this place will read or write."""
+        for pointer, access in zip(place, self.accesses, strict=True):
+            if access.lanes == _Lanes.ADJACENT and not access.is_fixed:
+                (pointer + offset).prefetch(level)
+
     def column(self, origin: Place, offset: Int, mask: Mask | None) -> Column:
         """Return the vector at offset on the last axis, of origin and the pixels around it."""
         return Column(self, origin, offset, mask)

@@ -11,7 +11,7 @@ from typing import Literal
 
 from convolt.codegen import Array, Int, Mask, Pointer, Target, Vec, ceil_div
 from convolt.codegen.elementary import sigmoid, tanh
-from convolt.kernels.tile import Panels, Prefetcher, Tile, tile_cycles, tile_rows
+from convolt.kernels.tile import Panels, Tile, tile_cycles, tile_rows
 from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
 
 Cell = Literal["lstm", "gru", "gru_linear_before_reset", "rnn"]
@@ -43,9 +43,7 @@ def recurrent(
     steps, batch, directions, gates, hidden = drive.shape
     rows = tile_rows(target, panels, batch, most=6)
     tasks = directions * ceil_div(batch, rows)
-    cycles = (
-        tasks * steps * gates * panels.count(hidden) * hidden * tile_cycles(rows, panels.vectors)
-    )
+    cycles = tasks * steps * gates * panels.count(hidden) * hidden * tile_cycles(rows, panels)
     scratch = 4 * (gates + 1) * rows * panels.count(hidden) * panels.width
     return _recurrent.call(
         target,
@@ -92,13 +90,9 @@ def _recurrent(
         for gate in k.range(first, stop):
             for panel in k.range(weights.shape[1]):
                 filters = weights.at(direction * gates + gate, panel)
-                tile = Tile(k, rows, [None] * panels.vectors)
-                tile.accumulate(
-                    inputs, filters, hidden, panels.width, Prefetcher(filters, k.integer(0))
-                )
-                for row, values in enumerate(tile.values()):
-                    for index, value in enumerate(values):
-                        (sums(gate, row) + panel * panels.width + index * k.lanes).store(value)
+                tile = Tile(k, rows, panels, [None] * panels.vectors)
+                tile.accumulate(inputs, filters, hidden, panels.width)
+                tile.spill(sums(gate, 0) + panel * panels.width, pitch)
 
     def each_vector(direction: Int, first: Int, step: Int, update: Callable[[_Unit], None]) -> None:
         for row in k.range((batch - first).at_most(rows)):

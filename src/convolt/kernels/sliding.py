@@ -15,7 +15,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from convolt.codegen import Array, Int, Mask, Pointer, Target, Variable, Vec, ceil_div
+from convolt.codegen import CACHE_LINE, Array, Int, Mask, Pointer, Target, Variable, Vec, ceil_div
 from convolt.geometry import Window
 from convolt.kernels.mapped import Mapped, MappedArray
 from convolt.kernels.patch import as_volume, filler, input_patch, output_patch, volume_pads
@@ -33,6 +33,7 @@ class Schedule:
     unrolled: tuple[int, int]
     """The taps, down and across, that are straight-line code. Loops cover the others."""
     is_ragged: bool
+    prefetches: bool
 
     @staticmethod
     def derive(target: Target, window: Window, group_size: int, shape: Sequence[int]) -> Schedule:
@@ -49,7 +50,14 @@ class Schedule:
             columns = 7 if target.fits_tiles and -width % 7 < -width % 8 else 8
         else:
             columns = 4
-        return Schedule(rows, columns, (down, across), channels % target.lanes() != 0)
+        is_large = 4 * math.prod(shape) * math.prod(window.strides) > 2 * target.l2_bytes
+        return Schedule(
+            rows,
+            columns,
+            (down, across),
+            channels % target.lanes() != 0,
+            is_large or not target.fits_tiles,
+        )
 
 
 def fits_in_lanes(target: Target, group_inputs: int, group_outputs: int) -> bool:
@@ -157,13 +165,27 @@ def _sliding(
                     tap = filters + (i * window.kernel[2] + j) * tap_size
                     total.set(_combine(operation, total.get(), members, tap))
 
+    def next_rows(image: Int, z: Int, top: Int, left: Int) -> list[tuple[Pointer, int]]:
+        """Return the runs of pixels that the next tile is the first to touch, and their lengths."""
+        deep, down, across = window.strides
+        runs = [(out.arrays[0].at(image, z, top + i, left + columns), columns) for i in range(rows)]
+        bottom = (top + rows - 1) * down - pads[1] + window.spans[1] - 1
+        start = (left + columns - 1) * across - pads[2] + window.spans[2]
+        for i in range(min(rows * down, len(downs)) if across <= 2 else 0):
+            runs.append((x.at(image, z * deep, bottom - i, start), columns * across))
+        return runs
+
     for image, z, band, strip in k.tasks(
         batch, depth, ceil_div(height, rows), ceil_div(width, columns)
     ):
         corner = z, band * rows, strip * columns
         places = output_patch(out, (image, z), *corner[1:], rows, columns)
         only_patch = patch_at(image, corner, (0, 0, 0)) if max(looped) == 1 else None
+        streams = next_rows(image, *corner) if schedule.prefetches else []
         for channel, mask in k.vectors(channels, ragged=schedule.is_ragged):
+            for pointer, count in streams:
+                for line in range(0, count * k.lanes, CACHE_LINE // 4):
+                    (pointer + channel * count + line).prefetch()
             sums = [Variable(k.constant(_neutral(operation))) for _ in places]
             for tap in k.grid(looped):
                 number = (tap[0] * window.kernel[1] + tap[1]) * window.kernel[2] + tap[2]

@@ -60,7 +60,7 @@ def stem(
     tiles = math.prod(lead) * ceil_div(width, rows) * panels.count(channels)
     work = Work(
         math.prod(lead) * ceil_div(width, rows * _TILES_PER_STRETCH),
-        tiles * (40 + weights.shape[2] * tile_cycles(rows, panels.vectors)),
+        tiles * (40 + weights.shape[2] * tile_cycles(rows, panels)),
         scratch_bytes=4 * lines * line,
     )
     return _stem.call(
@@ -109,7 +109,12 @@ def _stem(
         for panel in k.range(weights.shape[1]):
             for masks in schedule.panels.masks(k, channels - panel * panel_width):
                 for first in k.range(0, count, rows):
-                    tile, filters = Tile(k, rows, masks), weights.at(0, panel)
+                    tile, filters = Tile(k, rows, schedule.panels, masks), weights.at(0, panel)
+                    for row, column in itertools.product(range(rows), range(len(masks))):
+                        out.prefetch(
+                            out.moved(start, 3, left + first + row),
+                            panel * panel_width + column * k.lanes,
+                        )
                     for tap in k.range(offsets.shape[0]):
                         inputs = k.scratch + first * stride + (offsets.pointer + tap).read()
                         tile.step(

@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import NDArray
 
-from convolt.codegen import Builder, Index, Int, Mask, Pointer, Target, Variable, Vec, ceil_div
+from convolt.codegen import (
+    Builder,
+    Index,
+    Int,
+    Mask,
+    Pointer,
+    Target,
+    Variable,
+    Vec,
+    ceil_div,
+    run_sums,
+)
 from convolt.kernels.mapped import MappedArray, Place
 from convolt.runtime import Tensor, aligned_zeros
 
@@ -26,6 +37,10 @@ class Panels:
     last_vectors: int
     is_ragged: bool
     """Whether the very last vector is partial."""
+    fold: int = 1
+    """How many input channels a step takes. Each output channel then has that many lanes, which
+    are added up at the end, so that a few channels still fill whole vectors."""
+    folded_vectors: int = 0
 
     @staticmethod
     @functools.lru_cache(maxsize=1024)
@@ -41,9 +56,40 @@ class Panels:
             vectors = next((v for v in (3, 5) if needed % v != 1), vectors)
         return Panels(lanes, vectors, needed % vectors or vectors, channels % lanes != 0)
 
+    @functools.lru_cache(maxsize=1024)  # noqa: B019 (these are small, shared values)
+    def folded(self, target: Target, channels: int, depth_unit: int) -> Panels:
+        """Return the fastest fold, given a number that divides every run of input channels."""
+        most = 5 if target.registers >= 32 else 3
+        options = [self]
+        for fold in (2, 4, 8):
+            vectors = ceil_div(channels * fold, self.lanes)
+            if (
+                channels <= self.width
+                and fold <= self.lanes
+                and depth_unit % fold == 0
+                and vectors <= most
+            ):
+                options.append(replace(self, fold=fold, folded_vectors=vectors))
+
+        def cycles(panels: Panels) -> float:
+            rows = tile_rows(target, panels, pixels=10**6)
+            return tile_cycles(rows, panels) / rows * (1 + 0.05 * panels.fold)
+
+        return min(options, key=cycles)
+
     @property
     def width(self) -> int:
         return self.vectors * self.lanes
+
+    @property
+    def sum_vectors(self) -> int:
+        """The registers that one pixel's sums take."""
+        return self.folded_vectors or self.vectors
+
+    @property
+    def pitch(self) -> int:
+        """The packed weights per input channel."""
+        return self.sum_vectors * self.lanes // self.fold
 
     def count(self, channels: int) -> int:
         return ceil_div(channels, self.width)
@@ -63,13 +109,20 @@ class Panels:
             yield last if is_last else [None] * self.vectors
 
     def pack(self, weights: NDArray[Any]) -> Tensor:
-        """Rearrange [groups, depth, channels] as [groups, panels, depth, width]."""
+        """Rearrange [groups, depth, channels] as [groups, panels, depth, pitch]."""
         groups, depth, channels = weights.shape
-        packed = aligned_zeros((groups, self.count(channels), depth, self.width))
+        packed = aligned_zeros((groups, self.count(channels), depth, self.pitch))
         for panel, start in enumerate(range(0, channels, self.width)):
-            part = weights[:, :, start : start + self.width]
-            packed[:, panel, :, : part.shape[2]] = part
+            self.arrange(weights[:, :, start : start + self.width], packed[:, panel])
         return Tensor.wrap(packed)
+
+    def arrange(self, part: NDArray[Any], panel: NDArray[Any]) -> None:
+        """Write [matrices, depth, channels] into a panel's [matrices, depth, pitch]."""
+        count, depth, channels = part.shape
+        steps = panel.reshape(count, depth // self.fold, self.pitch, self.fold)
+        steps[:, :, :channels] = part.reshape(
+            count, depth // self.fold, self.fold, channels
+        ).swapaxes(2, 3)
 
     def view(self, weights: Tensor) -> Tensor:
         """Return the same arrangement without packing. The channels must be adjacent."""
@@ -81,51 +134,57 @@ class Panels:
 def tile_rows(target: Target, panels: Panels, pixels: int, most: int = _MOST_ROW_POINTERS) -> int:
     """Return the tile's height. Few pixels get the height that wastes least."""
     # One register holds each vector of weights, and one the broadcast input.
-    tallest = min(most, (target.registers - 1) // panels.vectors - 1)
+    tallest = min(most, (target.registers - 1) // panels.sum_vectors - 1)
+    return best_rows(target, tallest, pixels, lambda rows: tile_cycles(rows, panels))
+
+
+def best_rows(
+    target: Target, tallest: int, pixels: int, step_cycles: Callable[[int], float]
+) -> int:
     if pixels <= 2:
         return max(1, pixels)
-    heights = [tallest, *(rows for rows in (8, 7, 5, 4) if rows < tallest and target.fits_tiles)]
+    if not target.fits_tiles:
+        return tallest
 
     def cycles(rows: int) -> float:
         # Each height is one more kernel to compile, so another must be clearly better.
-        surcharge = 1.03 if rows < tallest else 1
-        return ceil_div(pixels, rows) * tile_cycles(rows, panels.vectors) * surcharge
+        return ceil_div(pixels, rows) * step_cycles(rows) * (1.03 if rows < tallest else 1)
 
-    return min(heights, key=cycles)
+    return min([tallest, *(rows for rows in (8, 7, 5, 4) if rows < tallest)], key=cycles)
 
 
-def tile_cycles(rows: int, vectors: int) -> float:
-    """Estimate one step of a tile: two multiplications or two loads a cycle, latency 4."""
-    return max(rows * vectors / 2, (rows + vectors) / 2, 4) + 0.1 * vectors + 0.2
+def tile_cycles(rows: int, panels: Panels) -> float:
+    """Estimate a tile's time per input channel: two multiplications a cycle, fewer loads."""
+    vectors = panels.sum_vectors
+    return (max(rows * vectors / 2, 0.6 * (rows + vectors), 4) + 0.1 * vectors + 0.2) / panels.fold
 
 
 class Prefetcher:
-    """Walks the weights that come next into L2 while the current ones are multiplied."""
+    """Walks what is needed next into the cache, a step at a time, while a tile multiplies."""
 
-    def __init__(self, start: Pointer, step: Int) -> None:
-        self._next, self._step = Variable(start), step
+    def __init__(self, start: Pointer, step: Int, level: int = 2) -> None:
+        self._next, self._step, self._level = Variable(start), step, level
 
     def advance(self) -> None:
         pointer = self._next.get()
-        pointer.prefetch(level=2)
+        pointer.prefetch(self._level)
         self._next.set(pointer + self._step)
 
 
 class Tile:
     """Sums for some pixels by some vectors of output channels, held in registers."""
 
-    def __init__(self, k: Builder, rows: int, masks: Sequence[Mask | None]) -> None:
-        self._k, self._masks = k, masks
-        self._sums = [[Variable(k.constant(0)) for _ in masks] for _ in range(rows)]
+    def __init__(self, k: Builder, rows: int, panels: Panels, masks: Sequence[Mask | None]) -> None:
+        self._k, self._masks, self._fold = k, masks, panels.fold
+        vectors = panels.folded_vectors or len(masks)
+        self.sums = [[Variable(k.constant(0)) for _ in range(vectors)] for _ in range(rows)]
 
     def step(self, inputs: Sequence[Pointer], weights: Pointer, *, is_packed: bool = True) -> None:
-        """Add the products of one input element per pixel and one row of weights."""
-        filters = [
-            (weights + index * self._k.lanes).load(None if is_packed else mask)
-            for index, mask in enumerate(self._masks)
-        ]
-        for pointer, sums in zip(inputs, self._sums, strict=True):
-            element = pointer.broadcast()
+        """Add the products of one input element per pixel, or a fold of them, and their weights."""
+        masks = [None] * len(self.sums[0]) if is_packed else self._masks
+        filters = [(weights + index * self._k.lanes).load(mask) for index, mask in enumerate(masks)]
+        for pointer, sums in zip(inputs, self.sums, strict=True):
+            element = pointer.broadcast(self._fold)
             for vector, total in zip(filters, sums, strict=True):
                 total.set(element.fma(vector, total.get()))
 
@@ -135,29 +194,38 @@ class Tile:
         weights: Pointer,
         depth: Index,
         row_stride: Index,
-        prefetcher: Prefetcher,
+        prefetchers: Sequence[Prefetcher] = (),
     ) -> None:
-        """Take depth steps along adjacent input elements. Packed weights have a constant stride."""
+        """Take depth adjacent input elements. Packed weights have a constant row stride."""
 
         def step(index: Int) -> None:
             row = weights + index * row_stride
             self.step([p + index for p in inputs], row, is_packed=isinstance(row_stride, int))
-            prefetcher.advance()
+            for prefetcher in prefetchers:
+                prefetcher.advance()
 
-        whole = depth - depth % _UNROLL
-        for start in self._k.range(0, whole, _UNROLL):
-            for offset in range(_UNROLL):
+        unrolled = max(_UNROLL, self._fold)
+        whole = depth - depth % unrolled
+        for start in self._k.range(0, whole, unrolled):
+            for offset in range(0, unrolled, self._fold):
                 step(start + offset)
-        if isinstance(depth, Int) or whole != depth:
-            for index in self._k.range(whole, depth):
+        if self._fold < unrolled and (isinstance(depth, Int) or whole != depth):
+            for index in self._k.range(whole, depth, self._fold):
                 step(index)
 
     def values(self) -> list[list[Vec]]:
-        return [[total.get() for total in sums] for sums in self._sums]
+        return [run_sums([total.get() for total in sums], self._fold) for sums in self.sums]
+
+    def spill(self, start: Pointer, pitch: Index) -> None:
+        """Write whole vectors to scratch."""
+        for row, values in enumerate(self.values()):
+            for index, value in enumerate(values):
+                (start + row * pitch + index * self._k.lanes).store(value)
 
     def store(self, out: MappedArray, places: Sequence[Place], channel: Int) -> None:
         """Write the tile, last row first: a surplus row shares a place with the last real one."""
+        rows = list(zip(places, self.values(), strict=True))
         for index, mask in enumerate(self._masks):
             column = out.column(places[0], channel + index * self._k.lanes, mask)
-            for place, sums in reversed(list(zip(places, self._sums, strict=True))):
-                column.store(place, sums[index].get())
+            for place, values in reversed(rows):
+                column.store(place, values[index])

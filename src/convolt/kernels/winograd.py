@@ -89,21 +89,23 @@ def suits_winograd(window: Window) -> bool:
     return is_plain and window.kernel[-2:] == (3, 3) and len(window.kernel) <= 3
 
 
-def winograd_panels(target: Target, channels: int) -> Panels:
+def winograd_panels(target: Target, depth: int, channels: int) -> Panels:
     """Return narrow panels for deep layers: taller tiles read their many weights less often."""
-    return Panels.derive(target, channels, 2 if channels >= 128 else None)
+    return Panels.derive(target, channels, 2 if channels >= 128 else None).folded(
+        target, channels, depth
+    )
 
 
 def pack_winograd(weights: NDArray[Any], size: int, panels: Panels) -> Tensor:
-    """Transform [filters, channels, *kernel] into [panels, planes, depth, width]."""
+    """Transform [filters, channels, *kernel] into [panels, planes, depth, pitch]."""
     filters, channels = weights.shape[:2]
     matrix = transforms(size, 3).filters
     both_axes = np.kron(matrix, matrix)
     by_tap = weights.reshape(filters, channels, -1, 9).transpose(3, 2, 1, 0).reshape(9, -1, filters)
-    packed = aligned_zeros((panels.count(filters), len(both_axes), by_tap.shape[1], panels.width))
+    packed = aligned_zeros((panels.count(filters), len(both_axes), by_tap.shape[1], panels.pitch))
     for panel, start in enumerate(range(0, filters, panels.width)):
         part = by_tap[:, :, start : start + panels.width]
-        packed[panel, :, :, : part.shape[2]] = np.tensordot(both_axes, part, 1)
+        panels.arrange(np.tensordot(both_axes, part, 1), packed[panel])
     return Tensor.wrap(packed)
 
 
@@ -127,7 +129,7 @@ def winograd(
     blocks = ceil_div(strips, schedule.strips)
     work = Work(
         blocks * panel_count,
-        strips * panel_count * planes * (30 + depth * tile_cycles(schedule.rows, panels.vectors)),
+        strips * panel_count * planes * (30 + depth * tile_cycles(schedule.rows, panels)),
         scratch_bytes=4 * planes * (schedule.spread_plane + schedule.product_plane),
     )
     return _winograd.call(
@@ -230,21 +232,20 @@ def _multiply(
     tiles: Int,
     channels_left: Int,
 ) -> None:
-    rows, width, depth = schedule.rows, schedule.panels.width, schedule.depth
-    pace = ceil_div(k.integer(width), ceil_div(tiles, rows))
-    for masks in schedule.panels.masks(k, channels_left):
+    rows, panels, depth = schedule.rows, schedule.panels, schedule.depth
+    pace = ceil_div(k.integer(panels.pitch * panels.fold), ceil_div(tiles, rows))
+    for masks in panels.masks(k, channels_left):
         for plane in k.range(schedule.planes):
-            filters = weights + plane * (depth * width)
-            ahead = Prefetcher(filters + depth * width, pace)
+            filters = weights + plane * (depth * panels.pitch)
+            ahead = Prefetcher(filters + depth * panels.pitch, pace)
             for first in k.range(0, tiles, rows):
                 inputs = spread + plane * schedule.spread_plane + first * schedule.tile_pitch
-                tile = Tile(k, rows, masks)
+                tile = Tile(k, rows, panels, masks)
                 pointers = [inputs + row * schedule.tile_pitch for row in range(rows)]
-                tile.accumulate(pointers, filters, depth, width, ahead)
-                target = products + plane * schedule.product_plane + first * width
-                for row, values in enumerate(tile.values()):
-                    for index, value in enumerate(values):
-                        (target + (row * width + index * k.lanes)).store(value)
+                tile.accumulate(pointers, filters, depth, panels.pitch, [ahead])
+                tile.spill(
+                    products + plane * schedule.product_plane + first * panels.width, panels.width
+                )
 
 
 def _both_axes(

@@ -60,12 +60,16 @@ class PlanBuilder:
         self, target: Target, constants: dict[int, Tensor | None], *, is_exact: bool
     ) -> None:
         self.target = target
-        self.is_exact = is_exact
-        """Whether to avoid algorithms that could smear NaN and infinity."""
+        self._is_exact = is_exact
         self.steps: list[Step] = []
         self.task = Task((), (), {})
         self._constants = constants
         self._gathered: dict[Bundle, Tensor] = {}
+
+    @property
+    def may_reorder(self) -> bool:
+        """Whether algorithms that round differently, and smear NaN and infinity, are allowed."""
+        return not (self._is_exact or self.task.is_integral)
 
     def emit(
         self, algorithm: str, inputs: Sequence[Value], result: Mapped, *calls: Call, flops: int = 0

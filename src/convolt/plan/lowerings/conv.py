@@ -12,7 +12,6 @@ import onnx_ir as ir
 from convolt.errors import ShapeError
 from convolt.geometry import Window, check_filters, place_windows
 from convolt.graph.nodes import attributes
-from convolt.kernels.direct import direct, direct_panels
 from convolt.kernels.mapped import Formula, Mapped
 from convolt.kernels.sliding import fits_in_lanes, pack_sliding, sliding
 from convolt.kernels.stem import stem, suits_stem
@@ -21,8 +20,11 @@ from convolt.kernels.winograd import pack_winograd, suits_winograd, winograd, wi
 from convolt.plan.builder import PlanBuilder, Static, Value, last_channels, split_like
 from convolt.plan.bundle import Bundle
 from convolt.plan.costs import winograd_size
+from convolt.plan.products import product_call
 from convolt.plan.registry import lowering
 from convolt.runtime import Call, Shape, Tensor
+
+_MOST_SEPARATE_GROUPS = 8
 
 
 class Layer(NamedTuple):
@@ -89,6 +91,23 @@ def convolve(b: PlanBuilder, x: Value, layer: Layer, out: Mapped) -> Tensor:
             "small groups" if filters.shape[1] > 1 else "depthwise",
             _sliding(b, x, layer, out),
         )
+    elif (
+        1 < groups <= _MOST_SEPARATE_GROUPS
+        and min(filters.shape[1], len(filters) // groups) >= 2 * b.target.lanes()
+    ):
+        # Wide groups are layers in their own right, which the faster algorithms can take.
+        image, share = b.floats(x, adjacent=1), len(filters) // groups
+        for group in range(groups):
+            part = Layer(
+                filters[group * share :][:share], 1, window, layer.pads, (layer.key, group)
+            )
+            convolve(
+                b,
+                image.slice(1, group * filters.shape[1], filters.shape[1]),
+                part,
+                out.sliced(1, group * share, share),
+            )
+        return out.tensor
     elif is_thin and (window.taps > 1 or b.tensor(x).strides[1] != 1):
         algorithm, calls = "first layer", [_stem(b, b.floats(x, adjacent=-1), layer, out)]
     elif size := _winograd_size(b, layer, out.shape):
@@ -98,7 +117,8 @@ def convolve(b: PlanBuilder, x: Value, layer: Layer, out: Mapped) -> Tensor:
         )
     else:
         algorithm = "grouped" if groups > 1 else "direct" if window.taps > 1 else "pointwise"
-        calls = [_direct(b, b.channels_last(x if groups == 1 else b.tensor(x)), layer, out)]
+        call, is_paired = _direct(b, b.channels_last(x if groups == 1 else b.tensor(x)), layer, out)
+        algorithm, calls = algorithm + " (paired)" * is_paired, [call]
     return b.emit(
         algorithm,
         [x, filters],
@@ -140,46 +160,44 @@ def bias_formula(
     return b.cached(("bias", order), make)
 
 
-def _direct(b: PlanBuilder, image: Bundle, layer: Layer, out: Mapped) -> Call:
+def _direct(b: PlanBuilder, image: Bundle, layer: Layer, out: Mapped) -> tuple[Call, bool]:
     filters, groups, window, pads, key = layer
     count, widths = len(filters) // groups, tuple([part.shape[1] // groups for part in image.parts])
-    panels = direct_panels(b.target, filters[0].size, count)
 
-    def pack() -> Tensor:
+    def matrices() -> Static:
         by_tap = (
-            _as_stored(filters, image)
-            .reshape(groups, count, filters.shape[1], -1)
-            .transpose(0, 3, 2, 1)
+            _as_stored(filters, image).reshape(groups, count, filters.shape[1], -1).swapaxes(2, 3)
         )
-        parts = np.split(by_tap, np.cumsum(widths[:-1]), axis=2)
-        return panels.pack(
-            np.concatenate([part.reshape(groups, -1, count) for part in parts], axis=1)
-        )
+        parts = [
+            part.reshape(groups, count, -1)
+            for part in np.split(by_tap, np.cumsum(widths[:-1]), axis=3)
+        ]
+        return (np.concatenate(parts, axis=2) if widths[1:] else parts[0]).swapaxes(1, 2)
 
     def by_group(tensor: Tensor) -> Tensor:
-        return tensor.split_axis(1, groups).permute([1, 0, *range(3, tensor.rank + 1), 2])
+        batch, channels, *sizes = tensor.shape
+        image_step, step, *steps = tensor.strides
+        share = channels // groups
+        return tensor.view((groups, batch, *sizes, share), (share * step, image_step, *steps, step))
 
-    weights = b.cached(("direct", key, image.order, widths), pack)
     parts, sizes = (
         list(image.parts),
         zip(image.shape[2:], out.shape[2:], window.strides, strict=True),
     )
     is_inside = all([(count - 1) * stride < size for size, count, stride in sizes])
-    if window.taps > 1 or any(pads) or not is_inside:
-        return direct(
-            b.target,
-            [by_group(p) for p in parts],
-            weights,
-            panels,
-            out.viewed(by_group),
-            window,
-            pads,
-        )
+    is_pointwise = window.taps == 1 and is_inside and not any(pads)
     for axis, stride in enumerate(window.strides, 2):
-        if image.shape[axis] != out.shape[axis]:
+        if is_pointwise and image.shape[axis] != out.shape[axis]:
             parts = [part.slice(axis, 0, out.shape[axis], stride) for part in parts]
-    return direct(
-        b.target, [by_group(part) for part in parts], weights, panels, out.viewed(by_group)
+    sources, result = list(map(by_group, parts)), out.viewed(by_group)
+    return product_call(
+        b,
+        (key, image.order, widths),
+        matrices,
+        sources,
+        result,
+        None if is_pointwise else window,
+        pads,
     )
 
 
@@ -202,14 +220,14 @@ def _stem(b: PlanBuilder, x: Tensor, layer: Layer, out: Mapped) -> Call:
 
 
 def _winograd_size(b: PlanBuilder, layer: Layer, shape: Shape) -> int | None:
-    if layer.groups > 1 or not suits_winograd(layer.window) or b.is_exact or b.task.is_integral:
+    if layer.groups > 1 or not suits_winograd(layer.window) or not b.may_reorder:
         return None
     is_finite = b.cached(("is finite", layer.key), lambda: np.isfinite(layer.filters).all())
     return winograd_size(b.target, layer.filters.shape, shape) if is_finite else None
 
 
 def _winograd(b: PlanBuilder, image: Bundle, layer: Layer, out: Mapped, size: int) -> Call:
-    panels = winograd_panels(b.target, len(layer.filters))
+    panels = winograd_panels(b.target, layer.filters[0].size // 9, len(layer.filters))
     weights = b.cached(
         ("winograd", layer.key, size, image.order),
         lambda: pack_winograd(_as_stored(layer.filters, image), size, panels),

@@ -6,10 +6,13 @@ import itertools
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from convolt.errors import ShapeError
 from convolt.geometry import Window, check_filters, place_transposed, transposed_phases
+from convolt.kernels.mapped import Mapped
 from convolt.limits import MOST_PHASES, check_limit
-from convolt.plan.builder import PlanBuilder, Static, Value
+from convolt.plan.builder import PlanBuilder, Static, Value, last_channels
 from convolt.plan.bundle import Bundle
 from convolt.plan.lowerings.conv import (
     Layer,
@@ -50,6 +53,16 @@ def conv_transpose(
     shape = (x.shape[0], len(forward), *placement.output)
     out = b.finish(b.new_image(shape), bias_formula(b, bias, shape))
     image = x if isinstance(x, Bundle) else b.floats(x, adjacent=1)
+    is_tiling = window.kernel == window.strides and max(window.dilations) == 1 and group == 1
+    is_tiling &= not any(placement.before + placement.after) and not any(output_padding or ())
+    if (
+        is_tiling
+        and out.tensor.size
+        and out.tensor.strides[-1] == len(forward)
+        and not isinstance(image, Bundle)
+    ):
+        _by_rows(b, image, forward, out)
+        return out.tensor
     for phases in itertools.product(
         *(transposed_phases(axis, window, placement) for axis in range(rank))
     ):
@@ -71,6 +84,32 @@ def conv_transpose(
         else:
             b.map([b.scalar(0)], part)
     return out.tensor
+
+
+def _by_rows(b: PlanBuilder, x: Tensor, filters: Static, out: Mapped) -> None:
+    """Where windows tile the output, each row of one is a wider pointwise layer."""
+    channels, _, *kernel = filters.shape
+    shape = (x.shape[0], kernel[-1] * channels, *x.shape[2:])
+
+    def widened(tensor: Tensor) -> Tensor:
+        # Only what varies is rearranged, so that a bias stays small.
+        sizes = [
+            size if stride else 1 for size, stride in zip(tensor.shape, tensor.strides, strict=True)
+        ]
+        width = tensor.shape[-1] if tensor.strides[-1] else kernel[-1]
+        if not any(tensor.strides):
+            return tensor.view(shape, tensor.strides)
+        rows = last_channels(tensor.view((sizes[0], channels, *sizes[2:-1], width), tensor.strides))
+        merged = b.reshape(rows, (*rows.shape[:-2], width // kernel[-1], shape[1]))
+        return merged.move_axis(-1, 1).broadcast_to(shape)
+
+    for phase in np.ndindex(*kernel[:-1]):
+        part = out
+        for axis, (first, stride) in enumerate(zip(phase, kernel, strict=False), 2):
+            part = part.sliced(axis, first, x.shape[axis], stride)
+        row = np.moveaxis(filters[:, :, *phase], -1, 0).reshape(shape[1], -1, *[1] * len(kernel))
+        layer = Layer(row, 1, Window.checked(row.shape[2:]), (0,) * len(kernel), ("row", phase))
+        convolve(b, x, layer, part.viewed(widened))
 
 
 def _as_forward(filters: Static, groups: int) -> Static:

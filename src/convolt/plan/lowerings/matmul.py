@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from convolt.errors import ShapeError
 from convolt.geometry import broadcast_shape
 from convolt.kernels.direct import direct, direct_panels
 from convolt.kernels.mapped import Formula, Mapped
 from convolt.plan.builder import PlanBuilder, Value
+from convolt.plan.products import product_call
 from convolt.plan.registry import lowering
 from convolt.runtime import Tensor
 
@@ -70,21 +69,19 @@ def multiply(b: PlanBuilder, x: Tensor, y: Tensor, out: Mapped, *, is_fixed: boo
         return out.tensor
     *stack, rows, _ = out.shape
     x = b.floats(x, adjacent=-1).broadcast_to((*stack, rows, depth))
-    panels = direct_panels(b.target, depth, columns)
-    if math.prod(y.shape[:-2]) > 1:
-        count, is_fixed = math.prod(stack), False
-        y = b.floats(y, adjacent=-1).broadcast_to((*stack, depth, columns))
-        weights = panels.view(b.reshape(y, (count, depth, columns)))
-        x = b.reshape(x, (count, rows, depth))
-        grouped = out.viewed(lambda t: b.reshape(t, (count, rows, columns)))
-    else:
+    source, result = x.with_axis(0), out.viewed(lambda t: t.with_axis(0))
+    count = math.prod(stack) if math.prod(y.shape[:-2]) > 1 else 1
+    if is_fixed and count == 1:
         matrix = b.reshape(y, (1, depth, columns))
-        if is_fixed:
-            weights = b.cached(
-                "packed", lambda: panels.pack(np.asarray(matrix.contents(), np.float32))
-            )
-        else:
-            weights = panels.view(b.floats(matrix, adjacent=-1))
-        x, grouped = x.with_axis(0), out.viewed(lambda t: t.with_axis(0))
-    call = direct(b.target, [x], weights, panels, grouped, is_packed=is_fixed)
-    return b.emit("matmul", [x, y], out, call, flops=2 * out.tensor.size * depth)
+        call, is_paired = product_call(b, None, matrix.contents, [source], result)
+    else:
+        y = b.floats(y, adjacent=-1)
+        if count > 1:
+            y, source = y.broadcast_to((*stack, depth, columns)), b.reshape(x, (count, rows, depth))
+            result = out.viewed(lambda t: b.reshape(t, (count, rows, columns)))
+        panels, is_paired = direct_panels(b.target, depth, columns), False
+        weights = panels.view(b.reshape(y, (count, depth, columns)))
+        call = direct(b.target, [source], weights, panels, result, is_packed=False)
+    return b.emit(
+        "matmul" + " (paired)" * is_paired, [x, y], out, call, flops=2 * out.tensor.size * depth
+    )
