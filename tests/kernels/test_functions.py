@@ -5,6 +5,7 @@ import pytest
 
 from convolt.kernels.elementwise import elementwise
 from convolt.kernels.mapped import Formula
+from convolt.runtime import Program, Tensor, Workspace
 from tests.support.guarded import Output, given
 
 erf = np.vectorize(math.erf)
@@ -64,3 +65,18 @@ def test_pow_with_special_bases_and_exponents(target):
 def test_half_floats_convert_as_in_numpy(target):
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(256, 256)
     np.testing.assert_array_equal(evaluate(target, Formula(), halves), halves.astype(np.float32))
+
+
+def test_floats_round_to_halves_as_in_numpy(target):
+    with np.errstate(all="ignore"):
+        exact = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+        ties = (exact[1:] + exact[:-1]) / 2
+        x = np.concatenate(
+            [exact, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), POINTS.ravel()]
+        )
+        expected = x.astype(np.float16)
+    out = np.zeros_like(expected)
+    Program([elementwise(target, given(x), Formula().over(Tensor.wrap(out)))], [], 1).run(
+        Workspace(), []
+    )
+    np.testing.assert_array_equal(out, expected)

@@ -9,6 +9,7 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 from llvmlite import ir
 
+from convolt.codegen import halves
 from convolt.codegen.emitter import (
     BIT,
     I32,
@@ -33,7 +34,8 @@ class Pointer(Value):
     def __init__(self, emitter: Emitter, value: ir.Value, dtype: DType) -> None:
         super().__init__(emitter, value)
         self.dtype = dtype
-        self._element = element_type(dtype)
+        self._is_soft_half = dtype == np.float16 and emitter.target.name == "sse"
+        self._element = element_type(np.dtype(np.uint16) if self._is_soft_half else dtype)
         self._vector = ir.VectorType(self._element, emitter.lanes)
 
     def rebound(self, value: ir.Value) -> Self:
@@ -127,6 +129,8 @@ class Pointer(Value):
         code, wanted = self.emitter.ir, self.emitter.vector_type
         if self.dtype == self.emitter.dtype:
             return Vec(self.emitter, stored)
+        if self._is_soft_half:
+            return Vec(self.emitter, halves.widen(self.emitter, stored))
         if self.dtype.kind == "f":
             is_narrower = self.dtype.itemsize < self.emitter.dtype.itemsize
             convert = code.fpext if is_narrower else code.fptrunc
@@ -138,6 +142,8 @@ class Pointer(Value):
         code, lanes = self.emitter.ir, self.emitter.lanes
         if self.dtype == self.emitter.dtype:
             return vector.value
+        if self._is_soft_half:
+            return halves.narrow(self.emitter, vector.value)
         if self.dtype.kind == "f":
             is_narrower = self.dtype.itemsize < self.emitter.dtype.itemsize
             return (code.fptrunc if is_narrower else code.fpext)(vector.value, self._vector)
