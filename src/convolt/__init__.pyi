@@ -1,3 +1,6 @@
+from . import compat as compat
+from . import geometry as geometry
+from .codegen import Schedule as Schedule
 from .errors import ConvoltError as ConvoltError
 from .errors import InputError as InputError
 from .errors import LimitError as LimitError
@@ -16,5 +19,23 @@ from .inference import get_available_providers as get_available_providers
 from .inference import get_device as get_device
 from .inference import replace_onnxruntime as replace_onnxruntime
 from .inference import set_default_logger_severity as set_default_logger_severity
+from .ops import Conv as Conv
+from .ops import channel_shuffle as channel_shuffle
+from .ops import channel_shuffle_grad as channel_shuffle_grad
+from .ops import col2im as col2im
+from .ops import col2im_fractal as col2im_fractal
+from .ops import conv as conv
+from .ops import conv_grad_bias as conv_grad_bias
+from .ops import conv_grad_input as conv_grad_input
+from .ops import conv_grad_weights as conv_grad_weights
+from .ops import conv_transpose as conv_transpose
+from .ops import conv_transpose_grad_input as conv_transpose_grad_input
+from .ops import conv_transpose_grad_weights as conv_transpose_grad_weights
+from .ops import from_blocked as from_blocked
+from .ops import im2col as im2col
+from .ops import im2col_fractal as im2col_fractal
+from .ops import resize as resize
+from .ops import resize_grad as resize_grad
+from .ops import to_blocked as to_blocked
 
 __version__: str

@@ -6,6 +6,7 @@ import pytest
 from convolt.geometry import Window
 from convolt.kernels.direct import direct
 from convolt.kernels.mapped import Formula
+from convolt.kernels.packing import pack_panels
 from convolt.kernels.paired import paired
 from convolt.kernels.pairing import pack_paired, paired_panels
 from convolt.kernels.sliding import fits_in_lanes, pack_sliding, sliding
@@ -27,6 +28,10 @@ WINDOWS = [
 
 def image(rng, rank, width, channels):
     return small_integers(rng, 2, *(3, 5)[3 - rank :], width, channels)
+
+
+def packed(target, panels, matrices):
+    return pack_panels(target, panels, [given(matrices)]).now()
 
 
 def in_two_sources(x, filters):
@@ -56,7 +61,7 @@ def test_matrix_product_at_tile_edges(target, rng, is_packed):
         x, y = small_integers(rng, 2, rows, depth), small_integers(rng, 2, depth, columns)
         formula, expected = bias_residual_relu(rng, x @ y)
         panels, out = Panels.derive(target, columns), Output(2, rows, columns)
-        weights = panels.pack(y) if is_packed else panels.view(given(y))
+        weights = packed(target, panels, y) if is_packed else panels.view(given(y))
         call = direct(target, [given(x)], weights, panels, out.mapped(formula), is_packed=is_packed)
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{rows=} {columns=}")
 
@@ -72,7 +77,7 @@ def test_direct_over_two_sources(target, rng, kernel, strides, dilations, pads):
         panels, out = Panels.derive(target, count), Output(*expected.shape)
         sources, matrix = in_two_sources(x, filters)
         result = out.mapped(formula).viewed(lambda t: t.with_axis(0))
-        weights = panels.pack(matrix)
+        weights = packed(target, panels, matrix)
         call = direct(target, sources, weights, panels, result, window, pads[: len(kernel)])
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{width=} {count=}")
 
@@ -87,7 +92,7 @@ def test_first_layer(target, rng, kernel, strides, dilations, pads):
         )
         panels, out = Panels.derive(target, count), Output(*expected.shape)
         planar = given(np.moveaxis(x, -1, 1)).move_axis(1, -1)
-        weights = panels.pack(filters.reshape(count, -1).T[None])
+        weights = packed(target, panels, filters.reshape(count, -1).T[None])
         call = stem(
             target, planar, weights, panels, out.mapped(formula), window, pads[: len(kernel)]
         )
@@ -109,7 +114,7 @@ def test_depthwise_and_small_groups(target, rng, group_size, kernel, strides, di
         )
         exact = oracles.conv(x, filters, strides, dilations, pads, channels // group_size)
         formula, expected = bias_residual_relu(rng, exact)
-        out, weights = Output(*expected.shape), pack_sliding(target, filters)
+        out, weights = Output(*expected.shape), pack_sliding(target, given(filters)).now()
         call = sliding(
             target, "convolve", given(x), out.mapped(formula), window, pads[: len(kernel)], weights
         )
@@ -141,7 +146,7 @@ def test_few_channels_fold_the_depth_into_lanes(target, rng, depth):
             Panels.derive(target, columns).folded(target, columns, depth),
             Output(1, rows, columns),
         )
-        call = direct(target, [given(x)], panels.pack(y), panels, out.mapped(formula))
+        call = direct(target, [given(x)], packed(target, panels, y), panels, out.mapped(formula))
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{rows=} {columns=}")
         folds.add(panels.fold)
     assert max(folds) > 1
@@ -150,7 +155,13 @@ def test_few_channels_fold_the_depth_into_lanes(target, rng, depth):
 def paired_product(target, x, y, **options):
     panels, out = paired_panels(target, y.shape[-1]), Output(1, len(x), y.shape[-1])
     return out.after(
-        paired(target, [given(x[None])], pack_paired(y[None], panels), panels, out.mapped()),
+        paired(
+            target,
+            [given(x[None])],
+            pack_paired(target, [given(y[None])], panels),
+            panels,
+            out.mapped(),
+        ),
         **options,
     )[0]
 
@@ -191,8 +202,8 @@ def test_paired_product_doubts_what_it_cannot_scale(target, rng, poison):
 
 def test_sparse_or_infinite_weights_are_not_paired(target):
     panels = paired_panels(target, 64)
-    assert pack_paired(np.eye(64, dtype=np.float32)[None], panels) is None
-    assert pack_paired(np.full((1, 64, 64), np.inf, np.float32), panels) is None
+    assert pack_paired(target, [given(np.eye(64, dtype=np.float32)[None])], panels) is None
+    assert pack_paired(target, [given(np.full((1, 64, 64), np.inf, np.float32))], panels) is None
 
 
 @pytest.mark.parametrize(("kernel", "strides", "dilations", "pads"), WINDOWS)
@@ -206,7 +217,13 @@ def test_paired_convolution_over_two_sources(target, rng, kernel, strides, dilat
         Window(kernel, strides, dilations),
     )
     call = paired(
-        target, sources, pack_paired(matrix, panels), panels, result, window, pads[: len(kernel)]
+        target,
+        sources,
+        pack_paired(target, [given(matrix)], panels),
+        panels,
+        result,
+        window,
+        pads[: len(kernel)],
     )
     np.testing.assert_allclose(out.after(call), expected, atol=2e-4)
 
@@ -214,7 +231,7 @@ def test_paired_convolution_over_two_sources(target, rng, kernel, strides, dilat
 def winograd_call(target, size, x, filters, pads, out):
     window, panels = Window.checked(filters.shape[2:]), Panels.derive(target, len(filters))
     sources = [given(part) for part in np.split(x, [3], -1)]
-    weights = pack_winograd(filters, size, panels)
+    weights = pack_winograd(target, given(filters[None]), size, panels).now()
     return winograd(target, sources, weights, panels, out, window, pads[: x.ndim - 2])
 
 

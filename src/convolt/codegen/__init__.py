@@ -5,7 +5,7 @@ from convolt.codegen.emitter import DType
 from convolt.codegen.jit import compile_function, compiling
 from convolt.codegen.memory import CACHE_LINE, Array, Pointer, Table
 from convolt.codegen.scalars import Bool, Index, Int, ceil_div, every, product, some, unravel
-from convolt.codegen.target import Target, current_target, runnable_targets
+from convolt.codegen.target import Schedule, Target, current_target, runnable_targets
 from convolt.codegen.vectors import Mask, Vec, run_sums, transposed
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "Int",
     "Mask",
     "Pointer",
+    "Schedule",
     "Table",
     "Target",
     "Variable",

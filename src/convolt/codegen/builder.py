@@ -118,10 +118,6 @@ class Builder(Emitter):
         self.ir.cbranch((following < stop).value, body, after)
         self.ir.position_at_end(after)
 
-    def unrolled(self, count: Index) -> Iterator[Index]:
-        """Loop count times: in Python if it is a constant, else in the generated code."""
-        return iter(range(count)) if isinstance(count, int) else self.range(count)
-
     def grid(self, shape: Sequence[Index]) -> Iterator[list[Int]]:
         """Loop over all coordinates of a shape, in row-major order."""
         if not shape:

@@ -75,6 +75,21 @@ class Pointer(Value):
             return self._widened(self.emitter.ir.shuffle_vector(run, run, picks))
         return self._widened(self.emitter.splat(self._load(self._element)))
 
+    def pick(self, offsets: Indices, loads: int) -> Vec:
+        """Read each lane from its own offset, where some whole vectors cover them all."""
+        emitter, lanes = self.emitter, self.emitter.lanes
+        kind = offsets.value.type
+        within = (
+            offsets.rebound(emitter.ir.and_(offsets.value, kind(lanes - 1)))
+            if loads > 1
+            else offsets
+        )
+        result = self.load().permute(within)
+        for start in range(lanes, loads * lanes, lanes):
+            is_here = Mask(emitter, emitter.ir.icmp_signed(">=", offsets.value, kind(start)))
+            result = is_here.select((self + start).load().permute(within), result)
+        return result
+
     def gather(self, offsets: Indices) -> Vec:
         """Read each lane from its own offset."""
         code = self.emitter.ir

@@ -1,5 +1,16 @@
 """Pure shape, padding and coordinate rules."""
 
+from convolt.geometry.convolution import (
+    ConvShape,
+    Padding,
+    PerAxis,
+    conv_shape,
+    explicit_or_named,
+    per_axis,
+    place,
+    whole_number,
+    window_of,
+)
 from convolt.geometry.resize import Sampling, Stretch, Taps, resize_taps
 from convolt.geometry.shapes import (
     broadcast_shape,
@@ -8,6 +19,7 @@ from convolt.geometry.shapes import (
     resolve_reshape,
     resolve_slice,
 )
+from convolt.geometry.sizes import ROUNDINGS, resized_sizes
 from convolt.geometry.window import (
     Placement,
     Window,
@@ -16,10 +28,15 @@ from convolt.geometry.window import (
     place_transposed,
     place_windows,
     taps_inside,
+    transposed_filter_shape,
     transposed_phases,
 )
 
 __all__ = [
+    "ROUNDINGS",
+    "ConvShape",
+    "Padding",
+    "PerAxis",
     "Placement",
     "Sampling",
     "Stretch",
@@ -27,14 +44,22 @@ __all__ = [
     "Window",
     "broadcast_shape",
     "check_filters",
+    "conv_shape",
     "count_offsets",
+    "explicit_or_named",
+    "per_axis",
+    "place",
     "place_transposed",
     "place_windows",
     "resize_taps",
+    "resized_sizes",
     "resolve_axes",
     "resolve_axis",
     "resolve_reshape",
     "resolve_slice",
     "taps_inside",
+    "transposed_filter_shape",
     "transposed_phases",
+    "whole_number",
+    "window_of",
 ]

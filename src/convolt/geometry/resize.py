@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from convolt.limits import check_memory
 _Floats = NDArray[np.float64]
 
 _TABLE_BYTES = 256  # per output pixel, with temporaries
-_RADII = {"nearest": 0, "linear": 1, "cubic": 2}
+_RADII = {"nearest": 0, "area": 0, "linear": 1, "cubic": 2}
 _COORDINATES = (
     "half_pixel",
     "half_pixel_symmetric",
@@ -46,6 +46,8 @@ class Sampling:
     antialias: bool = False
     exclude_outside: bool = False
     cubic_coefficient: float = -0.75
+    precision: type[np.floating[Any]] | None = None
+    """None for exact coordinates. Else the type in which a framework multiplies by its step."""
 
     def __post_init__(self) -> None:
         for name, value, choices in (
@@ -104,18 +106,64 @@ class Taps:
     def count(self) -> int:
         return len(self.outside)
 
+    def transposed(self, inputs: int) -> Taps:
+        """Return the table of the gradient. Inputs that nothing reads are `outside`."""
+        if self.is_identity and not self.outside.any():
+            return self
+        outputs = np.broadcast_to(np.arange(self.count), self.indices.shape)
+        is_read = np.broadcast_to(~self.outside, self.indices.shape)
+        pairs, which = np.unique(
+            (self.indices * self.count + outputs)[is_read], return_inverse=True
+        )
+        rows, columns = np.divmod(pairs, self.count)
+        counts = np.bincount(rows, minlength=inputs)
+        slots = np.arange(len(pairs)) - (np.cumsum(counts) - counts)[rows]
+        indices = np.zeros((max(1, counts.max()), inputs), np.int64)
+        weights = np.zeros(indices.shape)
+        indices[slots, rows], weights[slots, rows] = (
+            columns,
+            np.bincount(which, self.weights[is_read]),
+        )
+        # An unread input borrows a neighbour's index, so that a vector's inputs stay close.
+        is_unread = counts == 0
+        indices[0] = indices[0, np.maximum.accumulate(np.where(is_unread, 0, np.arange(inputs)))]
+        weights[0, is_unread] = 1
+        return Taps(*_without_zeros(indices, weights), is_unread)
+
+    def interleaved(self, channels: int) -> Taps:
+        """Return the table for a line in which each pixel has several adjacent numbers."""
+        indices = (self.indices[:, :, None] * channels + np.arange(channels)).reshape(
+            len(self.indices), -1
+        )
+        return Taps(
+            indices,
+            self.weights.repeat(channels, 1),
+            self.outside.repeat(channels),
+            self.is_identity,
+        )
+
 
 @functools.lru_cache(maxsize=64)
 def resize_taps(stretch: Stretch, sampling: Sampling) -> Taps:
     """Return the table for one axis. With one tap, all weights are 1."""
-    shrinking = 1 / stretch.scale if sampling.antialias and stretch.scale else 1
+    shrinking = (
+        1 / stretch.scale
+        if (sampling.antialias or sampling.mode == "area") and stretch.scale
+        else 1
+    )
     check_memory("a resize table", int(_TABLE_BYTES * max(1, stretch.after) * max(1, shrinking)))
-    centres, last = _centres(stretch, sampling.coordinates), stretch.before - 1
+    last = stretch.before - 1
+    if sampling.precision is None:
+        centres = _centres(stretch, sampling.coordinates)
+    else:
+        centres = _stepped_centres(stretch, sampling.coordinates, sampling.precision)
     if sampling.mode == "nearest":
         if stretch.is_given:
             centres = _as_in_float32(centres, sampling.coordinates)
         positions = _ROUNDINGS[sampling.rounding](centres)[None]
         weights = np.ones_like(positions)
+    elif sampling.mode == "area":
+        positions, weights = _boxes(stretch)
     else:
         positions, weights = _filter(centres, stretch, sampling)
     indices, weights = _without_zeros(np.clip(positions, 0, last).astype(np.int64), weights)
@@ -146,6 +194,31 @@ def _centres(stretch: Stretch, coordinates: str) -> _Floats:
             return x
         case _:
             return ((2 * x + 1) * down - up) / (2 * up)
+
+
+def _stepped_centres(stretch: Stretch, coordinates: str, kind: type[np.floating[Any]]) -> _Floats:
+    """Return input coordinates as PyTorch, Paddle and MXNet round them."""
+    before, after, scale, *_ = stretch
+    is_aligned = coordinates == "align_corners"
+    step = kind(float(Fraction(before - 1, max(1, after - 1)) if is_aligned else 1 / scale))
+    x = np.arange(after).astype(kind)
+    if (
+        is_aligned
+        or coordinates == "asymmetric"
+        or (after, coordinates) == (1, "pytorch_half_pixel")
+    ):
+        return np.asarray(x * step, np.float64)
+    shift = 0 if coordinates == "tf_half_pixel_for_nn" else 0.5
+    # Their compilers fuse the product and the shift, which rounds once.
+    return np.asarray(((x + np.float64(0.5)) * np.float64(step) - shift).astype(kind), np.float64)
+
+
+def _boxes(stretch: Stretch) -> tuple[_Floats, _Floats]:
+    """Average the pixels that each output touches, as adaptive pooling does."""
+    edges = np.arange(stretch.after + 1) * stretch.before / stretch.after
+    starts, counts = np.floor(edges[:-1]), np.ceil(edges[1:]) - np.floor(edges[:-1])
+    offsets = np.arange(counts.max())[:, None]
+    return starts + offsets, (offsets < counts) / counts
 
 
 def _as_in_float32(centres: _Floats, coordinates: str) -> _Floats:
@@ -185,7 +258,7 @@ def _without_zeros(
         return indices, weights
     is_needed = ~is_zero.all(axis=1)
     indices, weights, is_zero = indices[is_needed], weights[is_needed], is_zero[is_needed]
-    largest = weights.argmax(axis=0), np.arange(weights.shape[1])
+    largest = np.abs(weights).argmax(axis=0), np.arange(weights.shape[1])
     shares = is_zero.copy()
     shares[largest] = True
     shared_weight = weights[largest] / shares.sum(axis=0)

@@ -200,6 +200,14 @@ def check_filters(channels: int, filter_shape: Sequence[int], groups: int) -> No
         )
 
 
+def transposed_filter_shape(shape: Sequence[int], groups: int) -> Sizes:
+    """Turn [inputs, outputs per group, ...] into [outputs, inputs per group, ...]."""
+    inputs, outputs, *kernel = shape
+    if groups < 1 or inputs % groups:
+        raise ShapeError(f"filters for {inputs} channels cannot be divided into {groups} groups")
+    return (groups * outputs, inputs // groups, *kernel)
+
+
 def _check_rank(sizes: Sizes, window: Window) -> None:
     rank = len(window.kernel)
     if len(sizes) != rank:

@@ -57,10 +57,10 @@ def direct(
 ) -> Call:
     """Multiply. Sources and out are [groups, batch, *spatial, channels], with adjacent channels.
 
-    The input is the sources joined along their channels. Weights come from `Panels.pack` or
+    The input is the sources joined along their channels. Weights come from `pack_panels` or
     `Panels.view`, their depth ordered by source, tap and channel.
     """
-    argument, out = pixels_argument(sources, out, window, pads)
+    argument, out = pixels_argument(target, sources, out, window, pads)
     groups, *grid, channels = out.shape
     pixels, depth = math.prod(grid), weights.shape[2]
     schedule = Schedule(tile_rows(target, panels, pixels), panels, is_packed)

@@ -15,7 +15,7 @@ _FEWEST_TO_TRANSPOSE = 4  # with a shorter axis, reading lane by lane is faster
 
 def elementwise(target: Target, x: Tensor, out: Mapped) -> Call:
     """Write out's expression of x. The shapes are equal; any strides will do."""
-    dtype = FLOAT32
+    dtype = target.dtype
     if not out.expression and x.dtype == out.tensor.dtype:
         x, out = as_bits(x), out.viewed(as_bits)
         dtype = np.promote_types(x.dtype, FLOAT32)

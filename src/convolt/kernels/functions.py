@@ -96,6 +96,7 @@ function("IndexOf")(lambda x, best, index: (x.equals(best) | x.is_nan()).select(
 function("Finite")(lambda x: (abs(x) < math.inf).select(x, 0.0))
 function("DivOrZero")(lambda x, y: y.equals(0).select(0.0, x / y))
 function("ExpUnlessZero")(lambda x: x.equals(0).select(0.0, elementary.exp(x)))
+function("ToByte")(lambda x: (x + 0.5).at_least(0).at_most(255))  # the store truncates
 function("Square")(lambda x: x * x)
 
 

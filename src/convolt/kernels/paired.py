@@ -28,7 +28,7 @@ def paired(
     pads: Sequence[int] = (),
 ) -> Call:
     """Multiply as `direct` does, with one group."""
-    pixels, out = pixels_argument(sources, out, window, pads)
+    pixels, out = pixels_argument(target, sources, out, window, pads)
     count, channels = math.prod(out.shape[:-1]), out.shape[-1]
     depth = sum(source.shape[-1] for source in sources) * (window.taps if window else 1)
     rows = paired_rows(target, panels, count)

@@ -14,7 +14,7 @@ pixels are each scaled by a power of two, which is exact, and the results are sc
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,7 @@ from convolt.codegen import (
     ceil_div,
     run_sums,
 )
+from convolt.kernels.packing import pack_panels
 from convolt.kernels.tile import Panels, Prefetcher, Tile, best_rows
 from convolt.runtime import KernelBuilder, Tensor, aligned_zeros
 
@@ -66,12 +67,14 @@ def paired_cycles(rows: int, vectors: int) -> float:
     return max(rows * vectors, 1.6 * (rows + vectors), 8) + 0.5
 
 
-def pack_paired(weights: NDArray[Any], panels: Panels) -> PairedWeights | None:
-    """Prepare [matrices, depth, channels], or return None if they cannot be paired accurately.
+def pack_paired(target: Target, parts: Sequence[Tensor], panels: Panels) -> PairedWeights | None:
+    """Pack constant weights, or return None if pairing them would be inaccurate.
 
     That is so when many weights are next to nothing: a large input, which their filters should
     ignore, would leave its rounding error in them.
     """
+    one_panel = Panels(parts[0].shape[-1], 1, 1, is_ragged=False)
+    weights = pack_panels(target, one_panel, parts).now().contents()[:, 0]
     count, depth, channels = weights.shape
     with np.errstate(over="ignore"):
         squares = np.square(weights, dtype=np.float32)
@@ -105,7 +108,9 @@ def pack_paired(weights: NDArray[Any], panels: Panels) -> PairedWeights | None:
     rows[:, -1] = scales
     padded = aligned_zeros((count, (ceil_div(depth, 3 * panels.lanes) * 3 + 1) * panels.lanes))
     padded[:, :depth] = gains
-    return PairedWeights(panels.pack(rows), Tensor.wrap(padded))
+    return PairedWeights(
+        pack_panels(target, panels, [Tensor.wrap(rows)]).now(), Tensor.wrap(padded)
+    )
 
 
 def strip_size(depth: int, rows: int, lanes: int) -> int:

@@ -5,19 +5,19 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from convolt.codegen import Array, Bool, Int, Pointer
+from convolt.codegen import Array, Bool, DType, Int, Pointer, Target
 from convolt.kernels.mapped import MappedArray, Place
 from convolt.runtime import Tensor, aligned_empty
 
 
-def filler(value: float, channels: int) -> Tensor:
+def filler(target: Target, value: float, channels: int) -> Tensor:
     """Return a pixel that stands in for padding."""
-    return _filler(value, max(1024, 1 << channels.bit_length()))
+    return _filler(value, target.dtype, max(1024, 1 << channels.bit_length()))
 
 
 @functools.cache
-def _filler(value: float, size: int) -> Tensor:
-    pixel = aligned_empty((size,))
+def _filler(value: float, dtype: DType, size: int) -> Tensor:
+    pixel = aligned_empty((size,), dtype)
     pixel.fill(value)
     return Tensor.wrap(pixel)
 

@@ -15,6 +15,7 @@ from convolt.codegen import (
     Int,
     Pointer,
     Table,
+    Target,
     ceil_div,
     every,
     product,
@@ -78,13 +79,19 @@ class Pixels(NamedTuple):
 
 
 def pixels_argument(
-    sources: Sequence[Tensor], out: Mapped, window: Window | None, pads: Sequence[int]
+    target: Target,
+    sources: Sequence[Tensor],
+    out: Mapped,
+    window: Window | None,
+    pads: Sequence[int],
 ) -> tuple[Composite, Mapped]:
     """Return the argument that becomes `Pixels`, and out with as few axes as the window allows."""
     if window is None:
         out, *merged = coalesce_mapped([out, *map(Formula().over, sources)], 1, len(out.shape) - 1)
-        return Composite(Pixels, (), ([item.tensor for item in merged], (), filler(0.0, 0))), out
-    zeros = filler(0.0, max(source.shape[-1] for source in sources))
+        return Composite(
+            Pixels, (), ([item.tensor for item in merged], (), filler(target, 0.0, 0))
+        ), out
+    zeros = filler(target, 0.0, max(source.shape[-1] for source in sources))
     return Composite(
         Pixels, (), (list(sources), tuple(zip(*window, pads, strict=True)), zeros)
     ), out

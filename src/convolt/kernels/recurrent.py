@@ -35,7 +35,7 @@ def recurrent(
     | argument | shape |
     | --- | --- |
     | drive: inputs times their weights, plus biases | [time, batch, directions, gates, hidden] |
-    | weights | `Panels.pack` of [directions * gates, hidden, hidden] |
+    | weights | `pack_panels` of [directions * gates, hidden, hidden] |
     | reset_bias: the bias that a GRU's reset gate scales | [directions, hidden] |
     | states: hidden, and for an LSTM the cell | [directions, batch, hidden] |
     | out | [time, directions, batch, hidden] |

@@ -9,29 +9,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convolt.codegen import Array, Index, Int, Mask, Pointer, Target, Variable, Vec, ceil_div
+from convolt.codegen import Array, DType, Index, Int, Mask, Pointer, Target, Variable, Vec, ceil_div
 from convolt.geometry import Taps
 from convolt.kernels.mapped import Mapped, MappedArray
 from convolt.runtime import Call, Composite, Kernel, KernelBuilder, Tensor, Work, aligned_zeros
 
 _MOST_UNROLLED_TAPS = 4
+_MOST_LOADS = 4
 
 
 class _Table(NamedTuple):
     """An axis's indices and weights inside a kernel, both [taps, outputs]."""
 
     unrolled: int | None
+    is_copy: bool
     indices: Array
     weights: Array
 
     def blend(
         self, k: KernelBuilder, weight: Callable[[Index], Vec], value: Callable[[Index], Vec]
     ) -> Vec:
-        """Return the weighted sum over the taps. A single tap is copied exactly."""
-        if self.unrolled == 1:
+        """Return the weighted sum over the taps. A single tap of weight 1 is copied exactly."""
+        if self.is_copy:
             return value(0)
-        total = Variable(k.constant(0))
-        for tap in k.unrolled(self.unrolled or self.indices.shape[0]):
+        total = Variable(value(0) * weight(0))
+        for tap in range(1, self.unrolled) if self.unrolled else k.range(1, self.indices.shape[0]):
             total.set(value(tap).fma(weight(tap), total.get()))
         return total.get()
 
@@ -62,7 +64,9 @@ def resize_channels_last(target: Target, x: Tensor, out: Mapped, rows: Taps, col
     pitch = ceil_div(channels, target.lanes()) * target.lanes()
     steps = x.shape[-2] * len(rows.indices) + width * (2 + len(columns.indices))
     work = Work(
-        math.prod(lead), math.prod(lead) * steps * pitch / target.lanes(), 4 * x.shape[-2] * pitch
+        math.prod(lead),
+        math.prod(lead) * steps * pitch / target.lanes(),
+        target.itemsize * x.shape[-2] * pitch,
     )
     return _channels_last.call(
         target,
@@ -70,8 +74,8 @@ def resize_channels_last(target: Target, x: Tensor, out: Mapped, rows: Taps, col
         channels != pitch,
         x=x,
         out=out.argument(),
-        rows=_table(rows),
-        columns=_table(columns),
+        rows=_table(rows, target.dtype),
+        columns=_table(columns, target.dtype),
     )
 
 
@@ -79,48 +83,57 @@ def resize_planar(target: Target, x: Tensor, out: Mapped, rows: Taps, columns: T
     """Resize [..., height, width], with adjacent columns."""
     *lead, width = out.shape
     lanes = target.lanes()
-    table, starts, is_near = _lane_table(columns, lanes)
-    steps = x.shape[-1] * len(rows.indices) + width * (
-        2 + len(columns.indices) * (1 if is_near else 8)
+    table, starts, loads = _lane_table(columns, lanes, target.dtype)
+    steps = x.shape[-1] * len(rows.indices) + width * (2 + len(columns.indices) * (loads or 8))
+    work = Work(
+        math.prod(lead),
+        math.prod(lead) * (20 + steps / lanes),
+        target.itemsize * (x.shape[-1] + _MOST_LOADS * lanes),
     )
-    work = Work(math.prod(lead), math.prod(lead) * (20 + steps / lanes), 4 * (x.shape[-1] + lanes))
     return _planar.call(
         target,
         work,
-        is_near,
+        loads,
         x=x,
         out=out.argument(),
-        rows=_table(rows),
+        rows=_table(rows, target.dtype),
         columns=table,
         starts=starts,
     )
 
 
 @functools.lru_cache(maxsize=64)
-def _table(taps: Taps) -> Composite:
-    return _as_argument(taps.indices, taps.weights.astype(np.float32))
+def _table(taps: Taps, dtype: DType) -> Composite:
+    return _as_argument(taps.indices, taps.weights.astype(dtype))
 
 
 @functools.lru_cache(maxsize=64)
-def _lane_table(taps: Taps, lanes: int) -> tuple[Composite, Tensor, bool]:
+def _lane_table(taps: Taps, lanes: int, dtype: DType) -> tuple[Composite, Tensor, int]:
     """Return indices relative to where each vector's inputs start, and those starts.
 
-    The last result says whether one load always covers a vector's inputs.
+    The last result is how many loads cover a vector's inputs, or 0 if gathering is faster.
     """
     count, outputs = taps.indices.shape
     padded = np.pad(taps.indices, ((0, 0), (0, -outputs % lanes)), "edge").reshape(count, -1, lanes)
     starts = padded.min(axis=2)
     indices = aligned_zeros((count, padded[0].size), np.int32)
     indices[...] = (padded - starts[..., None]).reshape(count, -1)
-    weights = aligned_zeros(indices.shape)
+    weights = aligned_zeros(indices.shape, dtype)
+    loads = int(indices.max()) // lanes + 1
     weights[:, :outputs] = taps.weights
-    return _as_argument(indices, weights), Tensor.wrap(starts), bool(indices.max() < lanes)
+    return (
+        _as_argument(indices, weights),
+        Tensor.wrap(starts),
+        loads if loads <= min(_MOST_LOADS, lanes // 4) and dtype == np.float32 else 0,
+    )
 
 
 def _as_argument(indices: np.ndarray, weights: np.ndarray) -> Composite:
     unrolled = len(indices) if len(indices) <= _MOST_UNROLLED_TAPS else None
     tensors = (Tensor.wrap(np.ascontiguousarray(array)) for array in (indices, weights))
-    return Composite(_Table, (unrolled,), tuple(tensors))
+    return Composite(
+        _Table, (unrolled, unrolled == 1 and bool(np.isin(weights, (0, 1)).all())), tuple(tensors)
+    )
 
 
 @Kernel
@@ -137,7 +150,7 @@ def _channels_last(
     *lead, width, channels = out.shape
     for *point, y in k.tasks(*lead):
         image = x.at(*point)
-        if rows.unrolled == 1:
+        if rows.is_copy:
             line, pitch = image + (rows.indices.pointer + y).read() * x.strides[-3], x.strides[-2]
         else:
             line, pitch = k.scratch, ceil_div(channels, k.lanes) * k.lanes
@@ -156,7 +169,7 @@ def _channels_last(
 @Kernel
 def _planar(
     k: KernelBuilder,
-    is_near: bool,
+    loads: int,
     /,
     *,
     x: Array,
@@ -169,7 +182,7 @@ def _planar(
         def value(tap: Index) -> Vec:
             window = k.scratch + (starts.at(tap) + offset // k.lanes).read()
             lanes = (columns.indices.at(tap) + offset).load_indices()
-            return window.load().permute(lanes) if is_near else window.gather(lanes)
+            return window.pick(lanes, loads) if loads else window.gather(lanes)
 
         return columns.blend(k, lambda tap: (columns.weights.at(tap) + offset).load(), value)
 

@@ -10,16 +10,15 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Literal
 
 from convolt.codegen import CACHE_LINE, Array, Int, Mask, Pointer, Target, Variable, Vec, ceil_div
 from convolt.geometry import Window
 from convolt.kernels.mapped import Mapped, MappedArray
+from convolt.kernels.packing import Packing, pack_panels
 from convolt.kernels.patch import as_volume, filler, input_patch, output_patch, volume_pads
-from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work, aligned_zeros
+from convolt.kernels.tile import Panels
+from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
 
 Operation = Literal["convolve", "max", "sum"]
 
@@ -50,7 +49,10 @@ class Schedule:
             columns = 7 if target.fits_tiles and -width % 7 < -width % 8 else 8
         else:
             columns = 4
-        is_large = 4 * math.prod(shape) * math.prod(window.strides) > 2 * target.l2_bytes
+        columns = target.schedule.tile_rows or columns
+        is_large = (
+            target.itemsize * math.prod(shape) * math.prod(window.strides) > 2 * target.l2_bytes
+        )
         return Schedule(
             rows,
             columns,
@@ -66,15 +68,10 @@ def fits_in_lanes(target: Target, group_inputs: int, group_outputs: int) -> bool
     return is_square and group_inputs < target.lanes() and target.lanes() % group_inputs == 0
 
 
-def pack_sliding(target: Target, weights: NDArray[Any]) -> Tensor:
-    """Rearrange [channels, group size, *kernel] as [vectors, taps, group size, lanes]."""
-    channels, group_size = weights.shape[:2]
-    lanes, taps = target.lanes(), math.prod(weights.shape[2:])
-    padded = np.zeros((ceil_div(channels, lanes) * lanes, group_size, taps), np.float32)
-    padded[:channels] = weights.reshape(channels, group_size, taps)
-    packed = aligned_zeros((len(padded) // lanes, taps, group_size, lanes))
-    packed[...] = padded.reshape(-1, lanes, group_size, taps).transpose(0, 3, 2, 1)
-    return Tensor.wrap(packed)
+def pack_sliding(target: Target, filters: Tensor) -> Packing:
+    """Rearrange [channels, group size, *kernel] as [1, vectors, taps * group size, lanes]."""
+    by_tap = filters.permute([*range(2, filters.rank), 1, 0]).with_axis(0)
+    return pack_panels(target, Panels(target.lanes(), 1, 1, is_ragged=False), [by_tap])
 
 
 def sliding(
@@ -88,12 +85,12 @@ def sliding(
 ) -> Call:
     """Slide over [batch, *spatial, channels], with adjacent channels."""
     x, out, window = as_volume(x), out.viewed(as_volume), window.lifted(3)
-    group_size = 1 if weights is None else weights.shape[2]
+    group_size = 1 if weights is None else weights.shape[2] // window.taps
     schedule = Schedule.derive(target, window, group_size, out.shape)
     batch, depth, height, width, channels = out.shape
     tasks = batch * depth * ceil_div(height, schedule.rows) * ceil_div(width, schedule.columns)
     vectors = tasks * schedule.rows * schedule.columns * ceil_div(channels, target.lanes())
-    fill = filler(_neutral(operation), channels)
+    fill = filler(target, _neutral(operation), channels)
     return _sliding.call(
         target,
         Work(tasks, vectors * (4 + window.taps * group_size / 2)),
@@ -184,7 +181,7 @@ def _sliding(
         streams = next_rows(image, *corner) if schedule.prefetches else []
         for channel, mask in k.vectors(channels, ragged=schedule.is_ragged):
             for pointer, count in streams:
-                for line in range(0, count * k.lanes, CACHE_LINE // 4):
+                for line in range(0, count * k.lanes, CACHE_LINE // k.dtype.itemsize):
                     (pointer + channel * count + line).prefetch()
             sums = [Variable(k.constant(_neutral(operation))) for _ in places]
             for tap in k.grid(looped):

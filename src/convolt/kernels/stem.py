@@ -49,7 +49,7 @@ def stem(
 ) -> Call:
     """Convolve [batch, *spatial, channels], where x has adjacent columns and out adjacent channels.
 
-    Weights come from `Panels.pack`, their depth ordered by channel and tap.
+    Weights come from `pack_panels`, their depth ordered by channel and tap.
     """
     x, out, window = as_volume(x), out.viewed(as_volume), window.lifted(3)
     *lead, width, channels = out.shape
@@ -61,7 +61,7 @@ def stem(
     work = Work(
         math.prod(lead) * ceil_div(width, rows * _TILES_PER_STRETCH),
         tiles * (40 + weights.shape[2] * tile_cycles(rows, panels)),
-        scratch_bytes=4 * lines * line,
+        scratch_bytes=target.itemsize * lines * line,
     )
     return _stem.call(
         target,

@@ -5,9 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
-
-from numpy.typing import NDArray
 
 from convolt.codegen import (
     Builder,
@@ -15,6 +12,7 @@ from convolt.codegen import (
     Int,
     Mask,
     Pointer,
+    Schedule,
     Target,
     Variable,
     Vec,
@@ -22,9 +20,10 @@ from convolt.codegen import (
     run_sums,
 )
 from convolt.kernels.mapped import MappedArray, Place
-from convolt.runtime import Tensor, aligned_zeros
+from convolt.runtime import Tensor
 
 _UNROLL = 4
+_MOST_FOLDED = 5  # vectors. Folding changes the rounding, so no schedule may affect it.
 _MOST_ROW_POINTERS = 10  # what the general-purpose registers can hold
 
 
@@ -54,12 +53,14 @@ class Panels:
         if widest >= 4 and needed % vectors == 1:
             # A last panel of one vector would wait for its own results.
             vectors = next((v for v in (3, 5) if needed % v != 1), vectors)
+        if target.schedule.tile_vectors and needed > _MOST_FOLDED:
+            vectors = min(target.schedule.tile_vectors, needed)
         return Panels(lanes, vectors, needed % vectors or vectors, channels % lanes != 0)
 
     @functools.lru_cache(maxsize=1024)  # noqa: B019 (these are small, shared values)
     def folded(self, target: Target, channels: int, depth_unit: int) -> Panels:
         """Return the fastest fold, given a number that divides every run of input channels."""
-        most = 5 if target.registers >= 32 else 3
+        most = _MOST_FOLDED if target.registers >= 32 else 3
         options = [self]
         for fold in (2, 4, 8):
             vectors = ceil_div(channels * fold, self.lanes)
@@ -72,7 +73,7 @@ class Panels:
                 options.append(replace(self, fold=fold, folded_vectors=vectors))
 
         def cycles(panels: Panels) -> float:
-            rows = tile_rows(target, panels, pixels=10**6)
+            rows = tile_rows(replace(target, schedule=Schedule()), panels, pixels=10**6)
             return tile_cycles(rows, panels) / rows * (1 + 0.05 * panels.fold)
 
         return min(options, key=cycles)
@@ -108,24 +109,8 @@ class Panels:
         for is_last in k.either(remaining < self.width):
             yield last if is_last else [None] * self.vectors
 
-    def pack(self, weights: NDArray[Any]) -> Tensor:
-        """Rearrange [groups, depth, channels] as [groups, panels, depth, pitch]."""
-        groups, depth, channels = weights.shape
-        packed = aligned_zeros((groups, self.count(channels), depth, self.pitch))
-        for panel, start in enumerate(range(0, channels, self.width)):
-            self.arrange(weights[:, :, start : start + self.width], packed[:, panel])
-        return Tensor.wrap(packed)
-
-    def arrange(self, part: NDArray[Any], panel: NDArray[Any]) -> None:
-        """Write [matrices, depth, channels] into a panel's [matrices, depth, pitch]."""
-        count, depth, channels = part.shape
-        steps = panel.reshape(count, depth // self.fold, self.pitch, self.fold)
-        steps[:, :, :channels] = part.reshape(
-            count, depth // self.fold, self.fold, channels
-        ).swapaxes(2, 3)
-
     def view(self, weights: Tensor) -> Tensor:
-        """Return the same arrangement without packing. The channels must be adjacent."""
+        """See [groups, depth, channels], with adjacent channels, as `pack_panels` arranges it."""
         (groups, depth, channels), (group_stride, row_stride, _) = weights.shape, weights.strides
         shape = (groups, self.count(channels), depth, self.width)
         return weights.view(shape, (group_stride, self.width, row_stride, 1))
@@ -141,6 +126,8 @@ def tile_rows(target: Target, panels: Panels, pixels: int, most: int = _MOST_ROW
 def best_rows(
     target: Target, tallest: int, pixels: int, step_cycles: Callable[[int], float]
 ) -> int:
+    if target.schedule.tile_rows:
+        return min(target.schedule.tile_rows, tallest)
     if pixels <= 2:
         return max(1, pixels)
     if not target.fits_tiles:

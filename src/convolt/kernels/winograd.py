@@ -15,13 +15,12 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from convolt.codegen import (
     Array,
+    DType,
     Int,
     Pointer,
     Table,
@@ -33,11 +32,13 @@ from convolt.codegen import (
     unravel,
 )
 from convolt.geometry import Window
-from convolt.kernels.mapped import Mapped, MappedArray
+from convolt.kernels.direct import direct
+from convolt.kernels.mapped import Formula, Mapped, MappedArray
+from convolt.kernels.packing import Packing, pack_panels
 from convolt.kernels.patch import as_volume, filler, input_patch, output_patch, volume_pads
 from convolt.kernels.tile import Panels, Prefetcher, Tile, tile_cycles, tile_rows
 from convolt.kernels.winograd_transforms import collect_outputs, spread_inputs, transforms
-from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work, aligned_zeros
+from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Schedule:
     ) -> Schedule:
         planes = (size + 2) ** 2
         rows = tile_rows(target, panels, tiles, most=14)
-        weight_bytes = 4 * planes * depth * channels
+        weight_bytes = target.itemsize * planes * depth * channels
         # Weights beyond L2 are read again for each block, so those blocks are large.
         wanted = 12 if weight_bytes <= target.l2_bytes // 2 else 28
         return Schedule(size, depth, rows, max(1, ceil_div(wanted, rows)), panels)
@@ -89,24 +90,39 @@ def suits_winograd(window: Window) -> bool:
     return is_plain and window.kernel[-2:] == (3, 3) and len(window.kernel) <= 3
 
 
-def winograd_panels(target: Target, depth: int, channels: int) -> Panels:
+def winograd_panels(target: Target, inputs: int, channels: int) -> Panels:
     """Return narrow panels for deep layers: taller tiles read their many weights less often."""
     return Panels.derive(target, channels, 2 if channels >= 128 else None).folded(
-        target, channels, depth
+        target, channels, inputs
     )
 
 
-def pack_winograd(weights: NDArray[Any], size: int, panels: Panels) -> Tensor:
-    """Transform [filters, channels, *kernel] into [panels, planes, depth, pitch]."""
-    filters, channels = weights.shape[:2]
+def pack_winograd(target: Target, filters: Tensor, size: int, panels: Panels) -> Packing:
+    """Transform [1, outputs, inputs, *kernel] into [panels, planes, depth, pitch]."""
+    last = filters.rank - 1
+    taps, calls = pack_panels(
+        target, panels, [filters.permute([0, last - 1, last, *range(3, last - 1), 2, 1])]
+    )
+    count, planes, length = taps.shape[1], (size + 2) ** 2, taps.strides[1] // 9
+    packed = Tensor.empty((count, planes, length // panels.pitch, panels.pitch), target.dtype)
+    # Transforming both axes of every filter is one matrix product per panel.
+    columns = Panels.derive(target, length)
+    by_tap = columns.view(taps.view((count, 9, length), (9 * length, length, 1)))
+    result = packed.view((count, planes, length), (planes * length, length, 1))
+    matrix = _filter_transform(size, target.dtype).broadcast_to((count, planes, 9))
+    return Packing(
+        packed,
+        [
+            *calls,
+            direct(target, [matrix], by_tap, columns, Formula().over(result), is_packed=False),
+        ],
+    )
+
+
+@functools.cache
+def _filter_transform(size: int, dtype: DType) -> Tensor:
     matrix = transforms(size, 3).filters
-    both_axes = np.kron(matrix, matrix)
-    by_tap = weights.reshape(filters, channels, -1, 9).transpose(3, 2, 1, 0).reshape(9, -1, filters)
-    packed = aligned_zeros((panels.count(filters), len(both_axes), by_tap.shape[1], panels.pitch))
-    for panel, start in enumerate(range(0, filters, panels.width)):
-        part = by_tap[:, :, start : start + panels.width]
-        panels.arrange(np.tensordot(both_axes, part, 1), packed[panel])
-    return Tensor.wrap(packed)
+    return Tensor.wrap(np.kron(matrix, matrix).astype(dtype))
 
 
 def winograd(
@@ -130,7 +146,7 @@ def winograd(
     work = Work(
         blocks * panel_count,
         strips * panel_count * planes * (30 + depth * tile_cycles(schedule.rows, panels)),
-        scratch_bytes=4 * planes * (schedule.spread_plane + schedule.product_plane),
+        scratch_bytes=target.itemsize * planes * (schedule.spread_plane + schedule.product_plane),
     )
     return _winograd.call(
         target,
@@ -142,7 +158,7 @@ def winograd(
         out=out.argument(),
         pads=volume_pads(pads),
         depth_window=(window.kernel[0], window.strides[0]),
-        zeros=filler(0.0, depth),
+        zeros=filler(target, 0.0, depth),
         blocks=blocks,
     )
 

@@ -13,6 +13,7 @@ from convolt.codegen import DType, Target
 from convolt.geometry import Taps
 from convolt.kernels.elementwise import elementwise
 from convolt.kernels.mapped import Formula, Mapped
+from convolt.kernels.packing import Packing
 from convolt.kernels.resize import resize_planar
 from convolt.plan.bundle import Bundle
 from convolt.runtime import FLOAT32, Call, Shape, Tensor
@@ -26,7 +27,7 @@ _ALIASING_PITCH = 256  # pixels this many floats apart would crowd a few cache s
 _MOST_PADDING = 1.15  # whole vectors per pixel keep loads aligned, but cost memory traffic
 
 
-@dataclass
+@dataclass(eq=False)
 class Task:
     """The nodes being lowered together."""
 
@@ -64,6 +65,7 @@ class PlanBuilder:
         self.steps: list[Step] = []
         self.task = Task((), (), {})
         self._constants = constants
+        self._packed: dict[Hashable, Tensor] = {}
         self._gathered: dict[Bundle, Tensor] = {}
 
     @property
@@ -87,6 +89,17 @@ class PlanBuilder:
             self.task.cache[key] = make()
         return cast("_T", self.task.cache[key])
 
+    def packed(self, key: Hashable, weights: Tensor, pack: Callable[[], Packing]) -> Tensor:
+        """Pack constant weights now, for all plans, and others by a step, once in this plan."""
+        if weights.is_constant:
+            return self.cached(key, lambda: pack().now())
+        if (self.task, key) not in self._packed:
+            result, calls = pack()
+            self._packed[self.task, key] = self.emit(
+                "pack", [weights], Formula().over(result), *calls
+            )
+        return self._packed[self.task, key]
+
     def new_image(self, shape: Shape) -> Tensor:
         """Return a new [batch, channels, *spatial] tensor with the channels last in memory."""
         batch, channels, *spatial = shape
@@ -95,7 +108,11 @@ class PlanBuilder:
             whole = -(-channels // self.target.lanes()) * self.target.lanes()
             pitch = whole if whole <= _MOST_PADDING * channels else channels
             pitch += 16 * (pitch % _ALIASING_PITCH == 0)
-        return Tensor.empty((batch, *spatial, pitch)).move_axis(-1, 1).slice(1, 0, channels)
+        return (
+            Tensor.empty((batch, *spatial, pitch), self.target.dtype)
+            .move_axis(-1, 1)
+            .slice(1, 0, channels)
+        )
 
     def new_like(self, model: Tensor, shape: Shape, dtype: DType = FLOAT32) -> Tensor:
         """Return a new tensor whose axes lie in memory as the model's do."""
@@ -132,22 +149,22 @@ class PlanBuilder:
         return tensor
 
     def scalar(self, number: float) -> Tensor:
-        return Tensor.wrap(np.array(number, np.float32))
+        return Tensor.wrap(np.array(number, self.target.dtype))
 
     def is_constant(self, value: Value) -> bool:
         """Return whether a value is the same in every plan."""
         return id(value) in self._constants
 
     def floats(self, value: Value, adjacent: int | None = None) -> Tensor:
-        """Return a value as float32, with stride 1 along the adjacent axis if one is named."""
-        x = self.tensor(value)
+        """Return a value in the vectors' type, with stride 1 along any adjacent axis named."""
+        x, dtype = self.tensor(value), self.target.dtype
         is_arranged = adjacent is None or x.strides[adjacent] == 1 or x.shape[adjacent] == 1
         if is_arranged:
-            return x if x.dtype == FLOAT32 else self.copy(x, self.new_like(x, x.shape))
+            return x if x.dtype == dtype else self.copy(x, self.new_like(x, x.shape, dtype))
         if adjacent == 1 and x.rank > 2:
             return self.copy(x, self.new_image(x.shape))
         order = [axis for axis in range(x.rank) if axis != cast("int", adjacent) % x.rank]
-        return self.copy(x, Tensor.empty(x.shape, FLOAT32, [*order, cast("int", adjacent)]))
+        return self.copy(x, Tensor.empty(x.shape, dtype, [*order, cast("int", adjacent)]))
 
     def channels_last(self, value: Value) -> Bundle:
         """Return an image as parts that have adjacent channels, in any order."""

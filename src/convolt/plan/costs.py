@@ -15,7 +15,9 @@ _FEWEST_TO_PAIR = 16  # with fewer pixels, reading the weights takes the time
 _SIZES = (2, 4)
 
 
-def winograd_size(target: Target, filter_shape: Shape, out_shape: Shape) -> int | None:
+def winograd_size(
+    target: Target, filter_shape: Shape, out_shape: Shape, *, is_packed_once: bool
+) -> int | None:
     """Return the best side of Winograd's output tile, or None if direct convolution is faster."""
     filters, channels, *depth_taps, _, _ = filter_shape
     batch, _, *slices, height, width = out_shape
@@ -28,6 +30,9 @@ def winograd_size(target: Target, filter_shape: Shape, out_shape: Shape) -> int 
         transforms = 0 if size is None else tiles * planes * (inputs + outputs) * (1.5 + size / 4)
         products = tiles * planes * depth * outputs / 2
         streaming = planes * depth * outputs * target.vector_bytes / _WEIGHT_BYTES_PER_CYCLE
+        transforms += (
+            0 if size is None or is_packed_once else streaming + 4 * planes * depth * outputs
+        )
         return (
             (0 if size == 4 else _WORTH_A_VARIANT)
             + transforms
@@ -48,7 +53,12 @@ def pairing_pays(
 ) -> bool:
     """Return whether paired tiles beat plain ones, for pixels in a grid of [batch, *spatial]."""
     pixels, vectors = math.prod(grid), ceil_div(channels, target.lanes())
-    if not target.has_spare_adders or pixels < _FEWEST_TO_PAIR or vectors < 2:
+    if (
+        not target.has_spare_adders
+        or target.itemsize != 4
+        or pixels < _FEWEST_TO_PAIR
+        or vectors < 2
+    ):
         return False
     # Per pixel. Plain tiles skip the taps in the padding, which a wide dilation makes many.
     axes = zip(*window, grid[1:], strict=True) if window else ()

@@ -1,16 +1,17 @@
-"""Multiply by constant weights, on plain or paired tiles, whichever is faster."""
+"""Multiply by packed weights, on plain or paired tiles, whichever is faster."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 
 from convolt.geometry import Window
 from convolt.kernels.direct import direct, direct_panels
 from convolt.kernels.mapped import Mapped
+from convolt.kernels.packing import pack_panels
 from convolt.kernels.paired import paired
 from convolt.kernels.pairing import pack_paired, paired_panels
-from convolt.plan.builder import PlanBuilder, Static
+from convolt.plan.builder import PlanBuilder
 from convolt.plan.costs import pairing_pays
 from convolt.runtime import Call, Tensor
 
@@ -18,7 +19,7 @@ from convolt.runtime import Call, Tensor
 def product_call(
     b: PlanBuilder,
     key: Hashable,
-    matrices: Callable[[], Static],
+    parts: Sequence[Tensor],
     sources: Sequence[Tensor],
     out: Mapped,
     window: Window | None = None,
@@ -26,21 +27,20 @@ def product_call(
 ) -> tuple[Call, bool]:
     """Return the call, and whether it is paired. Tensors are as `direct` takes them.
 
-    Matrices gives the weights as [groups, depth, channels], once for each key.
+    The weights come in parts of [groups, *depth axes, channels], and are packed once for each key.
     """
     groups, *grid, channels = out.shape
     depth = sum([source.shape[-1] for source in sources]) * (window.taps if window else 1)
     if (
         groups == 1
+        and parts[0].is_constant
         and b.may_reorder
         and pairing_pays(b.target, grid, depth, channels, window, len(sources))
     ):
         panels = paired_panels(b.target, channels)
-        weights = b.cached(("paired", key), lambda: pack_paired(matrices(), panels))
+        weights = b.cached(("paired", key), lambda: pack_paired(b.target, parts, panels))
         if weights is not None:
             return paired(b.target, sources, weights, panels, out, window, pads), True
-    panels = direct_panels(
-        b.target, depth, channels, math.gcd(*[source.shape[-1] for source in sources])
-    )
-    packed = b.cached(("direct", key), lambda: panels.pack(matrices()))
+    panels = direct_panels(b.target, depth, channels, math.gcd(*[part.shape[-2] for part in parts]))
+    packed = b.packed(("direct", key), parts[0], lambda: pack_panels(b.target, panels, parts))
     return direct(b.target, sources, packed, panels, out, window, pads), False

@@ -46,6 +46,8 @@ class Job(IntEnum):
     """The call at which the caller resumes, or -1 before it has begun."""
     STAMPS = 9
     """If not 0, where the caller notes the time at the start and after each call."""
+    TEAM, MEMBER, JOINED = 10, 11, 12
+    """If not 0, OpenMP's `GOMP_parallel`, what its threads call, and how many have come."""
     BASES = 2 * LINE_WORDS
 
 
@@ -74,6 +76,18 @@ def serve() -> Callable[[int, int], int]:
     return _compiled(_serve)
 
 
+def _join(k: Builder) -> None:
+    """Work as one thread of an OpenMP team."""
+    job = k.pointer(k.parameters[0])
+    _walk(k, job, (job + Job.JOINED).fetch_add(1), k.integer(0), budget=2**62)
+    k.finish(0)
+
+
+@functools.cache
+def join_address() -> int:
+    return _address(_join)
+
+
 def _lead(k: Builder) -> None:
     job, mailbox = map(k.pointer, k.parameters)
     calls, position = (job + Job.CALLS).read(), job + Job.POSITION
@@ -83,6 +97,10 @@ def _lead(k: Builder) -> None:
             (counters + line * LINE_WORDS).write(0)
         position.write(0)
         _stamp(k, job, k.integer(0))
+        team, threads = (job + Job.TEAM).read(), (job + Job.THREADS).read()
+        with k.when(~team.equals(0)):
+            k.call_address(team, [(job + Job.MEMBER).read(), job.address(), threads, 0])
+            position.write(calls)
         (mailbox + Mailbox.JOB).write_shared(job.address())
         (mailbox + Mailbox.TICKET).fetch_add(1)
     position.write(_walk(k, job, k.integer(0), position.read(), _SLICE_CYCLES))
@@ -195,6 +213,10 @@ def _spinning(k: Builder, condition: Callable[[], Bool]) -> Iterator[None]:
 
 def _compiled(emit: Callable[[Builder], None]) -> Callable[[int, int], int]:
     """Return a function of two words. Calling it through ctypes releases the GIL."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(_address(emit))
+
+
+def _address(emit: Callable[[Builder], None]) -> int:
     target = runnable_targets()[-1]
 
     def build() -> Builder:
@@ -202,5 +224,4 @@ def _compiled(emit: Callable[[Builder], None]) -> Callable[[int, int], int]:
         emit(k)
         return k
 
-    address = compile_function(f"{__name__}.{emit.__name__}", target, build)
-    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(address)
+    return compile_function(f"{__name__}.{emit.__name__}", target, build)

@@ -33,7 +33,7 @@ from convolt.codegen import (
     compile_function,
     unravel,
 )
-from convolt.runtime.tensor import FLOAT32, Buffer, Tensor
+from convolt.runtime.tensor import Buffer, Tensor
 
 
 class Work(NamedTuple):
@@ -111,10 +111,11 @@ class Kernel:
         work: Work,
         /,
         *constants: Hashable,
-        dtype: DType = FLOAT32,
+        dtype: DType | None = None,
         **arguments: object,
     ) -> Call:
-        """Bind arguments, compiling if need be. Vectors compute in dtype."""
+        """Bind arguments, compiling if need be. Vectors compute in dtype, or else the target's."""
+        dtype = target.dtype if dtype is None else dtype
         packer = _Packer()
         layout = packer.pack(arguments.values())
         key = (target.name, dtype, constants, layout)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +12,9 @@ from numpy.typing import NDArray
 from convolt.codegen import CACHE_LINE
 from convolt.limits import check_memory
 from convolt.runtime import arena
-from convolt.runtime.driver import Entry, Job, counter_words
+from convolt.runtime.driver import Entry, Job, counter_words, join_address
 from convolt.runtime.kernel import Call, Work
-from convolt.runtime.tensor import Buffer, aligned_empty
+from convolt.runtime.tensor import Buffer, address_of, aligned_empty
 from convolt.runtime.workers import prepare_threads, run_job
 
 _ABSOLUTE_BASE, _ARENA_BASE, _FIRST_PORT_BASE = range(3)
@@ -47,10 +48,21 @@ class Program:
     array are placed in the arena.
     """
 
-    def __init__(self, calls: Sequence[Call], ports: Sequence[Buffer], threads: int) -> None:
+    def __init__(
+        self,
+        calls: Sequence[Call],
+        ports: Sequence[Buffer],
+        threads: int,
+        *,
+        team: int = 0,
+        claims: int | None = None,
+    ) -> None:
+        """Team is the address of `GOMP_parallel`, to run on OpenMP's threads instead of workers."""
         is_heavy = sum(call.work.cycles for call in calls) > _WORTH_WAKING_CYCLES
         self.threads = threads if is_heavy else 1
-        prepare_threads(self.threads)
+        self._team = team if self.threads > 1 else 0
+        self._workers = 1 if self._team else self.threads
+        prepare_threads(self._workers)
         self._calls = calls  # they keep the packed weights alive
         bases = {buffer: _FIRST_PORT_BASE + index for index, buffer in enumerate(ports)}
         offsets, self.arena_bytes = arena.place(
@@ -66,8 +78,14 @@ class Program:
         check_memory(
             "the plan", self._arena + self.arena_bytes + sum(port.nbytes for port in ports)
         )
-        self._table = _link(calls, bases, offsets, self.threads)
-        self._table_address = self._table.ctypes.data
+        self._table = _link(calls, bases, offsets, self.threads, claims)
+        self._header = header = [0] * Job.BASES
+        header[Job.ENTRIES], header[Job.CALLS] = address_of(self._table), len(calls)
+        header[Job.THREADS], header[Job.POSITION] = self.threads, -1
+        header[Job.SCRATCH], header[Job.SCRATCH_BYTES] = self._scratch, self._scratch_bytes
+        header[Job.COUNTERS] = self._counters
+        header[Job.TEAM], header[Job.MEMBER] = self._team, self._team and join_address()
+        self._format = struct.Struct(f"{Job.BASES + _FIRST_PORT_BASE + len(ports)}q")
 
     def run(
         self,
@@ -81,23 +99,21 @@ class Program:
         """
         workspace.reserve(self._arena + self.arena_bytes)
         job, start = workspace.words, workspace.address
-        header = [0] * Job.BASES
-        header[Job.ENTRIES] = self._table_address
-        header[Job.CALLS] = len(self._calls)
-        header[Job.THREADS] = self.threads
-        header[Job.SCRATCH] = start + self._scratch
-        header[Job.SCRATCH_BYTES] = self._scratch_bytes
-        header[Job.COUNTERS] = start + self._counters
-        header[Job.POSITION] = -1
-        header[Job.STAMPS] = 0 if stamps is None else stamps.ctypes.data
-        header += [0, start + self._arena, *[port.ctypes.data for port in ports]]
-        job[: len(header)] = header
-        run_job(job, start, self.threads)
+        words = self._header.copy()
+        words[Job.SCRATCH] += start
+        words[Job.COUNTERS] += start
+        words[Job.STAMPS] = 0 if stamps is None else address_of(stamps)
+        self._format.pack_into(job.data, 0, *words, 0, start + self._arena, *map(address_of, ports))
+        run_job(job, start, self._workers)
         return not job[Job.DOUBTED]
 
 
 def _link(
-    calls: Sequence[Call], bases: dict[Buffer, int], offsets: dict[Buffer, int], threads: int
+    calls: Sequence[Call],
+    bases: dict[Buffer, int],
+    offsets: dict[Buffer, int],
+    threads: int,
+    claims: int | None,
 ) -> NDArray[np.int64]:
     """Return the entries of all calls, followed by their arguments with buffers resolved."""
     entries: list[int] = []
@@ -106,7 +122,7 @@ def _link(
         start, work = len(arguments), call.work
         task_cycles = int(min(1 + work.cycles / max(1, work.tasks), 2**40))
         position = len(calls) * len(Entry) + start
-        entries += (call.address, position, work.tasks, _grain(work, threads), task_cycles)
+        entries += (call.address, position, work.tasks, _grain(work, threads, claims), task_cycles)
         arguments += call.words
         for index, buffer in call.buffers:
             if buffer in bases:
@@ -120,9 +136,9 @@ def _link(
     return np.array(entries + arguments, np.int64)
 
 
-def _grain(work: Work, threads: int) -> int:
+def _grain(work: Work, threads: int, claims: int | None) -> int:
     """Return how many tasks a thread claims at once."""
-    fair = work.cycles / (threads * _CLAIMS_PER_THREAD) if threads > 1 else work.cycles
+    fair = work.cycles / (threads * (claims or _CLAIMS_PER_THREAD)) if threads > 1 else work.cycles
     cycles = min(max(fair, _SMALLEST_CLAIM_CYCLES), _LARGEST_CLAIM_CYCLES)
     return max(1, min(work.tasks, round(work.tasks * cycles / max(work.cycles, 1))))
 

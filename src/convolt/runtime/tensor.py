@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -24,7 +25,7 @@ class Buffer:
     def __init__(self, nbytes: int, array: NDArray[Any] | None = None) -> None:
         self.nbytes = nbytes
         self.array = array
-        self.address = 0 if array is None else array.ctypes.data
+        self.address = 0 if array is None else address_of(array)
 
 
 class Tensor(NamedTuple):
@@ -59,6 +60,10 @@ class Tensor(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.buffer.array is not None
 
     @property
     def is_contiguous(self) -> bool:
@@ -177,6 +182,12 @@ def coalesce(tensors: Sequence[Tensor], start: int = 0, stop: int | None = None)
     ]
 
 
+def address_of(array: NDArray[Any]) -> int:
+    """Return the address of an array's first element, several times faster than `array.ctypes`."""
+    # NumPy's stable ABI has the data pointer first in an array, after the object's header.
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
 def aligned_zeros(shape: Shape, dtype: DTypeLike = FLOAT32) -> NDArray[Any]:
     """Return an array of zeros that starts on a cache line."""
     nbytes = math.prod(shape) * np.dtype(dtype).itemsize
@@ -194,5 +205,5 @@ def aligned_empty(shape: Shape, dtype: DTypeLike = FLOAT32) -> NDArray[Any]:
 
 
 def _on_cache_line(raw: NDArray[np.uint8], nbytes: int) -> NDArray[np.uint8]:
-    start = -raw.ctypes.data % CACHE_LINE
+    start = -address_of(raw) % CACHE_LINE
     return raw[start : start + nbytes]

@@ -2,7 +2,6 @@
 
 from convolt.plan.lowerings import (
     conv,
-    conv_transpose,
     indexing,
     matmul,
     movement,
@@ -15,7 +14,6 @@ from convolt.plan.lowerings import (
 
 __all__ = [
     "conv",
-    "conv_transpose",
     "indexing",
     "matmul",
     "movement",

@@ -1,42 +1,27 @@
-"""Convolution: check the node, choose an algorithm, and pack the weights for it."""
+"""Conv and ConvTranspose."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from convolt.errors import ShapeError
-from convolt.geometry import Window, check_filters, place_windows
+from convolt.geometry import (
+    Window,
+    check_filters,
+    place_transposed,
+    place_windows,
+    transposed_filter_shape,
+)
 from convolt.graph.nodes import attributes
-from convolt.kernels.mapped import Formula, Mapped
-from convolt.kernels.sliding import fits_in_lanes, pack_sliding, sliding
-from convolt.kernels.stem import stem, suits_stem
-from convolt.kernels.tile import Panels
-from convolt.kernels.winograd import pack_winograd, suits_winograd, winograd, winograd_panels
-from convolt.plan.builder import PlanBuilder, Static, Value, last_channels, split_like
+from convolt.kernels.mapped import Formula
+from convolt.plan.builder import PlanBuilder, Static, Value
 from convolt.plan.bundle import Bundle
-from convolt.plan.costs import winograd_size
-from convolt.plan.products import product_call
+from convolt.plan.convolution import Layer, convolve, convolve_transposed
 from convolt.plan.registry import lowering
-from convolt.runtime import Call, Shape, Tensor
-
-_MOST_SEPARATE_GROUPS = 8
-
-
-class Layer(NamedTuple):
-    """A checked convolution."""
-
-    filters: Static
-    groups: int
-    window: Window
-    pads: Shape
-    """The padding before each axis. It may be negative; the output's size implies the rest."""
-    key: Hashable = None
-    """What tells these filters from the others of the same node."""
+from convolt.runtime import Shape, Tensor
 
 
 def has_up_to_three_axes(node: ir.Node) -> bool:
@@ -63,68 +48,54 @@ def conv(
     placement = place_windows(x.shape[2:], window, pads, auto_pad)
     check_filters(x.shape[1], filters.shape, group)
     shape = (x.shape[0], len(filters), *placement.output)
-    layer, order = Layer(filters, group, window, placement.before), None
-    tail = b.task.tail or Formula()
-    is_depthwise = group == x.shape[1] == len(filters) > 1
-    if (
-        isinstance(x, Bundle)
-        and not x.is_in_order
-        and is_depthwise
-        and not any(o.rank for o in tail.operands)
-    ):
+    order, tail = None, b.task.tail or Formula()
+    image = x if isinstance(x, Bundle) else b.tensor(x)
+    is_blind = group == x.shape[1] == len(filters) > 1 and not any(o.rank for o in tail.operands)
+    if isinstance(x, Bundle) and not x.is_in_order and is_blind:
         # Nothing here tells channels apart but the weights, so the result can stay shuffled.
-        order, x = x.order, Bundle(x.parts, range(group))
-        layer = layer._replace(
-            filters=b.cached(order, lambda: filters[np.argsort(order)]), key=order
+        order, image = x.order, Bundle(x.parts, range(group))
+
+    def by_group() -> Tensor:
+        return b.tensor(filters if order is None else filters[np.argsort(order)]).split_axis(
+            0, group
         )
-    out = b.finish(b.new_image(shape), bias_formula(b, bias, shape, order))
-    result = convolve(b, x, layer, out)
+
+    layer = Layer(b.cached(("filters", order), by_group), window, placement.before, order)
+    result = convolve(
+        b, image, layer, b.finish(b.new_image(shape), bias_formula(b, bias, shape, order))
+    )
     return result if order is None else Bundle((result,), order)
 
 
-def convolve(b: PlanBuilder, x: Value, layer: Layer, out: Mapped) -> Tensor:
-    """Emit the step that convolves x into out, by the best algorithm for the layer."""
-    filters, groups, window = layer.filters, layer.groups, layer.window
-    is_thin = groups == 1 and suits_stem(x.shape[1], window) and not isinstance(x, Bundle)
-    if groups > 1 and fits_in_lanes(b.target, filters.shape[1], len(filters) // groups):
-        algorithm, calls = (
-            "small groups" if filters.shape[1] > 1 else "depthwise",
-            _sliding(b, x, layer, out),
-        )
-    elif (
-        1 < groups <= _MOST_SEPARATE_GROUPS
-        and min(filters.shape[1], len(filters) // groups) >= 2 * b.target.lanes()
-    ):
-        # Wide groups are layers in their own right, which the faster algorithms can take.
-        image, share = b.floats(x, adjacent=1), len(filters) // groups
-        for group in range(groups):
-            part = Layer(
-                filters[group * share :][:share], 1, window, layer.pads, (layer.key, group)
-            )
-            convolve(
-                b,
-                image.slice(1, group * filters.shape[1], filters.shape[1]),
-                part,
-                out.sliced(1, group * share, share),
-            )
-        return out.tensor
-    elif is_thin and (window.taps > 1 or b.tensor(x).strides[1] != 1):
-        algorithm, calls = "first layer", [_stem(b, b.floats(x, adjacent=-1), layer, out)]
-    elif size := _winograd_size(b, layer, out.shape):
-        algorithm, calls = (
-            f"winograd {size}x{size}",
-            [_winograd(b, b.channels_last(x), layer, out, size)],
-        )
-    else:
-        algorithm = "grouped" if groups > 1 else "direct" if window.taps > 1 else "pointwise"
-        call, is_paired = _direct(b, b.channels_last(x if groups == 1 else b.tensor(x)), layer, out)
-        algorithm, calls = algorithm + " (paired)" * is_paired, [call]
-    return b.emit(
-        algorithm,
-        [x, filters],
-        out,
-        *calls,
-        flops=2 * out.tensor.size * math.prod(filters.shape[1:]),
+@lowering("ConvTranspose", has_epilogue=True, condition=has_up_to_three_axes)
+def conv_transpose(
+    b: PlanBuilder,
+    x: Value,
+    filters: Static,
+    bias: Static | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    output_padding: Sequence[int] | None = None,
+    output_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    window = filter_window(filters, kernel_shape, strides, dilations)
+    rank = len(window.kernel)
+    wanted = None if output_shape is None else output_shape[-rank:]
+    placement = place_transposed(
+        x.shape[2:], window, pads, auto_pad, output_padding=output_padding, output_shape=wanted
+    )
+    forward = transposed_filter_shape(filters.shape, group)
+    check_filters(x.shape[1], forward, group)
+    shape = (x.shape[0], forward[0], *placement.output)
+    out = b.finish(b.new_image(shape), bias_formula(b, bias, shape))
+    by_group = b.tensor(filters).split_axis(0, group).move_axis(1, 2)
+    return convolve_transposed(
+        b, x if isinstance(x, Bundle) else b.tensor(x), by_group, window, placement, out
     )
 
 
@@ -158,111 +129,3 @@ def bias_formula(
         return Formula().then("Add", Tensor.wrap(column))
 
     return b.cached(("bias", order), make)
-
-
-def _direct(b: PlanBuilder, image: Bundle, layer: Layer, out: Mapped) -> tuple[Call, bool]:
-    filters, groups, window, pads, key = layer
-    count, widths = len(filters) // groups, tuple([part.shape[1] // groups for part in image.parts])
-
-    def matrices() -> Static:
-        by_tap = (
-            _as_stored(filters, image).reshape(groups, count, filters.shape[1], -1).swapaxes(2, 3)
-        )
-        parts = [
-            part.reshape(groups, count, -1)
-            for part in np.split(by_tap, np.cumsum(widths[:-1]), axis=3)
-        ]
-        return (np.concatenate(parts, axis=2) if widths[1:] else parts[0]).swapaxes(1, 2)
-
-    def by_group(tensor: Tensor) -> Tensor:
-        batch, channels, *sizes = tensor.shape
-        image_step, step, *steps = tensor.strides
-        share = channels // groups
-        return tensor.view((groups, batch, *sizes, share), (share * step, image_step, *steps, step))
-
-    parts, sizes = (
-        list(image.parts),
-        zip(image.shape[2:], out.shape[2:], window.strides, strict=True),
-    )
-    is_inside = all([(count - 1) * stride < size for size, count, stride in sizes])
-    is_pointwise = window.taps == 1 and is_inside and not any(pads)
-    for axis, stride in enumerate(window.strides, 2):
-        if is_pointwise and image.shape[axis] != out.shape[axis]:
-            parts = [part.slice(axis, 0, out.shape[axis], stride) for part in parts]
-    sources, result = list(map(by_group, parts)), out.viewed(by_group)
-    return product_call(
-        b,
-        (key, image.order, widths),
-        matrices,
-        sources,
-        result,
-        None if is_pointwise else window,
-        pads,
-    )
-
-
-def _stem(b: PlanBuilder, x: Tensor, layer: Layer, out: Mapped) -> Call:
-    filters = layer.filters
-    panels = Panels.derive(b.target, len(filters))
-    weights = b.cached(
-        ("stem", layer.key),
-        lambda: panels.pack(filters.reshape(1, len(filters), -1).swapaxes(1, 2)),
-    )
-    return stem(
-        b.target,
-        last_channels(x),
-        weights,
-        panels,
-        out.viewed(last_channels),
-        layer.window,
-        layer.pads,
-    )
-
-
-def _winograd_size(b: PlanBuilder, layer: Layer, shape: Shape) -> int | None:
-    if layer.groups > 1 or not suits_winograd(layer.window) or not b.may_reorder:
-        return None
-    is_finite = b.cached(("is finite", layer.key), lambda: np.isfinite(layer.filters).all())
-    return winograd_size(b.target, layer.filters.shape, shape) if is_finite else None
-
-
-def _winograd(b: PlanBuilder, image: Bundle, layer: Layer, out: Mapped, size: int) -> Call:
-    panels = winograd_panels(b.target, layer.filters[0].size // 9, len(layer.filters))
-    weights = b.cached(
-        ("winograd", layer.key, size, image.order),
-        lambda: pack_winograd(_as_stored(layer.filters, image), size, panels),
-    )
-    sources = [last_channels(part) for part in image.parts]
-    return winograd(
-        b.target, sources, weights, panels, out.viewed(last_channels), layer.window, layer.pads
-    )
-
-
-def _sliding(b: PlanBuilder, x: Value, layer: Layer, out: Mapped) -> list[Call]:
-    pieces = b.pieces(x) if layer.filters.shape[1] == 1 else [b.tensor(x)]
-    image = Bundle.joined([b.floats(piece, adjacent=1) for piece in pieces])
-    weights = b.cached(
-        ("sliding", layer.key, *image.starts),
-        lambda: [
-            pack_sliding(b.target, part) for part in np.split(layer.filters, image.starts[1:])
-        ],
-    )
-    return [
-        sliding(
-            b.target,
-            "convolve",
-            last_channels(part),
-            target.viewed(last_channels),
-            layer.window,
-            layer.pads,
-            packed,
-        )
-        for part, target, packed in zip(
-            image.parts, split_like(out, image.parts), weights, strict=True
-        )
-    ]
-
-
-def _as_stored(filters: Static, image: Bundle) -> Static:
-    """Reorder the filters' input channels to match the image's memory."""
-    return filters if image.is_in_order else filters[:, np.argsort(image.order)]

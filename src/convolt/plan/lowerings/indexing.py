@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -11,13 +11,13 @@ import numpy as np
 from convolt.errors import ShapeError
 from convolt.geometry import Taps, resolve_axes, resolve_axis
 from convolt.graph.nodes import NUMBERS
-from convolt.kernels.elementwise import elementwise
 from convolt.kernels.gather import gather
 from convolt.kernels.mapped import Formula
 from convolt.limits import check_memory
 from convolt.plan.builder import PlanBuilder, Static, Value
 from convolt.plan.lowerings.movement import integers
 from convolt.plan.lowerings.resize import resample
+from convolt.plan.padding import padded_with
 from convolt.plan.registry import lowering
 from convolt.runtime import FLOAT32, Tensor
 
@@ -81,7 +81,9 @@ def pad(
             if fill is not None and has_fill
             else b.tensor(np.array(value, image.dtype))
         )
-        return padded_with(b, image, margins, filling)
+        return padded_with(
+            b, image, margins, filling if filling.dtype == image.dtype else b.floats(filling)
+        )
     if mode not in ("edge", "reflect", "wrap"):
         raise ShapeError(f"mode must be constant, edge, reflect or wrap, got {mode!r}")
     for axis, margin in margins.items():
@@ -93,19 +95,3 @@ def pad(
                 b, image, np.pad(np.arange(image.shape[axis]), margin, cast("Any", mode)), axis=axis
             )
     return image
-
-
-def padded_with(
-    b: PlanBuilder, x: Tensor, margins: Mapping[int, tuple[int, int]], fill: Tensor
-) -> Tensor:
-    """Return x with margins before and after some axes. Each element is written once."""
-    shape = tuple(size + sum(margins.get(axis, ())) for axis, size in enumerate(x.shape))
-    inner = out = Formula().over(b.new_like(x, shape, x.dtype))
-    calls = []
-    for axis, (before, after) in margins.items():
-        for start, count in ((0, before), (before + x.shape[axis], after)):
-            if count:
-                border = inner.sliced(axis, start, count)
-                calls.append(elementwise(b.target, fill.broadcast_to(border.shape), border))
-        inner = inner.sliced(axis, before, x.shape[axis])
-    return b.emit("pad", [x], out, *calls, elementwise(b.target, x, inner))

@@ -73,7 +73,7 @@ def multiply(b: PlanBuilder, x: Tensor, y: Tensor, out: Mapped, *, is_fixed: boo
     count = math.prod(stack) if math.prod(y.shape[:-2]) > 1 else 1
     if is_fixed and count == 1:
         matrix = b.reshape(y, (1, depth, columns))
-        call, is_paired = product_call(b, None, matrix.contents, [source], result)
+        call, is_paired = product_call(b, None, [matrix], [source], result)
     else:
         y = b.floats(y, adjacent=-1)
         if count > 1:

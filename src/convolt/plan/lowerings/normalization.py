@@ -13,8 +13,8 @@ from convolt.graph.nodes import attributes
 from convolt.graph.passes.fold_batch_norm import scale_and_shift
 from convolt.kernels.mapped import Formula
 from convolt.plan.builder import PlanBuilder, Static, Value
-from convolt.plan.lowerings.indexing import padded_with
 from convolt.plan.lowerings.reduce import mean_formula, reduced
+from convolt.plan.padding import padded_with
 from convolt.plan.registry import lowering
 from convolt.runtime import Shape, Tensor
 

@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from convolt.codegen import Target
 from convolt.errors import ShapeError
 from convolt.graph.nodes import attributes
 from convolt.kernels.mapped import Formula
+from convolt.kernels.packing import pack_panels
 from convolt.kernels.recurrent import Cell, recurrent
 from convolt.kernels.tile import Panels
 from convolt.plan.builder import PlanBuilder, Static, Value
@@ -79,7 +81,7 @@ def _register(op_type: str, plain: Cell) -> None:
         _expect("B", bias, (directions, 2 * gates * hidden))
         panels = Panels.derive(b.target, hidden)
         weights = b.cached(
-            "weights", lambda: _prepare(cell, panels, input_weights, state_weights, bias)
+            "weights", lambda: _prepare(b.target, cell, panels, input_weights, state_weights, bias)
         )
 
         drive = Tensor.empty((steps, batch, directions * gates * hidden))
@@ -135,7 +137,7 @@ _register("RNN", "rnn")
 
 
 def _prepare(
-    cell: Cell, panels: Panels, inputs: Static, states: Static, bias: Static | None
+    target: Target, cell: Cell, panels: Panels, inputs: Static, states: Static, bias: Static | None
 ) -> _Weights:
     directions, _, hidden = states.shape
     biases = np.zeros((directions, 2, _GATES[cell], hidden), np.float32)
@@ -146,7 +148,9 @@ def _prepare(
         biases[:, 1, -1] = 0
     return _Weights(
         Tensor.wrap(np.ascontiguousarray(inputs.reshape(-1, inputs.shape[2]))).permute((1, 0)),
-        panels.pack(states.reshape(-1, hidden, hidden).swapaxes(1, 2)),
+        pack_panels(
+            target, panels, [Tensor.wrap(states.reshape(-1, hidden, hidden).swapaxes(1, 2))]
+        ).now(),
         Tensor.wrap(biases.sum(axis=1).ravel()),
         Tensor.wrap(reset_bias),
     )

@@ -48,7 +48,11 @@ def reduced(
 ) -> Tensor:
     """Return a new tensor with size 1 on the axes, to which after has been applied."""
     return _reduce_into(
-        b, reduction, x, after.over(b.new_like(x.tensor, _kept(x.shape, axes))), axes
+        b,
+        reduction,
+        x,
+        after.over(b.new_like(x.tensor, _kept(x.shape, axes), b.target.dtype)),
+        axes,
     )
 
 
@@ -149,7 +153,7 @@ def _reduce_into(
     long_axes = [axis for axis in order if axis in axes]
     if len(long_axes) > 1 and order[-1] not in axes and x.tensor.size > _TWO_PASS_ELEMENTS:
         # Reducing each row first lets threads share an image by rows, as they made it.
-        rows = Formula().over(b.new_like(x.tensor, _kept(x.shape, long_axes[1:])))
+        rows = Formula().over(b.new_like(x.tensor, _kept(x.shape, long_axes[1:]), b.target.dtype))
         calls.append(reduce(b.target, reduction, x, rows, long_axes[1:]))
         x = rows
     return b.emit(

@@ -10,11 +10,10 @@ import numpy as np
 
 from convolt.errors import ShapeError
 from convolt.geometry import Sampling, Stretch, Taps, resize_taps, resolve_axes
-from convolt.kernels.mapped import Formula, Mapped
-from convolt.kernels.resize import resize_channels_last, resize_planar
 from convolt.plan.builder import PlanBuilder, Static, Value, is_channels_last
 from convolt.plan.registry import lowering
-from convolt.runtime import FLOAT32, Tensor
+from convolt.plan.resampling import filling_outside, resample_into, resampled_shape
+from convolt.runtime import Tensor
 
 
 @lowering("Resize", since=11, has_epilogue=True)
@@ -43,6 +42,8 @@ def resize(
         bool(exclude_outside),
         cubic_coeff_a,
     )
+    if mode == "area":
+        raise ShapeError("mode must be nearest, linear or cubic, got 'area'")
     chosen = resolve_axes(range(len(x.shape)) if axes is None else axes, len(x.shape))
     before = [x.shape[axis] for axis in chosen]
     # Old opsets mark an unused input with an empty tensor.
@@ -105,52 +106,18 @@ def resize_by_scales(
 
 def resample(b: PlanBuilder, x: Tensor, tables: Mapping[int, Taps], outside: float = 0.0) -> Tensor:
     """Apply a table of taps to each of some axes."""
-    shape = tuple(
-        tables[axis].count if axis in tables else size for axis, size in enumerate(x.shape)
-    )
-    if not math.prod(shape):
-        return Tensor.empty(shape)
-    cropping = Formula()
-    for axis, taps in tables.items():
-        if taps.outside.any():
-            mask = taps.outside.reshape(-1, *[1] * (x.rank - 1 - axis))
-            cropping = cropping.then("Replace", b.tensor(mask), b.scalar(outside))
-    pending = sorted(axis for axis, taps in tables.items() if not taps.is_identity)
-    if not pending:
-        return b.map([x], b.finish(b.new_like(x, shape), cropping))
-
+    shape = resampled_shape(x.shape, tables)
     # Vectors run along the channels if there are enough, unless the result must be planar anyway.
     is_wanted_planar = b.task.is_final and math.prod(shape) > x.size
-    is_deep = is_channels_last(x) and 2 * x.shape[1] >= b.target.lanes() and 1 not in pending
+    is_deep = (
+        is_channels_last(x)
+        and 2 * x.shape[1] >= b.target.lanes()
+        and (1 not in tables or tables[1].is_identity)
+    )
     along = 1 if is_deep and not is_wanted_planar else x.rank - 1
-    x = b.floats(x, adjacent=along)
-    while pending:
-        # The planar kernel's second axis is always the last.
-        count = 2 if along == 1 or along in pending else 1
-        pending, axes = pending[:-count], pending[-count:]
-        sizes = tuple(shape[axis] if axis in axes else size for axis, size in enumerate(x.shape))
-        result = b.new_image(sizes) if along == 1 and x.rank > 2 else Tensor.empty(sizes, FLOAT32)
-        out = Formula().over(result) if pending else b.finish(result, cropping)
-        x = _one_pass(b, x, out, {axis: tables[axis] for axis in axes}, along)
-    return x
-
-
-def _one_pass(
-    b: PlanBuilder, x: Tensor, out: Mapped, tables: Mapping[int, Taps], along: int
-) -> Tensor:
-    is_planar = along in tables
-    others = [axis for axis in range(x.rank) if axis not in tables and axis != along]
-    order = [*others, *tables] if is_planar else [*others, *tables, along]
-    taps = list(tables.values())
-
-    def arranged(tensor: Tensor) -> Tensor:
-        tensor = tensor.permute(order)
-        return tensor if len(tables) == 2 else tensor.with_axis(len(others))
-
-    rows, columns = taps if len(taps) == 2 else [Taps.picking(range(1)), *taps]
-    kernel = resize_planar if is_planar else resize_channels_last
-    call = kernel(b.target, arranged(x), out.viewed(arranged), rows, columns)
-    return b.emit("resize", [x], out, call, flops=2 * out.tensor.size * (len(columns.indices) - 1))
+    result = b.new_image(shape) if along == 1 and x.rank > 2 else Tensor.empty(shape)
+    out = b.finish(result, filling_outside(b, x.rank, tables, outside))
+    return resample_into(b, b.floats(x, adjacent=along) if x.rank else x, tables, out, along)
 
 
 def _to_sizes(before: Sequence[int], wanted: Sequence[float], policy: str) -> list[Stretch]:

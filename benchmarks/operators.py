@@ -1,0 +1,223 @@
+"""Race the operator library against PyTorch and OpenCV, and print Markdown tables."""
+
+from __future__ import annotations
+
+import argparse
+import copy
+import functools
+import itertools
+import resource
+import statistics
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+import convolt
+import convolt.torch as C
+from convolt.bench import timing
+
+race = functools.partial(timing.race, rounds=3, seconds=0.04)
+
+# Input shape, weight shape or None, and options.
+CASES = {
+    "interpolate": [
+        ((1, 3, 32, 32), None, {"scale_factor": 2, "mode": "bilinear"}),
+        ((2, 19, 129, 129), None, {"size": 513, "mode": "bilinear", "align_corners": True}),
+        ((4, 128, 32, 32), None, {"scale_factor": 2, "mode": "bilinear"}),
+        ((4, 64, 57, 75), None, {"size": (40, 101), "mode": "bilinear"}),
+        ((4, 64, 40, 40), None, {"scale_factor": 2, "mode": "nearest"}),
+        ((1, 3, 720, 1280), None, {"size": (360, 640), "mode": "bilinear"}),
+        ((1, 3, 720, 1280), None, {"size": 224, "mode": "bilinear", "antialias": True}),
+        ((2, 3, 200, 300), None, {"size": (333, 517), "mode": "bicubic"}),
+    ],
+    "unfold": [
+        ((1, 8, 16, 16), None, {"kernel_size": 3}),
+        ((1, 64, 56, 56), None, {"kernel_size": 3, "padding": 1}),
+        ((4, 32, 64, 64), None, {"kernel_size": 3, "stride": 2, "padding": 1}),
+        ((2, 16, 50, 70), None, {"kernel_size": 5, "dilation": 2}),
+        ((4, 3, 224, 224), None, {"kernel_size": 16, "stride": 16}),
+    ],
+    "conv2d": [
+        ((1, 16, 16, 16), (16, 16, 3, 3), {"padding": 1}),
+        ((4, 3, 128, 128), (32, 3, 3, 3), {"padding": 1, "stride": 2}),
+        ((4, 64, 56, 56), (64, 64, 3, 3), {"padding": 1}),
+        ((1, 32, 200, 150), (32, 32, 3, 3), {"padding": 1}),
+        ((4, 256, 14, 14), (256, 256, 3, 3), {"padding": 1}),
+        ((4, 64, 56, 56), (128, 64, 3, 3), {"padding": 1, "stride": 2}),
+        ((4, 256, 28, 28), (128, 256, 1, 1), {}),
+        ((4, 96, 56, 56), (96, 1, 3, 3), {"padding": 1, "groups": 96}),
+        ((2, 128, 33, 33), (128, 128, 3, 3), {"padding": 2, "dilation": 2}),
+    ],
+}
+
+
+def speed_up(function: str, tensors: list[torch.Tensor], options: dict, *, backward: bool) -> float:
+    leaves = [x.detach().requires_grad_(backward) for x in tensors]
+    dy = torch.randn_like(getattr(F, function)(*tensors, **options))
+
+    def step(module: object, _: int = 0) -> list[torch.Tensor]:
+        y = getattr(module, function)(*leaves, **options)
+        return [y, *torch.autograd.grad(y, leaves, dy)] if backward else [y]
+
+    for ours, theirs in zip(step(C), step(F), strict=True):
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=2e-4 * theirs.abs().max().item())
+    times = race({"torch": functools.partial(step, F), "convolt": functools.partial(step, C)})
+    return times["torch"].ms / times["convolt"].ms
+
+
+def against_torch(function: str) -> None:
+    print(f"\n| {function} | NCHW | with backward | NHWC | with backward |\n| --- |{' ---: |' * 4}")
+    ratios = []
+    for shape, weights, options in CASES[function]:
+        row = []
+        for layout, backward in itertools.product(
+            (torch.contiguous_format, torch.channels_last), (False, True)
+        ):
+            tensors = [
+                torch.randn(s).contiguous(memory_format=layout) for s in (shape, weights) if s
+            ]
+            row.append(speed_up(function, tensors, options, backward=backward))
+        ratios += row
+        name = " ".join(
+            ["x".join(map(str, s)) for s in (shape, weights) if s]
+            + [f"{k}={v}" for k, v in options.items()]
+        )
+        print(f"| {name} | {' | '.join(f'{ratio:.2f}' for ratio in row)} |", flush=True)
+    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}x, lowest {min(ratios):.2f}x.")
+
+
+def against_opencv() -> None:
+    print("\n| RGB resize, against OpenCV | float32 | uint8 |\n| --- | ---: | ---: |")
+    for before, after, mode in (
+        ((480, 640), (1080, 1440), "linear"),
+        ((1080, 1920), (540, 960), "linear"),
+        ((1080, 1920), (224, 224), "linear"),
+        ((375, 500), (600, 800), "cubic"),
+    ):
+        cells = []
+        for dtype in (np.float32, np.uint8):
+            photo = np.random.default_rng(0).integers(0, 256, (*before, 3)).astype(dtype)
+            runners = {
+                "opencv": functools.partial(
+                    cv2.resize,
+                    photo,
+                    after[::-1],
+                    interpolation=getattr(cv2, f"INTER_{mode.upper()}"),
+                ),
+                "convolt": functools.partial(
+                    convolt.resize,
+                    photo,
+                    after,
+                    mode=mode,
+                    channels_last=True,
+                    threads=cv2.getNumThreads(),
+                ),
+            }
+            np.testing.assert_allclose(
+                runners["convolt"]().astype(float), runners["opencv"](), atol=1.01
+            )
+            times = race({name: lambda _, run=run: run() for name, run in runners.items()})
+            cells.append(f"{times['opencv'].ms / times['convolt'].ms:.2f}")
+        print(f"| {before} to {after}, {mode} | {' | '.join(cells)} |")
+
+
+def overheads() -> None:
+    threads, x = torch.get_num_threads(), np.ones((8, 116, 28, 28), np.float32)
+    for name, is_last in (("NCHW", False), ("NHWC", True)):
+        image = np.moveaxis(x, 1, -1).copy() if is_last else x
+        shuffle = functools.partial(
+            convolt.channel_shuffle, image, 2, channels_last=is_last, threads=threads
+        )
+        times = race(
+            {
+                "copy": lambda _, image=image: torch.from_numpy(image).clone(),
+                "shuffle": lambda _, run=shuffle: run(),
+            }
+        )
+        print(
+            f"\n{name} shuffle runs at "
+            f"{times['copy'].ms / times['shuffle'].ms:.2f}x the speed of a copy."
+        )
+    tiny, weights = np.ones((1, 4, 4, 4), np.float32), np.ones((4, 4, 3, 3), np.float32)
+    calls = {
+        "resize": lambda _: convolt.resize(tiny, (8, 8)),
+        "conv": lambda _: convolt.conv(tiny, weights),
+        "im2col": lambda _: convolt.im2col(tiny, 3),
+        "channel_shuffle": lambda _: convolt.channel_shuffle(tiny, 2),
+    }
+    print(
+        "\nA tiny call:",
+        ", ".join(f"{name} {1e3 * time.ms:.1f} us" for name, time in race(calls).items()),
+    )
+    large = np.ones((4, 19, 129, 129), np.float32)
+    resize = functools.partial(convolt.resize, large, (513, 513), threads=threads)
+    out, faults = resize(), resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    resize()
+    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults
+    times = race({"fresh": lambda _: resize(), "out": lambda _: resize(out=out)})
+    print(
+        f"\nAn 80 MB result: {times['fresh'].ms:.1f} ms with {faults} page faults, "
+        f"{times['out'].ms:.1f} ms into out=."
+    )
+
+
+def training_step() -> None:
+    """Train the suite's U-Net architecture on one batch, with both sets of operators."""
+    widths = (16, 32, 64, 128, 256)
+    pairs = [
+        *itertools.pairwise((3, *widths)),
+        *((a + b, b) for a, b in itertools.pairwise(widths[::-1])),
+    ]
+    torch.manual_seed(0)
+    layers = torch.nn.ModuleList(
+        torch.nn.ModuleList([torch.nn.Conv2d(i, b, 3, bias=False), torch.nn.BatchNorm2d(b)])
+        for a, b in pairs
+        for i in (a, b)
+    )
+    layers.append(torch.nn.Conv2d(widths[0], 2, 1))
+    images, labels = torch.randn(2, 3, 128, 128), torch.randint(2, (2, 128, 128))
+
+    def trainer(module: object) -> Callable[[int], float]:
+        *blocks, head = net = copy.deepcopy(layers)
+        optimiser = torch.optim.SGD(net.parameters(), lr=0.01)
+
+        def step(_: int) -> float:
+            x, skips = images, []
+            for level in range(len(pairs)):
+                if level >= len(widths):
+                    x = torch.cat(
+                        [skips.pop(), module.interpolate(x, scale_factor=2, mode="bilinear")], 1
+                    )
+                elif level:
+                    skips.append(x)
+                    x = F.max_pool2d(x, 2)
+                for conv, norm in blocks[2 * level : 2 * level + 2]:
+                    x = norm(module.conv2d(x, conv.weight, padding=1)).relu()
+            loss = F.cross_entropy(module.conv2d(x, head.weight, head.bias), labels)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            return loss.item()
+
+        return step
+
+    steps = {"torch": trainer(F), "convolt": trainer(C)}
+    losses = {name: [step(0) for _ in range(3)][-1] for name, step in steps.items()}
+    for name, time in race(steps, seconds=0.5).items():
+        print(f"\nU-Net step through {name}: {time.ms:.1f} ms, third loss {losses[name]:.5f}")
+
+
+if __name__ == "__main__":
+    parts = {name: functools.partial(against_torch, name) for name in CASES}
+    parts |= {"opencv": against_opencv, "overheads": overheads, "training": training_step}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    parser.add_argument("--threads", type=int, default=2)
+    arguments = parser.parse_args()
+    torch.set_num_threads(arguments.threads)
+    cv2.setNumThreads(arguments.threads)
+    for part in arguments.parts:
+        parts[part]()

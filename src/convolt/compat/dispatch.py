@@ -1,0 +1,57 @@
+"""Send an image of [N, C, *spatial] to the array operators or, if it is a tensor, to PyTorch's."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from convolt import ops
+from convolt.ops import conventions
+from convolt.ops.launch import as_array
+
+
+def is_tensor(x: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(x, torch.Tensor)
+
+
+def moved(x: Any, source: int, destination: int) -> Any:
+    if is_tensor(x):
+        return x.movedim(source, destination)
+    return np.moveaxis(as_array(x), source, destination)
+
+
+def interpolate(
+    x: Any, sizes: Sequence[int], scales: Sequence[float], mode: str, coordinates: str
+) -> Any:
+    function = _operators().interpolate if is_tensor(x) else conventions.interpolate
+    return function(x, list(sizes), list(scales), mode, coordinates, False, False)
+
+
+def conv(
+    x: Any,
+    weights: Any,
+    bias: Any,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+) -> Any:
+    arrays = (x, weights, bias)
+    if not any(map(is_tensor, arrays)):
+        return ops.conv(*arrays, stride=stride, padding=padding, dilation=dilation, groups=groups)
+    tensors = [None if array is None else sys.modules["torch"].as_tensor(array) for array in arrays]
+    return _operators().conv(*tensors, stride, padding, dilation, groups)
+
+
+def channel_shuffle(x: Any, groups: int) -> Any:
+    return (_operators() if is_tensor(x) else ops).channel_shuffle(x, groups)
+
+
+def _operators() -> Any:
+    from convolt.torch import operators  # PyTorch is optional
+
+    return operators

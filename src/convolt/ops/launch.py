@@ -1,0 +1,199 @@
+"""Run an operator on arrays: plan it once per shape and options, and then only launch it."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convolt.codegen import Schedule, compiling, current_target
+from convolt.errors import InputError
+from convolt.plan.builder import PlanBuilder, Task
+from convolt.runtime import Buffer, Program, Shape, Tensor, Workspace, aligned_empty, thread_count
+
+Array = NDArray[Any]
+ArrayLike = Any
+"""A NumPy array, or any array on the CPU that has `__dlpack__`."""
+Planner = Callable[..., Tensor]
+"""`planner(builder, *tensors, *options)` checks its arguments, and returns a new dense tensor."""
+
+FLOATS = tuple(map(np.dtype, ("float16", "float32", "float64")))
+
+_MOST_PLANS = 256
+_SMALLEST_TO_ALIGN = 2**15  # bytes; below this, aligning costs more time than it saves
+_local = threading.local()
+
+
+class Team(NamedTuple):
+    """Threads borrowed from OpenMP."""
+
+    threads: int
+    address: int
+    """That of `GOMP_parallel`, or 0 to use convolt's own workers."""
+
+
+Threads = int | Team | None
+
+
+class _Prepared(NamedTuple):
+    program: Program
+    result: Tensor
+    stored_shape: Shape
+    axes: Sequence[int] | None
+    """How to turn an array of the stored shape into the result."""
+    exact: Callable[[], _Prepared]
+
+
+class Launcher:
+    """The plans of some operators, and what they derive from constant weights."""
+
+    def __init__(self) -> None:
+        self._plans: dict[Hashable, _Prepared] = {}
+        self._derived: dict[Hashable, dict[Hashable, Any]] = {}
+
+    def __call__(
+        self,
+        planner: Planner,
+        inputs: Sequence[ArrayLike],
+        options: tuple[Any, ...],
+        out: ArrayLike | None = None,
+        threads: Threads = None,
+        schedule: Schedule | None = None,
+    ) -> Array:
+        arrays = [
+            x if type(x) is np.ndarray and x.flags.aligned and x.dtype.isnative else as_array(x)
+            for x in inputs
+        ]
+        specs = [(x.shape, x.strides, x.dtype) for x in arrays]
+        key = (planner, options, threads, schedule, os.environ.get("CONVOLT_TARGET"), *specs)
+        try:
+            prepared = self._plans.get(key)
+        except TypeError:
+            return self(planner, arrays, _frozen(options), out, threads, schedule)
+        if prepared is None:
+            with compiling:
+                if len(self._plans) >= _MOST_PLANS:
+                    del self._plans[next(iter(self._plans))]
+                tensors = [_like(x) for x in arrays]
+                prepared = self._plans[key] = self._prepare(
+                    planner, tensors, options, threads, schedule
+                )
+        if out is None:
+            return _run(prepared, arrays, _allocate(prepared))
+        given = _checked_out(out, prepared.result)
+        is_usable = _like(given).is_dense(prepared.result.order) and not any(
+            np.may_share_memory(given, x) for x in arrays
+        )
+        if is_usable:
+            return _run(prepared, arrays, given)
+        np.copyto(given, _run(prepared, arrays, _allocate(prepared)))
+        return given
+
+    def _prepare(
+        self,
+        planner: Planner,
+        tensors: Sequence[Tensor],
+        options: tuple[Any, ...],
+        threads: Threads,
+        schedule: Schedule | None,
+        *,
+        is_exact: bool = False,
+    ) -> _Prepared:
+        if schedule is not None and not isinstance(schedule, Schedule):
+            raise TypeError(f"schedule must be a Schedule, got {schedule!r}")
+        dtype = np.dtype(np.float64 if tensors[0].dtype == np.float64 else np.float32)
+        target = replace(current_target(), dtype=dtype, schedule=schedule or Schedule())
+        b = PlanBuilder(target, {}, is_exact=is_exact)
+        b.task = Task((), (), self._derived.setdefault(target, {}) if self is not launch else {})
+        result = planner(b, *tensors, *options)
+        count, team = threads if isinstance(threads, Team) else (thread_count(threads), 0)
+        calls = [call for step in b.steps for call in step.calls]
+        program = Program(
+            calls,
+            [t.buffer for t in (*tensors, result)],
+            count,
+            team=team,
+            claims=target.schedule.claims,
+        )
+        order = result.order
+        axes = None if result.is_contiguous else np.argsort(order).tolist()
+        stored = result.shape if axes is None else result.permute(order).shape
+        exact = functools.partial(
+            self._prepare, planner, tensors, options, threads, schedule, is_exact=True
+        )
+        return _Prepared(program, result, stored, axes, functools.cache(exact))
+
+
+launch = Launcher()
+
+
+def as_array(x: ArrayLike) -> Array:
+    """Return x as a NumPy array, copying only if kernels could not read it."""
+    if not isinstance(x, np.ndarray):
+        if not hasattr(x, "__dlpack__"):
+            raise TypeError(f"expected a NumPy or DLPack array, got {type(x).__name__}")
+        try:
+            x = np.from_dlpack(x)
+        except (BufferError, RuntimeError) as error:
+            raise InputError(f"cannot read this array through DLPack: {error}") from error
+    return np.require(np.asarray(x), x.dtype.newbyteorder("="), ["A"])
+
+
+def check_types(allowed: Sequence[np.dtype[Any]] | None = FLOATS, **tensors: Tensor | None) -> None:
+    """Check that tensors share one type: an allowed one or, without a list, any plain number."""
+    (name, first), *others = [(name, x) for name, x in tensors.items() if x is not None]
+    is_number = first.dtype.kind in "fiub" and first.dtype.itemsize <= 8
+    if not (is_number if allowed is None else first.dtype in allowed):
+        wanted = "real numbers" if allowed is None else " or ".join(map(str, allowed))
+        raise TypeError(f"{name} must be {wanted}, got {first.dtype}")
+    for other, x in others:
+        if x.dtype != first.dtype:
+            raise TypeError(f"{other} must be {first.dtype} like {name}, got {x.dtype}")
+
+
+def _run(prepared: _Prepared, arrays: Sequence[Array], result: Array) -> Array:
+    try:
+        workspace = _local.workspace
+    except AttributeError:
+        workspace = _local.workspace = Workspace()
+    ports = (*arrays, result)
+    if not prepared.program.run(workspace, ports):
+        prepared.exact().program.run(workspace, ports)
+    return result
+
+
+def _allocate(prepared: _Prepared) -> Array:
+    allocate = np.empty if prepared.result.buffer.nbytes < _SMALLEST_TO_ALIGN else aligned_empty
+    stored = allocate(prepared.stored_shape, prepared.result.dtype)
+    return stored if prepared.axes is None else stored.transpose(prepared.axes)
+
+
+def _checked_out(out: ArrayLike, result: Tensor) -> Array:
+    given = out if isinstance(out, np.ndarray) else as_array(out)
+    if given.shape != result.shape or given.dtype != result.dtype:
+        raise InputError(
+            f"out must be {result.dtype}{list(result.shape)}, got {given.dtype}{list(given.shape)}"
+        )
+    if not given.flags.writeable:
+        raise InputError("out must be writeable")
+    return given
+
+
+def _like(array: Array) -> Tensor:
+    """Return a tensor with an array's layout, whose memory each run supplies."""
+    return Tensor.wrap(array)._replace(buffer=Buffer(0))
+
+
+def _frozen(value: Any) -> Any:
+    """Turn lists and arrays into tuples, so that options can be a key."""
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    if isinstance(value, list) or type(value) is tuple:
+        return tuple(map(_frozen, value))
+    hash(value)
+    return value

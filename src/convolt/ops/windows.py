@@ -1,0 +1,84 @@
+"""Plans that spread an image into its windows, and that sum windows back into an image.
+
+An image is [*lead, *spatial], and its windows are [*lead, *kernel, *output].
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from convolt.codegen import ceil_div
+from convolt.geometry import Taps, Window
+from convolt.kernels.mapped import Formula
+from convolt.plan.builder import PlanBuilder
+from convolt.plan.padding import padded_with
+from convolt.plan.resampling import resample_into
+from convolt.runtime import Shape, Tensor
+
+
+def windows_of(
+    b: PlanBuilder, x: Tensor, window: Window, pads: Sequence[int], output: Shape, along: int
+) -> Tensor:
+    """Return a view of the windows: if need be, of a padded copy whose axis along is adjacent."""
+    lead, margins = x.rank - len(output), {}
+    for axis, (pad, count, stride, span) in enumerate(
+        zip(pads, output, window.strides, window.spans, strict=True), lead
+    ):
+        reach, size = (count - 1) * stride + span, x.shape[axis]
+        start = min(size, max(0, -pad))
+        kept = max(0, min(size, reach - pad) - start)
+        x, before = x.slice(axis, start, kept), min(reach, max(0, pad))
+        margins[axis] = before, reach - before - kept
+    along %= x.rank
+    if any(map(any, margins.values())) or (window.taps > 1 and x.strides[along] != 1):
+        order = [*(axis for axis in range(x.rank) if axis != along), along]
+        x = padded_with(b, x, margins, b.tensor(np.zeros((), x.dtype)), order)
+    steps = x.strides[lead:]
+    within, between = (
+        [f * step for f, step in zip(factors, steps, strict=True)]
+        for factors in (window.dilations, window.strides)
+    )
+    return x.view(
+        (*x.shape[:lead], *window.kernel, *output), (*x.strides[:lead], *within, *between)
+    )
+
+
+def sum_windows(
+    b: PlanBuilder, windows: Tensor, window: Window, pads: Sequence[int], out: Tensor, along: int
+) -> None:
+    """Write the adjoint of `windows_of` into out, whose axis along is adjacent.
+
+    The sums keep each phase of the stride together, so that every tap adds to adjacent elements.
+    """
+    rank, along = len(window.kernel), along % out.rank
+    lead = out.rank - rank
+    counts, tables, lengths = windows.shape[-rank:], {}, []
+    for axis, (count, stride, span, pad) in enumerate(
+        zip(counts, window.strides, window.spans, pads, strict=True), lead
+    ):
+        lengths.append(ceil_div(max((count - 1) * stride + span, pad + out.shape[axis]), stride))
+        padded = np.arange(pad, pad + out.shape[axis])
+        tables[axis] = Taps.picking((padded % stride * lengths[-1] + padded // stride).tolist())
+    shape = (*out.shape[:lead], *map(math.prod, zip(lengths, window.strides, strict=True)))
+    sums = b.copy(
+        b.scalar(0),
+        Tensor.empty(shape, b.target.dtype, [*(a for a in range(out.rank) if a != along), along]),
+    )
+    for tap in np.ndindex(*window.kernel):
+        part, source = sums, windows
+        for axis, (at, dilation, stride) in enumerate(
+            zip(tap, window.dilations, window.strides, strict=True)
+        ):
+            offset, phase = divmod(at * dilation, stride)
+            part = part.slice(lead + axis, phase * lengths[axis] + offset, counts[axis])
+            source = source.slice(lead + axis, at, 1)
+        b.map([b.reshape(source, part.shape)], Formula().then("Add", part).over(part))
+    if max(window.strides) > 1:
+        resample_into(b, sums, tables, Formula().over(out), along)
+        return
+    for axis, pad in enumerate(pads, lead):
+        sums = sums.slice(axis, pad, out.shape[axis])
+    b.copy(sums, out)

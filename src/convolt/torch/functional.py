@@ -1,0 +1,155 @@
+"""The signatures of `torch.nn.functional`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from convolt.errors import ShapeError
+from convolt.torch import operators
+
+Numbers = int | Sequence[int]
+
+# The number of spatial axes that a mode needs, if it cares, and convolt's name for it.
+_MODES = {
+    "nearest": (None, "nearest"),
+    "nearest-exact": (None, "nearest"),
+    "area": (None, "area"),
+    "linear": (1, "linear"),
+    "bilinear": (2, "linear"),
+    "trilinear": (3, "linear"),
+    "bicubic": (2, "cubic"),
+}
+
+
+def interpolate(
+    input: Tensor,
+    size: Numbers | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    rank = input.dim() - 2
+    if mode not in _MODES:
+        raise ShapeError(f"mode must be one of {', '.join(_MODES)}, got {mode!r}")
+    needed, kind = _MODES[mode]
+    if not 1 <= rank <= 3 or needed not in (None, rank):
+        raise ShapeError(f"mode {mode!r} cannot take an input of shape {list(input.shape)}")
+    if align_corners is not None and needed is None:
+        raise ShapeError(f"align_corners cannot be set with mode {mode!r}")
+    if antialias and needed != 2:
+        raise ShapeError(f"antialias needs mode 'bilinear' or 'bicubic', got {mode!r}")
+    if (size is None) == (scale_factor is None) or (size is not None and recompute_scale_factor):
+        raise ShapeError("give either size, or scale_factor and perhaps recompute_scale_factor")
+    scales = [0.0] * rank
+    if size is None:
+        factors = [float(factor) for factor in _each("scale_factor", scale_factor, rank)]
+        sizes = [
+            math.floor(old * factor) for old, factor in zip(input.shape[2:], factors, strict=True)
+        ]
+        scales = scales if recompute_scale_factor or align_corners or kind == "area" else factors
+    else:
+        sizes = _each("size", size, rank)
+    if any([new < 1 for new in sizes]):
+        raise ShapeError(f"size must be at least 1 on every axis, got {sizes}")
+    coordinates = {"nearest": "asymmetric", "nearest-exact": "tf_half_pixel_for_nn"}.get(mode)
+    coordinates = coordinates or ("align_corners" if align_corners else "half_pixel")
+    return operators.interpolate(input, sizes, scales, kind, coordinates, bool(antialias), False)
+
+
+def unfold(
+    input: Tensor,
+    kernel_size: Numbers,
+    dilation: Numbers = 1,
+    padding: Numbers = 0,
+    stride: Numbers = 1,
+) -> Tensor:
+    return _batched(
+        operators.unfold,
+        input,
+        4,
+        _each("kernel_size", kernel_size, 2),
+        *_window(stride, padding, dilation, 2),
+    )
+
+
+def fold(
+    input: Tensor,
+    output_size: Numbers,
+    kernel_size: Numbers,
+    dilation: Numbers = 1,
+    padding: Numbers = 0,
+    stride: Numbers = 1,
+) -> Tensor:
+    sizes = _each("output_size", output_size, 2), _each("kernel_size", kernel_size, 2)
+    return _batched(operators.fold, input, 3, *sizes, *_window(stride, padding, dilation, 2))
+
+
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    if input.dim() < 3:
+        raise ShapeError(f"input must have rank 3 or more, got shape {list(input.shape)}")
+    return operators.channel_shuffle(input, groups)
+
+
+def _convolution(rank: int) -> Callable[..., Tensor]:
+    def conv(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Numbers = 1,
+        padding: Numbers | str = 0,
+        dilation: Numbers = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        strides, sides, dilations = _window(
+            stride, 0 if isinstance(padding, str) else padding, dilation, rank
+        )
+        if isinstance(padding, str) and padding != "valid":
+            if padding != "same" or max(strides) > 1:
+                raise ShapeError(
+                    f"padding must be numbers, 'valid', or with stride 1 'same'; got {padding!r}"
+                )
+            totals = [
+                step * (taps - 1) for step, taps in zip(dilations, weight.shape[2:], strict=False)
+            ]
+            sides = [side for total in totals for side in (total // 2, total - total // 2)]
+        return _batched(
+            operators.conv, input, rank + 2, weight, bias, strides, sides, dilations, groups
+        )
+
+    conv.__name__ = conv.__qualname__ = f"conv{rank}d"
+    return conv
+
+
+conv1d, conv2d, conv3d = _convolution(1), _convolution(2), _convolution(3)
+
+
+def _batched(operator: Callable[..., Tensor], x: Tensor, rank: int, *arguments: Any) -> Tensor:
+    if x.dim() == rank:
+        return operator(x, *arguments)
+    if x.dim() != rank - 1:
+        raise ShapeError(f"input must have rank {rank - 1} or {rank}, got shape {list(x.shape)}")
+    return operator(x[None], *arguments)[0]
+
+
+def _window(
+    stride: Numbers, padding: Numbers, dilation: Numbers, rank: int
+) -> tuple[list[int], list[int], list[int]]:
+    sides = [side for side in _each("padding", padding, rank) for _ in range(2)]
+    return _each("stride", stride, rank), sides, _each("dilation", dilation, rank)
+
+
+def _each(name: str, value: Any, rank: int) -> list[Any]:
+    """Return one value per axis. They are left as they are, since tracing makes them symbolic."""
+    if not isinstance(value, tuple | list):
+        return [value] * rank
+    if len(value) == 1 and name in ("stride", "padding", "dilation"):
+        return [value[0]] * rank
+    if len(value) != rank:
+        raise ShapeError(f"{name} must be one number or {rank}, got {list(value)}")
+    return list(value)

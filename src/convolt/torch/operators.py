@@ -1,0 +1,146 @@
+"""The operators, on checked arguments. Each gradient is again one of them, so any order works."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from convolt import ops
+from convolt.geometry import Window, count_offsets
+from convolt.ops import conventions
+from convolt.ops.launch import Array, Threads
+from convolt.torch.bridge import Operator
+
+Sizes = Sequence[int]
+
+_WINDOW = "int[] stride, int[] padding, int[] dilation"  # padding has two values per axis
+
+
+def _image_like(x: Tensor, shape: Sizes) -> Tensor:
+    if x.stride(1) == 1 and x.shape[1] > 1 and math.prod(x.shape[2:]) > 1:
+        return x.new_empty((shape[0], *shape[2:], shape[1])).movedim(-1, 1)
+    return x.new_empty(shape)
+
+
+def _windows(
+    sizes: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
+) -> list[int]:
+    """Count windows by arithmetic alone, which also works on symbolic sizes."""
+    window = Window(tuple(kernel), tuple(stride), tuple(dilation))
+    offsets = count_offsets(window, [*padding[0::2], *padding[1::2]], "NOTSET", ceil_mode=False)
+    return [
+        (size + offset) // step for size, offset, step in zip(sizes, offsets, stride, strict=True)
+    ]
+
+
+def _options(
+    stride: Sizes, padding: Sizes, dilation: Sizes, groups: int | None = None
+) -> dict[str, Any]:
+    options = {"stride": tuple(stride), "padding": tuple(padding), "dilation": tuple(dilation)}
+    return options if groups is None else {**options, "groups": groups}
+
+
+interpolate: Operator = Operator(
+    "interpolate",
+    "(Tensor x, SymInt[] sizes, float[] scales, str mode, str coordinates, bool "
+    "antialias, bool is_gradient) -> Tensor",
+    conventions.interpolate,
+    lambda x, sizes, *_: _image_like(x, (*x.shape[:2], *sizes)),
+    lambda _, dy, shape, sizes, *rest: [interpolate(dy, shape[2:], *rest[:-1], not rest[-1])],
+)
+
+
+def _unfold(x: Array, kernel: Sizes, *window: Any, threads: Threads) -> Array:
+    return ops.im2col(x, tuple(kernel), **_options(*window), threads=threads)
+
+
+def _fold(x: Array, size: Sizes, kernel: Sizes, *window: Any, threads: Threads) -> Array:
+    return ops.col2im(x, tuple(size), tuple(kernel), **_options(*window), threads=threads)
+
+
+unfold: Operator = Operator(
+    "unfold",
+    f"(Tensor x, int[] kernel, {_WINDOW}) -> Tensor",
+    _unfold,
+    lambda x, kernel, *window: x.new_empty(
+        (
+            x.shape[0],
+            x.shape[1] * math.prod(kernel),
+            math.prod(_windows(x.shape[2:], kernel, *window)),
+        )
+    ),
+    lambda _, dy, shape, *window: [fold(dy, shape[2:], *window)],
+)
+fold: Operator = Operator(
+    "fold",
+    f"(Tensor x, SymInt[] size, int[] kernel, {_WINDOW}) -> Tensor",
+    _fold,
+    lambda x, size, kernel, *_: x.new_empty((x.shape[0], x.shape[1] // math.prod(kernel), *size)),
+    lambda _, dy, shape, size, *window: [unfold(dy, *window)],
+)
+channel_shuffle: Operator = Operator(
+    "channel_shuffle",
+    "(Tensor x, SymInt groups) -> Tensor",
+    ops.channel_shuffle,
+    lambda x, groups: _image_like(x, x.shape),
+    lambda _, dy, shape, groups: [channel_shuffle(dy, max(1, shape[1] // groups))],
+)
+
+
+def _conv(x: Array, weights: Array, bias: Array | None, *rest: Any, threads: Threads) -> Array:
+    return ops.conv(x, weights, bias, **_options(*rest), threads=threads)
+
+
+def _grad_input(dy: Array, weights: Array, shape: Sizes, *rest: Any, threads: Threads) -> Array:
+    return ops.conv_grad_input(dy, weights, tuple(shape), **_options(*rest), threads=threads)
+
+
+def _grad_weights(dy: Array, x: Array, shape: Sizes, *rest: Any, threads: Threads) -> Array:
+    return ops.conv_grad_weights(dy, x, tuple(shape), **_options(*rest), threads=threads)
+
+
+def _conv_gradients(
+    needed: Sequence[bool], dy: Tensor, x: Tensor, weights: Tensor, bias: Any, *rest: Any
+) -> list[Tensor | None]:
+    return [
+        conv_grad_input(dy, weights, x.shape, *rest) if needed[0] else None,
+        conv_grad_weights(dy, x, weights.shape, *rest) if needed[1] else None,
+        dy.sum([0, *range(2, dy.dim())]) if bias is not None and needed[2] else None,
+    ]
+
+
+conv: Operator = Operator(
+    "conv",
+    f"(Tensor x, Tensor weights, Tensor? bias, {_WINDOW}, SymInt groups) -> Tensor",
+    _conv,
+    lambda x, w, bias, *rest: _image_like(
+        x, (x.shape[0], w.shape[0], *_windows(x.shape[2:], w.shape[2:], *rest[:3]))
+    ),
+    _conv_gradients,
+    saves=True,
+)
+conv_grad_input: Operator = Operator(
+    "conv_grad_input",
+    f"(Tensor dy, Tensor weights, SymInt[] shape, {_WINDOW}, SymInt groups) -> Tensor",
+    _grad_input,
+    lambda dy, weights, shape, *_: _image_like(dy, shape),
+    lambda _, ddx, dy, w, shape, *rest: [
+        conv(ddx, w, None, *rest),
+        conv_grad_weights(dy, ddx, w.shape, *rest),
+    ],
+    saves=True,
+)
+conv_grad_weights: Operator = Operator(
+    "conv_grad_weights",
+    f"(Tensor dy, Tensor x, SymInt[] shape, {_WINDOW}, SymInt groups) -> Tensor",
+    _grad_weights,
+    lambda dy, x, shape, *_: dy.new_empty(shape),
+    lambda _, ddw, dy, x, shape, *rest: [
+        conv(x, ddw, None, *rest),
+        conv_grad_input(dy, ddw, x.shape, *rest),
+    ],
+    saves=True,
+)
