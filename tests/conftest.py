@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from convolt.codegen import runnable_targets
+from convolt.ops.launch import launch
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -25,6 +26,7 @@ def _fresh_code_cache(tmp_path_factory):
 def target(request, monkeypatch):
     """Each vector width that this CPU can run. Sessions made in the test use it too."""
     monkeypatch.setenv("CONVOLT_TARGET", request.param.name)
+    monkeypatch.setattr(launch, "_plans", {})
     return request.param
 
 

@@ -171,6 +171,13 @@ def test_conv_transpose_whose_windows_tile_the_output(channels, kernel, operand)
     g.check(g.op("Mul", y, g.input(*shapes[operand])))
 
 
+@pytest.mark.parametrize("pads", [(2, 3, 2, 3), (0, 5, 1, 0)])
+def test_a_dilated_layer_on_a_large_map(pads):
+    g = Graph()
+    y = g.conv(g.input(2, 64, 37, 50), 64, 64, 3, 3, dilations=(2, 3), pads=pads)
+    assert sum("winograd" in name for name in g.check(y)) == 6
+
+
 def test_wide_groups(target):
     g = Graph()
     assert any(

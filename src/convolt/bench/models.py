@@ -55,7 +55,7 @@ def race_model(
         except Exception as error:
             if name == "convolt":
                 raise
-            on_skip(name, str(error).strip().splitlines()[-1])
+            on_skip(name, str(error))
             continue
         runners[name], expected = runner, expected or outputs
         found = (compare(*pair).problem for pair in zip(outputs, expected, strict=True))

@@ -7,11 +7,13 @@ import warnings
 
 import typer
 
+from convolt.cli.bench import bench, tune
 from convolt.cli.cache import cache_app, warm
 from convolt.cli.demo import demo
 from convolt.cli.inspect import inspect
 from convolt.cli.optimize import optimize
 from convolt.cli.plot import plot
+from convolt.cli.profile import profile
 from convolt.cli.run import run
 from convolt.cli.terminal import notice
 from convolt.cli.verify import verify
@@ -24,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run, verify, demo, inspect, optimize, plot, warm):
+for command in (run, verify, demo, inspect, optimize, plot, bench, profile, tune, warm):
     app.command()(command)
 app.add_typer(cache_app, name="cache")
 

@@ -75,18 +75,19 @@ class Pointer(Value):
             return self._widened(self.emitter.ir.shuffle_vector(run, run, picks))
         return self._widened(self.emitter.splat(self._load(self._element)))
 
-    def pick(self, offsets: Indices, loads: int) -> Vec:
-        """Read each lane from its own offset, where some whole vectors cover them all."""
-        emitter, lanes = self.emitter, self.emitter.lanes
-        kind = offsets.value.type
+    def pick(self, starts: Sequence[Index], offsets: Indices) -> Vec:
+        """Read a vector at each start, and pick each lane from them, as if they were adjacent."""
+        emitter, lanes, kind = self.emitter, self.emitter.lanes, offsets.value.type
         within = (
             offsets.rebound(emitter.ir.and_(offsets.value, kind(lanes - 1)))
-            if loads > 1
+            if starts[1:]
             else offsets
         )
-        result = self.load().permute(within)
-        for start in range(lanes, loads * lanes, lanes):
-            is_here = Mask(emitter, emitter.ir.icmp_signed(">=", offsets.value, kind(start)))
+        result = (self + starts[0]).load().permute(within)
+        for number, start in enumerate(starts[1:], 1):
+            is_here = Mask(
+                emitter, emitter.ir.icmp_signed(">=", offsets.value, kind(number * lanes))
+            )
             result = is_here.select((self + start).load().permute(within), result)
         return result
 

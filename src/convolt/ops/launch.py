@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -71,7 +70,7 @@ class Launcher:
             for x in inputs
         ]
         specs = [(x.shape, x.strides, x.dtype) for x in arrays]
-        key = (planner, options, threads, schedule, os.environ.get("CONVOLT_TARGET"), *specs)
+        key = (planner, options, threads, schedule, *specs)
         try:
             prepared = self._plans.get(key)
         except TypeError:

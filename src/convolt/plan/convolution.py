@@ -27,6 +27,7 @@ from convolt.runtime import Call, Shape, Tensor
 Image = Tensor | Bundle
 
 _MOST_SEPARATE_GROUPS = 8
+_SMALLEST_SUBGRID = 7
 
 
 class Layer(NamedTuple):
@@ -55,6 +56,8 @@ def convolve(b: PlanBuilder, x: Image, layer: Layer, out: Mapped) -> Tensor:
                 part,
                 out.sliced(1, group * outputs, outputs),
             )
+    elif _suits_subgrids(b, x, layer, out.shape):
+        _by_subgrids(b, b.floats(x, adjacent=1), layer, out)
     else:
         algorithm, calls = _choose(b, x, layer, out)
         flops = 2 * out.tensor.size * inputs * layer.window.taps
@@ -102,6 +105,46 @@ def convolve_transposed(
         else:
             b.map([b.scalar(0)], part)
     return out.tensor
+
+
+def _suits_subgrids(b: PlanBuilder, x: Image, layer: Layer, shape: Shape) -> bool:
+    filters, (kernel, strides, dilations) = layer.filters, layer.window
+    if (
+        max(dilations) == 1
+        or filters.shape[0] > 1
+        or (kernel, strides) != ((3, 3), (1, 1))
+        or not b.may_reorder
+    ):
+        return False
+    sides = [size // step for size, step in zip(shape[2:], dilations, strict=True)]
+    if min(*sides, *(size // max(dilations) for size in x.shape[2:])) < _SMALLEST_SUBGRID:
+        return False
+    return (
+        winograd_size(
+            b.target, filters.shape[1:], (*shape[:2], *sides), is_packed_once=filters.is_constant
+        )
+        is not None
+    )
+
+
+def _by_subgrids(b: PlanBuilder, x: Tensor, layer: Layer, out: Mapped) -> None:
+    """Every dilation-th pixel forms an undilated layer, which Winograd can take."""
+    dilations = layer.window.dilations
+    for firsts in np.ndindex(*dilations):
+        source, part, pads = x, out, []
+        for axis, (first, step, pad) in enumerate(
+            zip(firsts, dilations, layer.pads, strict=True), 2
+        ):
+            shift, start = divmod(first - pad, step)
+            source = source.slice(axis, start, len(range(start, x.shape[axis], step)), step)
+            part = part.sliced(axis, first, len(range(first, out.shape[axis], step)), step)
+            pads.append(-shift)
+        convolve(
+            b,
+            source,
+            layer._replace(window=Window.checked(layer.window.kernel), pads=tuple(pads)),
+            part,
+        )
 
 
 def _by_rows(b: PlanBuilder, x: Tensor, filters: Tensor, out: Mapped) -> None:

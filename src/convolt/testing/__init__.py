@@ -1,8 +1,8 @@
 """A Hypothesis harness for ONNX-to-ONNX passes. It needs the `testing` extra."""
 
+from convolt.graph.program import Program, floats, ints
 from convolt.testing.engines import Engine, on_convolt, on_onnxruntime, on_reference
 from convolt.testing.networks import networks
-from convolt.testing.program import Program, floats, ints
 from convolt.testing.scanner import ScanError, ScanReport, scan
 
 __all__ = [

@@ -13,7 +13,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from convolt.geometry import Window, place_transposed, place_windows
-from convolt.testing.program import Program, floats, ints
+from convolt.graph.program import Program, floats, ints
 
 _T = TypeVar("_T")
 _CHANNELS = (8, 16, 3, 1, 6, 24, 34, 72)

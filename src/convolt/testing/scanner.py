@@ -16,8 +16,8 @@ from hypothesis.strategies import SearchStrategy
 from convolt.accuracy import compare
 from convolt.files import save_arrays, writing
 from convolt.graph import export, find_rule
+from convolt.graph.program import Program
 from convolt.testing.engines import Engine, default_engine
-from convolt.testing.program import Program
 
 Pass = str | Callable[[onnx.ModelProto], onnx.ModelProto | None]
 """A name of convolt's rewrites, or a function that returns a model or edits it in place."""

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from convolt.errors import InputError
 from convolt.ops.launch import Array, Team
 
 Gradients = Callable[..., Sequence[Tensor | None]]
@@ -51,30 +50,34 @@ class Operator:
             return self._run(*arguments)
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(self._backward)}
-        self._function: Any = type(f"Convolt_{name}", (torch.autograd.Function,), methods)
+        function: Any = type(f"Convolt_{name}", (torch.autograd.Function,), methods)
+        self._apply = function.apply
 
     def __call__(self, *arguments: Any) -> Tensor:
-        tensors = [x for x in arguments[: self._tensors] if x is not None]
-        if (
-            torch.compiler.is_compiling()
-            or torch._C._get_tracing_state() is not None
-            or any([type(x) not in _PLAIN or x.is_meta for x in tensors])
-        ):
-            result: Tensor = self.registered(*arguments)
-        elif torch.is_grad_enabled() and any([x.requires_grad for x in tensors]):
-            result = self._function.apply(*arguments)
+        needs_gradient, is_traced = False, torch.compiler.is_compiling()
+        for x in arguments[: self._tensors]:
+            if x is not None:
+                needs_gradient |= x.requires_grad
+                is_traced = is_traced or type(x) not in _PLAIN or not x.is_cpu
+        result: Tensor
+        if is_traced or torch._C._get_tracing_state() is not None:
+            result = self.registered(*arguments)
+        elif needs_gradient and torch.is_grad_enabled():
+            result = self._apply(*arguments)
         else:
             result = self._run(*arguments)
         return result
 
     def _run(self, *arguments: Any) -> Tensor:
-        arrays = [None if x is None else _as_array(x) for x in arguments[: self._tensors]]
-        result = torch.from_numpy(
-            self._compute(
-                *arrays, *arguments[self._tensors :], threads=_team(torch.get_num_threads())
-            )
+        count, dtype = self._tensors, arguments[0].dtype
+        if dtype is torch.bfloat16:  # which NumPy lacks
+            return self._run(
+                *(None if x is None else x.float() for x in arguments[:count]), *arguments[count:]
+            ).to(dtype)
+        arrays = [None if x is None else x.numpy(force=x.requires_grad) for x in arguments[:count]]
+        return torch.from_numpy(
+            self._compute(*arrays, *arguments[count:], threads=_team(torch.get_num_threads()))
         )
-        return result.to(torch.bfloat16) if arguments[0].dtype == torch.bfloat16 else result
 
     def _remember(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         tensors, ctx.options = inputs[: self._tensors], inputs[self._tensors :]
@@ -91,12 +94,6 @@ class Operator:
 
 
 _PLAIN = (Tensor, torch.nn.Parameter)
-
-
-def _as_array(x: Tensor) -> Array:
-    if not x.is_cpu:
-        raise InputError(f"convolt.torch takes tensors on the CPU, got one on {x.device}")
-    return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
 
 
 @functools.cache

@@ -140,13 +140,15 @@ def _batched(operator: Callable[..., Tensor], x: Tensor, rank: int, *arguments: 
 def _window(
     stride: Numbers, padding: Numbers, dilation: Numbers, rank: int
 ) -> tuple[list[int], list[int], list[int]]:
+    if type(stride) is type(padding) is type(dilation) is int:
+        return [stride] * rank, [padding] * (2 * rank), [dilation] * rank
     sides = [side for side in _each("padding", padding, rank) for _ in range(2)]
     return _each("stride", stride, rank), sides, _each("dilation", dilation, rank)
 
 
 def _each(name: str, value: Any, rank: int) -> list[Any]:
     """Return one value per axis. They are left as they are, since tracing makes them symbolic."""
-    if not isinstance(value, tuple | list):
+    if not isinstance(value, (tuple, list)):
         return [value] * rank
     if len(value) == 1 and name in ("stride", "padding", "dilation"):
         return [value[0]] * rank

@@ -1,0 +1,29 @@
+"""A loop of nothing but multiply-adds, which shows how fast the CPU can do them."""
+
+from __future__ import annotations
+
+from convolt.codegen import Array, Target, Variable
+from convolt.kernels.patch import filler
+from convolt.runtime import Call, Kernel, KernelBuilder, Work
+
+_CHAINS, _STEPS = 12, 10_000
+
+
+def multiply_adds(target: Target, tasks: int) -> tuple[Call, int]:
+    """Return a call, and its number of floating-point operations."""
+    call = _multiply_adds.call(
+        target, Work(tasks, tasks * _CHAINS * _STEPS / 2, 4096), zeros=filler(target, 0.0, 0)
+    )
+    return call, 2 * tasks * _CHAINS * _STEPS * target.lanes()
+
+
+@Kernel
+def _multiply_adds(k: KernelBuilder, /, *, zeros: Array) -> None:
+    for _ in k.range(k.first, k.last):
+        factor = zeros.pointer.load()
+        totals = [Variable((zeros.pointer + chain).load()) for chain in range(_CHAINS)]
+        for _ in k.range(_STEPS):
+            for total in totals:
+                total.set(total.get().fma(factor, factor))
+        for chain, total in enumerate(totals):
+            (k.scratch + chain * k.lanes).store(total.get())
