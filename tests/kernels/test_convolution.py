@@ -9,6 +9,7 @@ from convolt.kernels.mapped import Formula
 from convolt.kernels.packing import pack_panels
 from convolt.kernels.paired import paired
 from convolt.kernels.pairing import pack_paired, paired_panels
+from convolt.kernels.planar_depthwise import planar_depthwise
 from convolt.kernels.sliding import fits_in_lanes, pack_sliding, sliding
 from convolt.kernels.stem import stem
 from convolt.kernels.tile import Panels, tile_rows
@@ -226,6 +227,25 @@ def test_paired_convolution_over_two_sources(target, rng, kernel, strides, dilat
         pads[: len(kernel)],
     )
     np.testing.assert_allclose(out.after(call), expected, atol=2e-4)
+
+
+@pytest.mark.parametrize(("kernel", "strides", "dilations", "pads"), WINDOWS[:3])
+def test_planar_depthwise(target, rng, kernel, strides, dilations, pads):
+    for height, width in itertools.product((3, 4, 9), [*around(target.lanes()), 70]):
+        x, filters = small_integers(rng, 2, height, width, 3), small_integers(rng, 3, 1, *kernel)
+        formula, expected = bias_residual_relu(
+            rng, np.moveaxis(oracles.conv(x, filters, strides, dilations, pads, 3), -1, 1)
+        )
+        out, window = Output(*expected.shape), Window(kernel, strides, dilations)
+        call = planar_depthwise(
+            target,
+            given(np.moveaxis(x, -1, 1)),
+            given(filters[:, 0]),
+            out.mapped(formula),
+            window,
+            pads[:2],
+        )
+        np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{height=} {width=}")
 
 
 def winograd_call(target, size, x, filters, pads, out):

@@ -178,6 +178,14 @@ def test_a_dilated_layer_on_a_large_map(pads):
     assert sum("winograd" in name for name in g.check(y)) == 6
 
 
+def test_a_dilated_depthwise_layer_on_a_large_map():
+    g = Graph()
+    y = g.conv(
+        g.input(1, 160, 37, 50), 160, 1, 5, 3, dilations=(2, 3), pads=(4, 1, 0, 3), group=160
+    )
+    assert g.check(y).count("depthwise") == 6
+
+
 def test_wide_groups(target):
     g = Graph()
     assert any(

@@ -280,6 +280,19 @@ def test_views_dlpack_and_out():
         np.testing.assert_array_equal(out, expected)
 
 
+def test_a_large_result_is_reused_only_once_nothing_sees_it():
+    x = np.ones((1, 2, 2048, 1024), np.float32)
+    first = convolt.channel_shuffle(x, 2)
+    address, corner = first.ctypes.data, torch.from_numpy(first[0, 0, :1])
+    del first
+    assert convolt.channel_shuffle(2 * x, 2).ctypes.data != address
+    assert (corner == 1).all()
+    del corner
+    assert address in [
+        result.ctypes.data for result in [convolt.channel_shuffle(x, 2) for _ in range(2)]
+    ]
+
+
 def test_extra_memory_does_not_grow_with_the_image():
     x, w = np.zeros((1, 32, 700, 700), np.float32), normal(32, 32, 3, 3, dtype=np.float32)
     out = convolt.conv(x[:, :, :40], w, padding=1).repeat(18, 2)[:, :, :700].copy()

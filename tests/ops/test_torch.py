@@ -116,7 +116,8 @@ def test_conv(data):
 
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
 @pytest.mark.parametrize(
-    ("kernel", "stride", "groups"), [(3, 1, 1), (1, 1, 1), (3, 2, 1), (5, 2, 48), (2, 3, 1)]
+    ("kernel", "stride", "groups"),
+    [(3, 1, 1), (1, 1, 1), (3, 2, 1), (5, 2, 48), (3, 1, 48), (2, 3, 1)],
 )
 def test_large_images_go_band_by_band(memory_format, kernel, stride, groups):
     x = torch.randn(2, 48, 101, 90).contiguous(memory_format=memory_format)

@@ -160,7 +160,7 @@ def fence_every_buffer():
         link(self, calls, ports, threads)
 
     program.Program.__init__ = link_fenced
-    sys.modules["convolt.plan.plan"].aligned_empty = lambda shape, dtype: fenced(
+    sys.modules["convolt.plan.plan"].new_result = lambda shape, dtype: fenced(
         np.empty(shape, dtype)
     )
 

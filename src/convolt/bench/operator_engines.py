@@ -46,6 +46,9 @@ class Prepared(NamedTuple):
 
 def on_convolt(job: Job, schedule: Schedule | None = None) -> Prepared:
     how = {"threads": job.threads, "schedule": schedule}
+    if job.dy is None and job.problem.fixing_weights is not None:
+        layer = job.problem.fixing_weights(*job.inputs[1:])
+        return Prepared(lambda: [layer(job.inputs[0], **how)])
     gradients = () if job.dy is None else job.problem.gradients
     return Prepared(
         lambda: [

@@ -179,6 +179,7 @@ def conv(
         torch=(lambda f, *tensors: getattr(f, f"{name}{rank}d")(*tensors, **theirs))
         if placement.before == placement.after
         else None,
+        fixing_weights=None if is_transposed else lambda w: ops.Conv(w, **ours),
         paddle=lambda f, *tensors: getattr(f, paddle_name)(*tensors, **paddle_options),
         onnx=lambda program, *names: program.op(
             "ConvTranspose" if is_transposed else "Conv", *names, **attributes, **extra

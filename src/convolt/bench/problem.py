@@ -30,6 +30,8 @@ class Problem:
     """Takes `cv2`, one image of [height, width] or [height, width, channels], and the result."""
     onnx: Callable[..., Any] | None = None
     """Takes a `Program` and the inputs' names, and adds the nodes."""
+    fixing_weights: Callable[..., Callable[..., Any]] | None = None
+    """Takes the weights, and returns convolt's operator with them prepared, as in inference."""
     nominal: dict[str, int] = field(default_factory=dict)
     """Other people's counts of the work."""
 

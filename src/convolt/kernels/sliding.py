@@ -127,8 +127,8 @@ def _sliding(
 ) -> None:
     batch, depth, height, width, channels = out.shape
     rows, columns = schedule.rows, schedule.columns
-    downs = _readers(rows, schedule.unrolled[0], window.strides[1], window.dilations[1])
-    acrosses = _readers(columns, schedule.unrolled[1], window.strides[2], window.dilations[2])
+    downs = readers(rows, schedule.unrolled[0], window.strides[1], window.dilations[1])
+    acrosses = readers(columns, schedule.unrolled[1], window.strides[2], window.dilations[2])
     looped = [
         size // part for size, part in zip(window.kernel, (1, *schedule.unrolled), strict=True)
     ]
@@ -193,14 +193,14 @@ def _sliding(
                 column.store(place, total.get())
 
 
-def _readers(
+def readers(
     outputs: int, taps: int, stride: int, dilation: int
 ) -> dict[int, list[tuple[int, int]]]:
     """Map each input offset along an axis to the (output, tap) pairs that read it."""
-    readers: dict[int, list[tuple[int, int]]] = {}
+    found: dict[int, list[tuple[int, int]]] = {}
     for output, tap in itertools.product(range(outputs), range(taps)):
-        readers.setdefault(output * stride + tap * dilation, []).append((output, tap))
-    return dict(sorted(readers.items()))
+        found.setdefault(output * stride + tap * dilation, []).append((output, tap))
+    return dict(sorted(found.items()))
 
 
 def _group_members(vector: Vec, group_size: int) -> list[Vec]:

@@ -7,12 +7,13 @@ Filters are [groups, outputs per group, inputs per group, *kernel].
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from convolt.codegen import ceil_div
 from convolt.geometry import Placement, Window
 from convolt.kernels.direct import direct, direct_panels
 from convolt.kernels.mapped import Formula, Mapped
+from convolt.kernels.planar_depthwise import planar_depthwise, suits_planar
 from convolt.ops.layout import Band, bands, clamped
 from convolt.ops.windows import windows_of
 from convolt.plan.builder import PlanBuilder
@@ -29,6 +30,8 @@ def forward(
 ) -> None:
     if _as_matrix_product(b, x, filters, window, placement, out):
         return
+    if _in_planes(b, x, filters, window, placement.before, out):
+        return
 
     def emit(band: Band, result: Mapped) -> None:
         part, pads = band.under(x, window, placement.before)
@@ -42,6 +45,13 @@ def transposed(
 ) -> None:
     if _as_matrix_product(b, x, filters, window, placement, out):
         return
+    if max(window.strides) == 1:
+        flipped = filters
+        for axis, taps in enumerate(window.kernel, 3):
+            flipped = flipped.slice(axis, taps - 1, taps, -1)
+        pads = [span - 1 - crop for span, crop in zip(window.spans, placement.before, strict=True)]
+        if _in_planes(b, x, flipped, window, pads, out):
+            return
     stride, (crop, *others) = window.strides[0], placement.before
 
     def emit(band: Band, result: Mapped) -> None:
@@ -145,6 +155,22 @@ def _in_bands(
             between = b.new_image(part.shape)
             emit(band, Formula().over(between))
             b.map([between], part)
+
+
+def _in_planes(
+    b: PlanBuilder, x: Tensor, filters: Tensor, window: Window, pads: Sequence[int], out: Mapped
+) -> bool:
+    """Convolve planar images where they lie, if the layer is depthwise."""
+    is_planar = x.strides[-1] == out.tensor.strides[-1] == 1
+    if not (
+        is_planar and filters.shape[1:3] == (1, 1) and suits_planar(b.target, window, out.shape[-1])
+    ):
+        return False
+    call = planar_depthwise(
+        b.target, x, b.reshape(filters, (x.shape[1], *window.kernel)), out, window, pads
+    )
+    b.emit("depthwise", [x, filters], out, call)
+    return True
 
 
 def _as_matrix_product(

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from convolt.codegen import Schedule, compiling, current_target
 from convolt.errors import InputError
 from convolt.plan.builder import PlanBuilder, Task
-from convolt.runtime import Buffer, Program, Shape, Tensor, Workspace, aligned_empty, thread_count
+from convolt.runtime import Buffer, Program, Shape, Tensor, Workspace, new_result, thread_count
 
 Array = NDArray[Any]
 ArrayLike = Any
@@ -25,7 +25,6 @@ Planner = Callable[..., Tensor]
 FLOATS = tuple(map(np.dtype, ("float16", "float32", "float64")))
 
 _MOST_PLANS = 256
-_SMALLEST_TO_ALIGN = 2**15  # bytes; below this, aligning costs more time than it saves
 _local = threading.local()
 
 
@@ -168,8 +167,7 @@ def _run(prepared: _Prepared, arrays: Sequence[Array], result: Array) -> Array:
 
 
 def _allocate(prepared: _Prepared) -> Array:
-    allocate = np.empty if prepared.result.buffer.nbytes < _SMALLEST_TO_ALIGN else aligned_empty
-    stored = allocate(prepared.stored_shape, prepared.result.dtype)
+    stored = new_result(prepared.stored_shape, prepared.result.dtype)
     return stored if prepared.axes is None else stored.transpose(prepared.axes)
 
 

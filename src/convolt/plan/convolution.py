@@ -27,7 +27,8 @@ from convolt.runtime import Call, Shape, Tensor
 Image = Tensor | Bundle
 
 _MOST_SEPARATE_GROUPS = 8
-_SMALLEST_SUBGRID = 7
+_MOST_SUBGRIDS = 400
+_FEWEST_IN_SUBGRID = 2**15  # elements, to be worth a step
 
 
 class Layer(NamedTuple):
@@ -109,15 +110,17 @@ def convolve_transposed(
 
 def _suits_subgrids(b: PlanBuilder, x: Image, layer: Layer, shape: Shape) -> bool:
     filters, (kernel, strides, dilations) = layer.filters, layer.window
-    if (
-        max(dilations) == 1
-        or filters.shape[0] > 1
-        or (kernel, strides) != ((3, 3), (1, 1))
-        or not b.may_reorder
-    ):
+    if max(dilations) == 1 or strides != (1, 1) or math.prod(dilations) > _MOST_SUBGRIDS:
         return False
     sides = [size // step for size, step in zip(shape[2:], dilations, strict=True)]
-    if min(*sides, *(size // max(dilations) for size in x.shape[2:])) < _SMALLEST_SUBGRID:
+    smallest = min(*sides, *(size // max(dilations) for size in x.shape[2:]))
+    if filters.shape[1:3] == (1, 1):
+        return (
+            smallest >= 4
+            and math.prod(sides) * shape[1] >= _FEWEST_IN_SUBGRID
+            and isinstance(x, Tensor)
+        )
+    if smallest < 7 or filters.shape[0] > 1 or kernel != (3, 3) or not b.may_reorder:
         return False
     return (
         winograd_size(
@@ -128,7 +131,7 @@ def _suits_subgrids(b: PlanBuilder, x: Image, layer: Layer, shape: Shape) -> boo
 
 
 def _by_subgrids(b: PlanBuilder, x: Tensor, layer: Layer, out: Mapped) -> None:
-    """Every dilation-th pixel forms an undilated layer, which Winograd can take."""
+    """Every dilation-th pixel forms an undilated layer, whose windows overlap."""
     dilations = layer.window.dilations
     for firsts in np.ndindex(*dilations):
         source, part, pads = x, out, []

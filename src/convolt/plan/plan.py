@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from convolt.plan.builder import Static, Step
 from convolt.plan.trace import StepReport, Trace
-from convolt.runtime import Program, Tensor, Workspace, aligned_empty
+from convolt.runtime import Program, Tensor, Workspace, new_result
 
 
 class Plan:
@@ -36,7 +36,7 @@ class Plan:
         ports, results = list(inputs), []
         for output in self._outputs:
             if isinstance(output, Tensor):
-                ports.append(aligned_empty(output.shape, output.dtype))
+                ports.append(new_result(output.shape, output.dtype))
                 results.append(ports[-1])
             else:
                 results.append(output.copy())

@@ -2,6 +2,7 @@
 
 from convolt.runtime.kernel import Call, Composite, Kernel, KernelBuilder, Work
 from convolt.runtime.program import Program, Workspace
+from convolt.runtime.results import new_result
 from convolt.runtime.tensor import (
     FLOAT32,
     Buffer,
@@ -30,5 +31,6 @@ __all__ = [
     "aligned_empty",
     "aligned_zeros",
     "coalesce",
+    "new_result",
     "thread_count",
 ]

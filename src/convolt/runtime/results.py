@@ -1,0 +1,60 @@
+"""Memory for results, which belong to the caller.
+
+Faulting in the pages of a large result can take longer than computing it. So the memory of the last
+few that callers have dropped is used again, and meanwhile the system is free to take it back.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import mmap
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convolt.codegen import DType
+from convolt.runtime.tensor import Shape, aligned_empty
+
+_SMALLEST_TO_ALIGN = 2**15  # bytes; below this, aligning costs more time than it saves
+_SMALLEST_TO_RECYCLE = 2**24  # below this, the C library recycles well enough
+_dropped: deque[mmap.mmap] = deque(maxlen=2)
+
+
+def new_result(shape: Shape, dtype: DType) -> NDArray[Any]:
+    """Return an uninitialised, contiguous array."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    if nbytes < _SMALLEST_TO_RECYCLE:
+        return (np.empty if nbytes < _SMALLEST_TO_ALIGN else aligned_empty)(shape, dtype)
+    block = _recycled(nbytes) or _mapped(nbytes)
+    owner = np.frombuffer(block, dtype)  # every view of the result keeps this alive
+    weakref.finalize(owner, _drop, block).atexit = False
+    return owner.reshape(shape)
+
+
+def _recycled(nbytes: int) -> mmap.mmap | None:
+    for block in list(_dropped):
+        if len(block) == nbytes:
+            with contextlib.suppress(ValueError, IndexError):  # another thread was first
+                _dropped.remove(block)
+                return block
+    return None
+
+
+def _mapped(nbytes: int) -> mmap.mmap:
+    block = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
+    _advise(block, "MADV_HUGEPAGE")
+    return block
+
+
+def _drop(block: mmap.mmap) -> None:
+    _advise(block, "MADV_FREE")
+    _dropped.append(block)
+
+
+def _advise(block: mmap.mmap, advice: str) -> None:
+    with contextlib.suppress(AttributeError, OSError):  # not every system takes every advice
+        block.madvise(getattr(mmap, advice))
