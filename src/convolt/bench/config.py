@@ -66,7 +66,7 @@ def parse_case(entry: Any, unknown_dim: int) -> Case:
         fields[name] = tuple(unknown_dim if size == -1 else size for size in shape)
     return Case(
         entry["op"],
-        {name: value for name, value in fields.items() if value is not None},
+        {name: value for name, value in sorted(fields.items()) if value is not None},
         dtype,
         atol,
     )

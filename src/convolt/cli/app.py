@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 import warnings
 
@@ -32,6 +33,8 @@ app.add_typer(cache_app, name="cache")
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the encoding
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: notice(f"warning: {message}")
         try:
