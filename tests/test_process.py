@@ -152,12 +152,7 @@ def test_dropping_a_model_frees_it_without_the_garbage_collector():
     session.run(None, g.feeds)
     stage = session._engine.stages[0]
     (plan,) = stage._plans.values()
-    arrays = [
-        buffer.array
-        for call in plan._program._calls
-        for _, buffer in call.buffers
-        if buffer.nbytes > 20_000
-    ]
+    arrays = [array for array in plan._program._constants if array.nbytes > 20_000]
     arrays += [*stage._constants.values(), session._engine._idle_workspaces[0].words]
     watched = [weakref.ref(array) for array in arrays if array is not None]
     gc.disable()

@@ -281,7 +281,7 @@ def test_views_dlpack_and_out():
 
 
 def test_a_large_result_is_reused_only_once_nothing_sees_it():
-    x = np.ones((1, 2, 2048, 1024), np.float32)
+    x = np.ones((1, 2, 2048, 2048), np.float32)
     first = convolt.channel_shuffle(x, 2)
     address, corner = first.ctypes.data, torch.from_numpy(first[0, 0, :1])
     del first

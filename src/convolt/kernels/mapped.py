@@ -49,12 +49,18 @@ class Formula(NamedTuple):
 
     def over(self, tensor: Tensor) -> Mapped:
         """Attach to a tensor, to whose shape the operands must broadcast."""
-        operands = [operand.broadcast_to(tensor.shape) for operand in self.operands]
+        operands = [
+            operand.view((), ()) if operand.size == 1 else operand.broadcast_to(tensor.shape)
+            for operand in self.operands
+        ]
         return Mapped(self.expression, (tensor, *operands))
 
 
 class Mapped(NamedTuple):
-    """A tensor, followed by operands of its shape, and what to compute from them."""
+    """A tensor, followed by operands of its shape, and what to compute from them.
+
+    An operand that is one number has no axes, and views pass it by: that keeps planning quick.
+    """
 
     expression: Expression
     tensors: tuple[Tensor, ...]
@@ -69,7 +75,10 @@ class Mapped(NamedTuple):
 
     def viewed(self, view: Callable[[Tensor], Tensor]) -> Mapped:
         """Take the same view of the tensor and of each operand."""
-        return Mapped(self.expression, tuple([view(tensor) for tensor in self.tensors]))
+        first, *operands = self.tensors
+        return Mapped(
+            self.expression, (view(first), *[view(x) if x.shape else x for x in operands])
+        )
 
     def sliced(self, axis: int, start: int, count: int, step: int = 1) -> Mapped:
         return self.viewed(lambda tensor: tensor.slice(axis, start, count, step))
@@ -87,7 +96,18 @@ def coalesce_mapped(
     items: Sequence[Mapped], start: int = 0, stop: int | None = None
 ) -> list[Mapped]:
     """Merge the axes in [start, stop) that all tensors and operands allow."""
-    merged = iter(coalesce([tensor for item in items for tensor in item.tensors], start, stop))
+    merged = iter(
+        coalesce(
+            [
+                tensor
+                for item in items
+                for index, tensor in enumerate(item.tensors)
+                if tensor.shape or not index
+            ],
+            start,
+            stop,
+        )
+    )
     return [item.viewed(lambda _: next(merged)) for item in items]
 
 
@@ -117,12 +137,12 @@ class MappedArray:
         self.shape = arrays[0].shape
 
     def at(self, *coordinates: Index) -> Place:
-        return [array.at(*coordinates) for array in self.arrays]
+        return [array.at(*coordinates) if array.shape else array.pointer for array in self.arrays]
 
     def moved(self, place: Place, axis: int, count: Index) -> Place:
         """Return the place count steps further along an axis."""
         pairs = zip(place, self.arrays, strict=True)
-        return [pointer + array.strides[axis] * count for pointer, array in pairs]
+        return [p + array.strides[axis] * count if array.shape else p for p, array in pairs]
 
     def prefetch(self, place: Place, offset: Index, level: int = 1) -> None:
         """Ask for the lines that a vector at this place will read or write."""

@@ -53,7 +53,7 @@ def stem(
     """
     x, out, window = as_volume(x), out.viewed(as_volume), window.lifted(3)
     *lead, width, channels = out.shape
-    rows = tile_rows(target, panels, width, most=16)
+    rows = tile_rows(target, panels, width, most=10)
     span = (rows * _TILES_PER_STRETCH - 1) * window.strides[2] + window.spans[2]
     line = ceil_div(span, panels.lanes) * panels.lanes
     lines = x.shape[-1] * window.kernel[0] * window.kernel[1]

@@ -56,7 +56,7 @@ class Schedule:
         target: Target, size: int, depth: int, panels: Panels, channels: int, tiles: int
     ) -> Schedule:
         planes = (size + 2) ** 2
-        rows = tile_rows(target, panels, tiles, most=14)
+        rows = tile_rows(target, panels, max(4, tiles), most=14)
         weight_bytes = target.itemsize * planes * depth * channels
         # Weights beyond L2 are read again for each block, so those blocks are large.
         wanted = 12 if weight_bytes <= target.l2_bytes // 2 else 28

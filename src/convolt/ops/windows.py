@@ -36,6 +36,11 @@ def windows_of(
     if any(map(any, margins.values())) or (window.taps > 1 and x.strides[along] != 1):
         order = [*(axis for axis in range(x.rank) if axis != along), along]
         x = padded_with(b, x, margins, b.tensor(np.zeros((), x.dtype)), order)
+    return _window_view(x, window, output)
+
+
+def _window_view(x: Tensor, window: Window, output: Shape) -> Tensor:
+    lead = x.rank - len(output)
     steps = x.strides[lead:]
     within, between = (
         [f * step for f, step in zip(factors, steps, strict=True)]
@@ -55,6 +60,15 @@ def sum_windows(
     """
     rank, along = len(window.kernel), along % out.rank
     lead = out.rank - rank
+    axes = zip(windows.shape[-rank:], window.spans, window.strides, out.shape[lead:], strict=True)
+    are_apart = all(
+        span <= stride and (n - 1) * stride + span <= size for n, span, stride, size in axes
+    )
+    if are_apart and not any(pads):
+        if windows.size < out.size:
+            b.copy(b.scalar(0), out)
+        b.copy(windows, _window_view(out, window, windows.shape[-rank:]))
+        return
     counts, tables, lengths = windows.shape[-rank:], {}, []
     for axis, (count, stride, span, pad) in enumerate(
         zip(counts, window.strides, window.spans, pads, strict=True), lead

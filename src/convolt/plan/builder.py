@@ -77,7 +77,9 @@ class PlanBuilder:
         self, algorithm: str, inputs: Sequence[Value], result: Mapped, *calls: Call, flops: int = 0
     ) -> Tensor:
         """Add a step, and return its result. Inputs and flops only describe it."""
-        operands = [operand for operand in result.tensors[1:] if 0 not in operand.strides]
+        operands = [
+            operand for operand in result.tensors[1:] if operand.shape and 0 not in operand.strides
+        ]
         self.steps.append(
             Step(self.task, algorithm, calls, (*inputs, *operands), result.tensor, flops)
         )

@@ -11,7 +11,7 @@ from convolt.runtime import Shape
 
 _WEIGHT_BYTES_PER_CYCLE = 10  # what one core streams from memory
 _WORTH_A_VARIANT = 50_000  # cycles that another kernel must save to be worth compiling
-_FEWEST_TO_PAIR = 16  # with fewer pixels, reading the weights takes the time
+_FEWEST_TO_PAIR = 8  # with fewer pixels, reading the weights takes the time
 _SIZES = (2, 4)
 
 

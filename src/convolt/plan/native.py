@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -87,7 +88,7 @@ class NativeStage:
         key = (is_exact, *[(x.shape, x.dtype, is_static and x.tobytes()) for x, is_static in pairs])
         plan = self._plans.get(key)
         if plan is None:
-            with compiling:
+            with compiling, _collector_paused():
                 plan = self._plans[key] = self._plans.get(key) or self._new_plan(arrays, is_exact)
                 if len(self._plans) > MOST_PLANS:
                     self._plans.popitem(last=False)
@@ -115,6 +116,18 @@ class NativeStage:
         taken = {port.buffer for port in ports}
         outputs = [_as_output(builder, value, values[value], taken) for value in self.outputs]
         return Plan(builder.steps, ports, outputs, self._threads)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Planning makes thousands of short-lived tuples, which would set off full collections."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Unit:

@@ -24,7 +24,8 @@ class Plan:
         outputs: Sequence[Tensor | Static],
         threads: int,
     ) -> None:
-        self.steps = steps
+        self._steps = [step._replace(calls=()) for step in steps]  # the program has what it needs
+        self._edges = list(itertools.accumulate((len(step.calls) for step in steps), initial=0))
         self._outputs = outputs
         ports = [port.buffer for port in (*inputs, *outputs) if isinstance(port, Tensor)]
         self._program = Program([call for step in steps for call in step.calls], ports, threads)
@@ -42,9 +43,10 @@ class Plan:
                 results.append(output.copy())
         if trace is None:
             return results if self._program.run(workspace, ports) else None
-        edges = list(itertools.accumulate((len(step.calls) for step in self.steps), initial=0))
-        stamps = np.zeros(edges[-1] + 1, np.int64)
+        stamps = np.zeros(self._edges[-1] + 1, np.int64)
         is_sound = self._program.run(workspace, ports, stamps)
-        trace.steps += map(StepReport.of, self.steps, (np.diff(stamps[edges]) / 1e9).tolist())
+        trace.steps += map(
+            StepReport.of, self._steps, (np.diff(stamps[self._edges]) / 1e9).tolist()
+        )
         trace.arena_bytes = max(trace.arena_bytes, self._program.arena_bytes)
         return results if is_sound else None

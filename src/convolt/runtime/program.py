@@ -63,7 +63,10 @@ class Program:
         self._team = team if self.threads > 1 else 0
         self._workers = 1 if self._team else self.threads
         prepare_threads(self._workers)
-        self._calls = calls  # they keep the packed weights alive
+        # The table holds only their addresses.
+        self._constants = [
+            b.array for call in calls for _, b in call.buffers if b.array is not None
+        ]
         bases = {buffer: _FIRST_PORT_BASE + index for index, buffer in enumerate(ports)}
         offsets, self.arena_bytes = arena.place(
             [[b for _, b in call.buffers if b.array is None and b not in bases] for call in calls]

@@ -20,7 +20,7 @@ from convolt.codegen import DType
 from convolt.runtime.tensor import Shape, aligned_empty
 
 _SMALLEST_TO_ALIGN = 2**15  # bytes; below this, aligning costs more time than it saves
-_SMALLEST_TO_RECYCLE = 2**24  # below this, the C library recycles well enough
+_SMALLEST_TO_RECYCLE = 2**25  # below this, the C library recycles well enough
 _dropped: deque[mmap.mmap] = deque(maxlen=2)
 
 
