@@ -176,7 +176,65 @@ def dequantisations(draw):
     return expecting(g, None if miss else ["Cast", *parameter, "Sub", *parameter, "Mul"])
 
 
+@st.composite
+def scaled_convolutions(draw):
+    miss = near_miss(draw, "reader", "zero", "per column", "more axes")
+    g, kind = Graph(), draw(st.sampled_from(["Conv", "ConvTranspose"]))
+    groups = draw(st.sampled_from([1, 2]))
+    bias = [g.random(4)] * draw(st.booleans())
+    y = g.op(kind, g.input(1, 4, 4, 4), g.weight(4, 4 // groups, 1, 1), *bias, group=groups)
+    shape = draw(st.sampled_from([(), (1,), (4, 1, 1), (1, 4, 1, 1)]))
+    numbers = g.random(*{"per column": (4,), "more axes": (1, 1, 4, 1, 1)}.get(miss, shape))
+    operator = "Mul" if miss == "zero" else draw(st.sampled_from(["Mul", "Add"]))
+    operands = draw(st.permutations([y, np.asarray(numbers * (miss != "zero"), np.float32)]))
+    g.outputs = [g.op(operator, *operands)]
+    g.outputs += [g.op("Relu", y)] if miss == "reader" else []
+    return expecting(g, None if miss else [kind])
+
+
+@st.composite
+def activations(draw):
+    miss = near_miss(draw, "offset", "factor", "inner", "other input", "reader", "more axes")
+    g, name = Graph(), draw(st.sampled_from(["HardSwish", "Gelu"]))
+    x, other = (
+        g.input(draw(SIDES), 1, generate=lambda r, s: r.normal(0, 3, s).astype("f")),
+        g.input(1),
+    )
+
+    def number(value, spoiler):
+        return floats(value + 0.01 * (miss == spoiler)).reshape(())
+
+    def commuted(operator, *operands):
+        return g.op(operator, *draw(st.permutations(operands)))
+
+    def divided(value, divisor):
+        if miss == "more axes":
+            divisor = divisor.reshape(1, 1, 1)
+        is_spelled = draw(st.booleans())
+        return (
+            g.op("Div", value, divisor)
+            if is_spelled
+            else commuted("Mul", value, np.asarray(1 / divisor))
+        )
+
+    if name == "HardSwish":
+        shifted = commuted("Add", x, number(3, "offset"))
+        gate, divisor = g.op("Clip", shifted, number(0, "-"), number(6, "inner")), 6
+    else:
+        erf = g.op("Erf", divided(x, number(2**0.5, "inner")))
+        gate, divisor = commuted("Add", erf, number(1, "offset")), 2
+    factors = draw(st.permutations([other if miss == "other input" else x, gate]))
+    if draw(st.booleans()):
+        y = divided(g.op("Mul", *factors), number(divisor, "factor"))
+    else:
+        y = commuted("Mul", divided(factors[0], number(divisor, "factor")), factors[1])
+    g.outputs = [y, gate] if miss == "reader" else [y]
+    return expecting(g, None if miss else [name])
+
+
 STRATEGIES = {
+    "fold_scale": scaled_convolutions,
+    "detect_activation": activations,
     "detect_channel_shuffle": shuffles,
     "fold_batch_norm": normalised_convolutions,
     "fold_pad": padded_convolutions,

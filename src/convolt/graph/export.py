@@ -32,7 +32,20 @@ _FUNCTIONS = {
         grouped = Reshape(x, grouped_shape)
         swapped = Transpose<perm = [0, 2, 1, 3, 4]>(grouped)
         y = Reshape(swapped, shape)
-    }"""
+    }""",
+    "HardSwish": """HardSwish (x) => (y) {
+        gate = HardSigmoid<alpha = 0.16666667>(x)
+        y = Mul(x, gate)
+    }""",
+    "Gelu": """Gelu (x) => (y) {
+        root = Constant<value = float {0.70710678}>()
+        half = Constant<value = float {0.5}>()
+        scaled = Mul(x, root)
+        erf = Erf(scaled)
+        halved = Mul(erf, half)
+        gate = Add(halved, half)
+        y = Mul(x, gate)
+    }""",
 }
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from convolt.graph import Decision
-from convolt.graph.nodes import FLOATS, NUMBERS, attributes, constant, describe
+from convolt.graph.nodes import FLOATS, NUMBERS, OWN_DOMAIN, attributes, constant, describe
 from convolt.kernels.functions import FUNCTIONS
 from convolt.kernels.mapped import Apply, Expression
 from convolt.plan.registry import Lowering
@@ -57,7 +57,7 @@ class Group:
 
 def is_elementwise(node: ir.Node) -> bool:
     """Return whether float32 arithmetic on vectors gives what the node defines."""
-    if node.domain or node.op_type not in FUNCTIONS:
+    if node.domain not in ("", OWN_DOMAIN) or node.op_type not in FUNCTIONS:
         return False
     if not set(attributes(node)) <= set(inspect.signature(FUNCTIONS[node.op_type]).parameters):
         return False

@@ -1,11 +1,13 @@
 """The rewrites, one per file, in the order in which each node meets them."""
 
 from convolt.errors import InputError
+from convolt.graph.passes.detect_activation import detect_activation
 from convolt.graph.passes.detect_channel_shuffle import detect_channel_shuffle
 from convolt.graph.passes.expand_quantized import expand_quantized
 from convolt.graph.passes.fold_batch_norm import fold_batch_norm
 from convolt.graph.passes.fold_constants import fold_constants
 from convolt.graph.passes.fold_pad import fold_pad
+from convolt.graph.passes.fold_scale import fold_scale
 from convolt.graph.passes.fold_shapes import fold_shapes
 from convolt.graph.passes.remove_identity import remove_identity
 from convolt.graph.rules import Rule
@@ -16,12 +18,14 @@ RULES: tuple[Rule, ...] = (
     expand_quantized,
     fold_constants,
     fold_batch_norm,
+    fold_scale,
     fold_pad,
+    detect_activation,
     detect_channel_shuffle,
 )
 
-PORTABLE_RULES = tuple(rule for rule in RULES if rule is not expand_quantized)
-"""The rules that help any engine. Others have integer kernels, which expanding would waste."""
+PORTABLE_RULES = tuple(rule for rule in RULES if rule not in (expand_quantized, detect_activation))
+"""The rules that help any engine. Others have integer kernels, and find activations."""
 
 
 def find_rule(name: str) -> Rule:

@@ -1,0 +1,60 @@
+"""Change a convolution's constant weights, for the rewrites that fold other nodes into it."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from convolt.graph.nodes import INTEGRAL, attributes, constant, is_op, why_needed_elsewhere
+from convolt.graph.rules import Declined, Replace, Verdict, new_constant
+
+
+def is_convolution(value: ir.Value) -> bool:
+    return is_op(value.producer(), "Conv", "ConvTranspose")
+
+
+def rescaled(result: ir.Value, scale: NDArray[np.float64], shift: NDArray[np.float64]) -> Verdict:
+    """Propose the convolution that gives result * scale + shift. Shared weights are copied.
+
+    Scale and shift are single numbers, or have one per channel.
+    """
+    conv = result.producer()
+    assert conv is not None
+    if reason := why_needed_elsewhere(result):
+        return Declined(reason)
+    if INTEGRAL in conv.metadata_props:
+        return Declined("its sums are integers, which must come out exactly")
+    arrays = [constant(value) for value in conv.inputs[1:]]
+    known = [array for array in arrays if array is not None]
+    if len(known) < len(arrays):
+        return Declined("the weights are not constant")
+    filters, *bias = known
+    if filters.dtype != np.float32:
+        return Declined(f"scaled {filters.dtype} weights would be rounded differently")
+    groups = attributes(conv).get("group", 1)
+    channels = len(filters) if conv.op_type == "Conv" else filters.shape[1] * groups
+    columns = [*bias, scale, shift] if scale.ndim else bias
+    if (
+        any(x.shape != (channels,) for x in columns)
+        or groups < 1
+        or len(filters) % groups
+        or not filters.size
+    ):
+        return Declined(f"the numbers are not one per channel of {channels}")
+
+    with np.errstate(all="ignore"):
+        factors = np.broadcast_to(scale, channels).astype(np.float32)
+        offsets = np.broadcast_to(shift + scale * sum(bias), channels).astype(np.float32)
+    if not np.isfinite(factors).all():
+        return Declined("its scale is not finite")
+    weights = conv.inputs[1]
+    if (factors != 1).any():
+        if conv.op_type == "Conv":
+            scaled = filters.reshape(channels, -1) * factors[:, None]
+        else:
+            by_group = filters.reshape(groups, len(filters) // groups, channels // groups, -1)
+            scaled = by_group * factors.reshape(groups, 1, -1, 1)
+        weights = new_constant(scaled.reshape(filters.shape))
+    inputs = [conv.inputs[0], weights, new_constant(offsets)]
+    return Replace.by(ir.node(conv.op_type, inputs, dict(conv.attributes), name=conv.name))
