@@ -47,6 +47,13 @@ def test_function_over_the_whole_range(target, name):
     )
 
 
+def test_gelu_over_the_whole_range(target):
+    with np.errstate(all="ignore"):
+        expected = POINTS * (1 + erf(POINTS.astype(np.float64) / math.sqrt(2))) / 2
+    actual = evaluate(target, Formula().then("Gelu"), POINTS)
+    np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=3e-7)
+
+
 def test_erf_reaches_exactly_one(target):
     assert evaluate(target, Formula().then("Erf"), np.float32([[3.93, 4, 1e9, -4]])).tolist() == [
         [1, 1, 1, -1]

@@ -6,6 +6,7 @@ generated code: the Python body runs once, to emit it, and must not `break` or `
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -143,6 +144,21 @@ class Builder(Emitter):
         if ragged:
             with self.when(whole < count):
                 yield whole, self.lanes_below(count - whole)
+
+    def interleaved(self, emitters: Sequence[Callable[[], _V]]) -> list[_V]:
+        """Emit independent computations, without branches or stores, a step of each in turn.
+
+        One after the other, long chains would fill the CPU's queues with steps that must wait.
+        """
+        block = self.ir.block
+        start, values, chains = len(block.instructions), [], []
+        for emit in emitters:
+            first = len(block.instructions)
+            values.append(emit())
+            chains.append(block.instructions[first:])
+        turns = itertools.chain.from_iterable(itertools.zip_longest(*chains))
+        block.instructions[start:] = [step for step in turns if step is not None]
+        return values
 
     def finish(self, result: Index) -> None:
         """Return from the function."""

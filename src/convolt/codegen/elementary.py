@@ -27,27 +27,38 @@ _LOG_ERFC_SLOPE = (
     0.000380999176,
     -4.07077305e-05,
 )
+# A minimax fit of log2(1 - normal_cdf(x)), weighted by its effect on GELU. At the end it is -127.
+_NORMAL_TAIL_IS_ZERO = 12.98
+_LOG2_NORMAL_TAIL = (
+    -1.0,
+    -1.15112184,
+    -0.459041521,
+    -0.0530276584,
+    0.00782349973,
+    -0.000689340102,
+    2.38614799e-05,
+)
 
 
 def exp(x: Vec) -> Vec:
     # These bounds give a zero and an infinite scale; results below 2e-38 are zero.
-    twos, rest = _reduced(x.at_least(-87.5).at_most(89.0))
     # Doubling the polynomial and halving the scale keeps 2 ** 128 representable.
-    doubled = _approximate(_doubled_exp_slope, rest, _REST_RANGE, 4).fma(rest, 2.0)
-    return doubled * (twos - 1).power_of_two()
+    scale, rest = _reduced(x.at_least(-87.5).at_most(89.0), halved=True)
+    return _approximate(_doubled_exp_slope, rest, _REST_RANGE, 4).fma(rest, 2.0) * scale
 
 
 def _negative_expm1(x: Vec) -> Vec:
     """Return 1 - exp(x) for x in [-87, 0], without cancellation."""
-    twos, rest = _reduced(x)
-    scale = twos.power_of_two()
+    scale, rest = _reduced(x)
     return (_approximate(_exp_slope, rest, _REST_RANGE, 5) * rest).fma(-scale, 1 - scale)
 
 
-def _reduced(x: Vec) -> tuple[Vec, Vec]:
-    """Split x into a whole multiple of ln 2 and a small rest."""
-    twos = (x * math.log2(math.e)).intrinsic("roundeven")
-    return twos, twos.fma(-_LN2_LOW, twos.fma(-_LN2_HIGH, x))
+def _reduced(x: Vec, *, halved: bool = False) -> tuple[Vec, Vec]:
+    """Split exp(x) into a power of two and exp(rest), for a small rest."""
+    bias = x.exponent_bias - halved
+    biased = x.fma(math.log2(math.e), bias)  # which rounds to a whole number
+    twos = biased - bias
+    return biased.as_exponent(), twos.fma(-_LN2_LOW, twos.fma(-_LN2_HIGH, x))
 
 
 def log(x: Vec) -> Vec:
@@ -69,7 +80,17 @@ def log1p(x: Vec) -> Vec:
 
 
 def sigmoid(x: Vec) -> Vec:
-    return 1 / (1 + exp(-x))
+    scale, rest = _reduced((-x).at_least(-87.5).at_most(88.7))
+    return 1 / _approximate(_exp_slope, rest, _REST_RANGE, 4).fma(rest, 1.0).fma(scale, 1.0)
+
+
+def normal_cdf(x: Vec) -> Vec:
+    """Return the standard normal distribution function, to within 3e-7."""
+    twos = _polynomial(_LOG2_NORMAL_TAIL, abs(x).at_most(_NORMAL_TAIL_IS_ZERO))
+    biased = twos + x.exponent_bias
+    tail = _approximate(math.exp2, twos - (biased - x.exponent_bias), (-0.5, 0.5), 5)
+    tail *= biased.as_exponent()
+    return (x < 0).select(tail, 1 - tail)
 
 
 def tanh(x: Vec) -> Vec:

@@ -14,6 +14,7 @@ from convolt.codegen.emitter import (
     BIT,
     I32,
     I64,
+    POINTER,
     VOID,
     DType,
     Emitter,
@@ -134,6 +135,11 @@ class Pointer(Value):
         """Ask for this line in the L1 or L2 cache. Any address is safe."""
         read, locality, data = I32(0), I32(4 - level), I32(1)
         self.emitter.call("llvm.prefetch.p0", VOID, [self.value, read, locality, data])
+
+    def opaque(self) -> Pointer:
+        """Return self, which the compiler must then step from, and not derive in another way."""
+        signature = ir.FunctionType(POINTER, [POINTER])
+        return self.rebound(self.emitter.ir.asm(signature, "", "=r,0", [self.value], False))
 
     def address(self) -> Int:
         return Int(self.emitter, self.emitter.ir.ptrtoint(self.value, I64))

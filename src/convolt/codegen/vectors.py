@@ -139,10 +139,18 @@ class Vec(Value):
 
     def power_of_two(self) -> Vec:
         """Return 2 ** self for whole numbers. One below the normal range gives zero."""
+        return (self + self.exponent_bias).as_exponent()
+
+    @property
+    def exponent_bias(self) -> float:
+        """Adding this rounds a small number, and leaves it in the lowest bits as an exponent."""
+        size = self.emitter.dtype.itemsize
+        return float(3 * 2 ** (_MANTISSA_BITS[size] - 1) + _EXPONENT_BIAS[size])
+
+    def as_exponent(self) -> Vec:
+        """Return 2 ** n, where self is n + `exponent_bias`."""
         emitter, size = self.emitter, self.emitter.dtype.itemsize
-        # Adding 2 ** mantissa leaves the biased exponent in the lowest bits.
-        biased = self + float(2 ** _MANTISSA_BITS[size] + _EXPONENT_BIAS[size])
-        bits = emitter.ir.bitcast(biased.value, emitter.bits_type)
+        bits = emitter.ir.bitcast(self.value, emitter.bits_type)
         shifted = emitter.ir.shl(bits, emitter.uniform(emitter.bits_type, _MANTISSA_BITS[size]))
         return self.rebound(emitter.ir.bitcast(shifted, emitter.vector_type))
 

@@ -21,7 +21,7 @@ from convolt.codegen import (
 )
 from convolt.geometry import Window
 from convolt.kernels.mapped import Mapped, MappedArray
-from convolt.kernels.pixels import Pixels, block_tiles, consecutive, pixels_argument
+from convolt.kernels.pixels import Pixels, block_tiles, consecutive, read_pixels
 from convolt.kernels.tile import Panels, Prefetcher, Tile, tile_cycles, tile_rows
 from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
 
@@ -60,8 +60,8 @@ def direct(
     The input is the sources joined along their channels. Weights come from `pack_panels` or
     `Panels.view`, their depth ordered by source, tap and channel.
     """
-    argument, out = pixels_argument(target, sources, out, window, pads)
-    groups, *grid, channels = out.shape
+    reading = read_pixels(target, sources, out, window, pads)
+    groups, *grid, channels = reading.out.shape
     pixels, depth = math.prod(grid), weights.shape[2]
     schedule = Schedule(tile_rows(target, panels, pixels), panels, is_packed)
     tiles = ceil_div(pixels, schedule.rows)
@@ -70,11 +70,15 @@ def direct(
     tasks = ceil_div(tiles, block) * groups * panels.count(channels) * block
     return _direct.call(
         target,
-        Work(tasks, tasks * (40 + depth * tile_cycles(schedule.rows, panels))),
+        Work(
+            tasks,
+            tasks * (40 + depth * tile_cycles(schedule.rows, panels)),
+            sweep=reading.sweep(panels.count(channels) * block, block * schedule.rows),
+        ),
         schedule,
-        pixels=argument,
+        pixels=reading.argument,
         weights=weights,
-        out=out.argument(fixed_axes=1),
+        out=reading.out.argument(fixed_axes=1),
         block=block,
     )
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from convolt.codegen import Array, Target, Vec, ceil_div, transposed
 from convolt.kernels.mapped import Formula, Mapped, MappedArray, coalesce_mapped
-from convolt.runtime import FLOAT32, Call, Kernel, KernelBuilder, Tensor, Work
+from convolt.kernels.sweeps import pixel_sweep
+from convolt.runtime import FLOAT32, Call, Kernel, KernelBuilder, Sweep, Tensor, Work
 
 _SPAN = 2048  # elements of a row in one task
 _TRANSPOSE_SPAN = 64
@@ -38,8 +41,19 @@ def elementwise(target: Target, x: Tensor, out: Mapped) -> Call:
         tasks = int(np.prod(lead)) * ceil_div(rows, lanes) * ceil_div(columns, _TRANSPOSE_SPAN)
         work = Work(tasks, 2 * cycles)
         return _transpose.call(target, work, dtype=dtype, x=x, out=out.argument())
-    work = Work(x.size // max(1, x.shape[-1]) * ceil_div(x.shape[-1], _SPAN), cycles)
+    work = Work(
+        x.size // max(1, x.shape[-1]) * ceil_div(x.shape[-1], _SPAN), cycles, sweep=_sweep(x, out)
+    )
     return _map.call(target, work, dtype=dtype, x=source.argument(), out=out.argument())
+
+
+def _sweep(x: Tensor, out: Mapped) -> Callable[[], Sweep] | None:
+    *rows, columns = x.shape
+    if 0 < columns <= _SPAN:
+        return lambda: pixel_sweep([x], out, _SPAN // columns, _SPAN // columns)
+    if rows == [1]:
+        return lambda: pixel_sweep([x.with_axis(2)], out.viewed(lambda t: t.with_axis(2)), 1, _SPAN)
+    return None
 
 
 def as_bits(tensor: Tensor) -> Tensor:

@@ -127,7 +127,8 @@ def hard_sigmoid(x: Vec, *, alpha: float = 0.2, beta: float = 0.5) -> Vec:
 
 @function("HardSwish")
 def hard_swish(x: Vec) -> Vec:
-    return x * hard_sigmoid(x, alpha=1 / 6)
+    # In this order LLVM keeps both clamps as they are, and does not multiply before it selects.
+    return x * x.fma(1 / 6, 0.5).at_most(1).at_least(0)
 
 
 @function("Swish")
@@ -181,7 +182,7 @@ def gelu(x: Vec, *, approximate: str = "none") -> Vec:
     if approximate == "tanh":
         inner = (x * x).fma(0.044715, 1.0) * x * math.sqrt(2 / math.pi)
         return x * elementary.sigmoid(inner + inner)
-    return x * elementary.erf(x * math.sqrt(0.5)).fma(0.5, 0.5)
+    return x * elementary.normal_cdf(x)
 
 
 @function("Pow")

@@ -11,9 +11,13 @@ from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from convolt.codegen import Array, Index, Int, Mask, Pointer, Vec
+import numpy as np
+
+from convolt.codegen import Array, Builder, Index, Int, Mask, Pointer, Vec, ceil_div
 from convolt.kernels.functions import FUNCTIONS
 from convolt.runtime import Composite, Tensor, coalesce
+
+_INTERLEAVED = 5
 
 
 class Apply(NamedTuple):
@@ -174,16 +178,35 @@ class Column:
         """Write the expression of value. The tensor's last axis must have stride 1."""
         (place[0] + self._offset).store(self._evaluate(value, place), self._mask)
 
-    def _evaluate(self, value: Vec, place: Place) -> Vec:
+    def store_tile(
+        self, k: Builder, places: Sequence[Place], values: Sequence[Vec], scale: Vec | None = None
+    ) -> None:
+        """Store many values, the last first: a surplus one shares the place of an earlier one.
+
+        Scale holds powers of two, by which the values are first multiplied.
+        """
+        pairs = list(zip(places, values, strict=True))[::-1]
+        for group in np.array_split(range(len(pairs)), ceil_div(len(pairs), _INTERLEAVED)):
+            chosen = [pairs[index] for index in group]
+            results = k.interleaved(
+                [functools.partial(self._evaluate, v, p, scale) for p, v in chosen]
+            )
+            for (place, _), result in zip(chosen, results, strict=True):
+                (place[0] + self._offset).store(result, self._mask)
+
+    def _evaluate(self, own: Vec, place: Place, scale: Vec | None = None) -> Vec:
+        value = own if scale is None else own * scale
         values: dict[int | None, Vec | None] = {0: value, None: None}
         for index in range(1, len(place)):
             values[-index] = (
                 self._fixed[index] if index in self._fixed else self._read(place, index)
             )
         for number, (name, arguments, attributes) in enumerate(self._owner.expression, 1):
-            value = FUNCTIONS[name](
-                *(values[argument] for argument in arguments), **dict(attributes)
-            )
+            given = [values[argument] for argument in arguments]
+            if scale is not None and name == "Add" and arguments[0] == 0:
+                value = FUNCTIONS["MulAdd"](own, scale, given[1])  # the product is exact
+            else:
+                value = FUNCTIONS[name](*given, **dict(attributes))
             values[number] = value
         return value
 

@@ -7,15 +7,31 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from enum import Enum
 
-from convolt.codegen import Array, Int, Pointer, Target, Variable, ceil_div, product, unravel
+from convolt.codegen import Array, Int, Target, Variable, ceil_div, product, unravel
 from convolt.geometry import Window
 from convolt.kernels.mapped import Mapped, MappedArray
-from convolt.kernels.pairing import PairedWeights, Strip, paired_cycles, paired_rows, strip_size
-from convolt.kernels.pixels import Pixels, block_tiles, consecutive, pixels_argument
+from convolt.kernels.pairing import (
+    PairedWeights,
+    Segment,
+    Strip,
+    paired_cycles,
+    paired_rows,
+    strip_size,
+)
+from convolt.kernels.pixels import Pixels, block_tiles, consecutive, read_pixels
 from convolt.kernels.tile import Panels, Prefetcher
 from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
+
+
+class Gather(Enum):
+    """How a pixel's inputs reach its strip."""
+
+    WHOLE = "they are in one piece"
+    SEGMENTS = "they are in several, of whole vectors"
+    JOINED = "ragged pieces are first joined, in scratch after the block"
 
 
 def paired(
@@ -28,29 +44,33 @@ def paired(
     pads: Sequence[int] = (),
 ) -> Call:
     """Multiply as `direct` does, with one group."""
-    pixels, out = pixels_argument(target, sources, out, window, pads)
+    reading = read_pixels(target, sources, out, window, pads)
     count, channels = math.prod(out.shape[:-1]), out.shape[-1]
     depth = sum(source.shape[-1] for source in sources) * (window.taps if window else 1)
     rows = paired_rows(target, panels, count)
     tiles, size = ceil_div(count, rows), strip_size(depth, rows, panels.lanes)
     block = block_tiles(target.l2_bytes, tiles, 4 * size, 4 * depth * channels)
     tasks = ceil_div(tiles, block) * panels.count(channels) * block
-    # Rows that are not yet in one piece are first joined, after the block.
-    is_scattered = window is not None or len(sources) > 1
+    if window is None and len(sources) == 1:
+        gather = Gather.WHOLE
+    else:
+        is_ragged = any([source.shape[-1] % panels.lanes for source in sources])
+        gather = Gather.JOINED if is_ragged else Gather.SEGMENTS
     return _paired.call(
         target,
         Work(
             tasks,
             tasks * (60 + depth / 3 * paired_cycles(rows, panels.vectors)),
             4 * (block * size + rows * (depth + panels.lanes)),
+            reading.sweep(panels.count(channels) * block, block * rows),
         ),
         rows,
         panels,
-        is_scattered,
-        pixels=pixels,
+        gather,
+        pixels=reading.argument,
         weights=weights.panels,
         gains=weights.gains,
-        out=out.argument(fixed_axes=1),
+        out=reading.out.argument(fixed_axes=1),
         depth=depth,
         size=size,
         block=block,
@@ -62,7 +82,7 @@ def _paired(
     k: KernelBuilder,
     rows: int,
     panels: Panels,
-    is_scattered: bool,
+    gather: Gather,
     /,
     *,
     pixels: Pixels,
@@ -76,34 +96,41 @@ def _paired(
     _, *grid, channels = out.shape
     tiles = ceil_div(product(grid), rows)
 
-    def input_rows(index: Int) -> list[Pointer]:
+    def segments(index: Int) -> Iterator[Segment]:
         points = consecutive(index * rows, rows, grid)
-        if not is_scattered:
-            return [pixels.sources.row(0).at(0, *point) for point in points]
-        joined = [k.scratch + block * size + row * (depth + k.lanes) for row in range(rows)]
-        filled = Variable(k.integer(0))
-        for inputs, count, _ in pixels.segments(k, k.integer(0), points):
-            for offset, mask in k.vectors(count):
-                for source, row in zip(inputs, joined, strict=True):
-                    (row + filled.get() + offset).store((source + offset).load(mask))
-            filled.set(filled.get() + count)
-        return joined
+        if gather == Gather.WHOLE:
+            yield Segment([pixels.sources.row(0).at(0, *point) for point in points], depth, k.lanes)
+        elif gather == Gather.SEGMENTS:
+            for inputs, count, _ in pixels.segments(k, k.integer(0), points):
+                yield Segment(inputs, count, k.lanes)
+        else:
+            joined = [k.scratch + block * size + row * (depth + k.lanes) for row in range(rows)]
+            filled = Variable(k.integer(0))
+            for inputs, count, _ in pixels.segments(k, k.integer(0), points):
+                for offset, mask in k.vectors(count):
+                    for source, row in zip(inputs, joined, strict=True):
+                        (row + filled.get() + offset).store((source + offset).load(mask))
+                filled.set(filled.get() + count)
+            yield Segment(joined, depth, k.lanes)
 
+    is_large = 4 * weights.strides[0] > k.target.l2_bytes // 3
+    is_cold = Variable(is_large)
     for (number, panel), start, stop in k.runs(ceil_div(tiles, block), weights.shape[1], block):
         first = number * block
         count = (tiles - first).at_most(block)
         with k.when(~k.memo.read().equals(number)):
+            is_cold.set((k.memo.read() < 0) | is_large)
             k.memo.write(number)
             for index in k.range(count):
-                Strip(k, k.scratch + index * size, rows, depth).fill(
-                    input_rows(first + index), gains.pointer
-                )
+                strip = Strip(k, k.scratch + index * size, rows, depth)
+                strip.fill(segments(first + index), gains.pointer)
         filters, pace = weights.at(0, panel), ceil_div(k.integer(3 * panels.width), 2 * block)
+        pace = is_cold.get().select(pace, k.integer(0))
         ahead = Prefetcher(
             filters + weights.strides[1] + start * (weights.strides[1] // block), pace
         )
         inputs_ahead = []
-        if not is_scattered:
+        if gather == Gather.WHOLE:
             # Each task brings in an equal share of the next block's input.
             source, steps = pixels.sources.row(0), ceil_div(depth, 3)
             pace = ceil_div(rows * source.strides[-2], weights.shape[1] * steps)

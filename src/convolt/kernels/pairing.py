@@ -13,7 +13,7 @@ pixels are each scaled by a power of two, which is exact, and the results are sc
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +43,16 @@ class PairedWeights(NamedTuple):
     panels: Tensor
     """[matrices, panels, rows, width]. The rows: three per step, the offset, and the scale."""
     gains: Tensor
-    """[matrices, chunks * 3 * lanes]: what each input channel is multiplied by."""
+    """[matrices, depth in whole vectors]: what each input channel is multiplied by."""
+
+
+class Segment(NamedTuple):
+    """Some channels of each row of a tile."""
+
+    rows: Sequence[Pointer]
+    channels: Int
+    spread: int
+    """How far apart their vectors lie."""
 
 
 def paired_panels(target: Target, channels: int) -> Panels:
@@ -87,7 +96,7 @@ def pack_paired(target: Target, parts: Sequence[Tensor], panels: Panels) -> Pair
     gains = _root_as_power_of_two(gain_squares)
     sizes = np.einsum("mdc,md->mc", squares, gains**-2) / depth
     scales = _root_as_power_of_two(sizes)
-    places = _places(depth, panels.lanes)
+    places = _places(depth)
     gains[:, places[:, 0][::2]] *= -1  # inputs after a ReLU then give products that cancel
     scaled = np.multiply(weights, 1 / gains[:, :, None], out=squares)
     scaled *= 1 / scales[:, None]
@@ -103,10 +112,10 @@ def pack_paired(target: Target, parts: Sequence[Tensor], panels: Panels) -> Pair
 
     rows = np.empty((count, places.size + 2, channels), np.float32)
     np.take(scaled, places.ravel(), axis=1, out=rows[:, :-2], mode="clip")
-    rows[:, np.flatnonzero(places >= depth)] = 0
+    rows[:, 2 : 3 * (places.size - depth) : 3] = 0  # those channels are in a pair already
     rows[:, -2] = -np.einsum("msc,msc->mc", rows[:, 0:-2:3], rows[:, 1:-2:3])
     rows[:, -1] = scales
-    padded = aligned_zeros((count, (ceil_div(depth, 3 * panels.lanes) * 3 + 1) * panels.lanes))
+    padded = aligned_zeros((count, ceil_div(depth, panels.lanes) * panels.lanes))
     padded[:, :depth] = gains
     return PairedWeights(
         pack_panels(target, panels, [Tensor.wrap(rows)]).now(), Tensor.wrap(padded)
@@ -115,55 +124,65 @@ def pack_paired(target: Target, parts: Sequence[Tensor], panels: Panels) -> Pair
 
 def strip_size(depth: int, rows: int, lanes: int) -> int:
     """Return the elements that `Strip` takes."""
-    return (ceil_div(depth, 3 * lanes) * 3 * rows + 2) * lanes
+    return (ceil_div(depth, lanes) * rows + 2) * lanes
 
 
 class Strip:
-    """The scaled inputs of one register tile: a vector of offsets, one of scales, and chunks.
+    """The scaled inputs of one register tile: a vector of offsets, one of scales, and the channels.
 
-    A chunk holds, for each row, three vectors of channels: the two of a pair and the plain one.
+    Each vector of channels follows the same one of the row before. The first two thirds of the
+    channels form the pairs, and the last third is multiplied plainly.
     """
 
     def __init__(self, k: KernelBuilder, start: Pointer, rows: int, depth: Index) -> None:
         self._k, self._start, self._rows, self._depth = k, start, rows, k.integer(depth)
+        self._steps = ceil_div(self._depth, 3)
         self._offsets, self._scales = start, start + k.lanes
 
-    def fill(self, inputs: Sequence[Pointer], gains: Pointer) -> None:
-        """Take each row's adjacent channels. Doubt the result if any is not finite, or is huge."""
-        k, depth = self._k, self._depth
-        chunks = ceil_div(depth, 3 * k.lanes)
-        squares, products = ([Variable(k.constant(0)) for _ in inputs] for _ in range(2))
-        for chunk in k.range(chunks):
-            first = chunk * (3 * k.lanes)
-            third = ceil_div((depth - first).at_most(3 * k.lanes), 3)
-            starts = [first + third * part for part in range(3)]
-            masks = [k.lanes_below(third.at_most(depth - start)) for start in starts]
-            factors = [(gains + start).load() for start in starts]
-            for row, source in enumerate(inputs):
-                parts = [
-                    (source + at).load(mask) * factor
-                    for at, mask, factor in zip(starts, masks, factors, strict=True)
-                ]
-                for index, part in enumerate(parts):
-                    self._at(chunk, row, index).store(part)
-                    squares[row].set(part.fma(part, squares[row].get()))
-                products[row].set(parts[0].fma(parts[1], products[row].get()))
+    def at(self, channel: Int, row: Index = 0) -> Pointer:
+        lanes = self._k.lanes
+        vector = channel // lanes * (self._rows * lanes)
+        return self._start + (vector + channel % lanes) + (row + 2) * lanes
+
+    def fill(self, segments: Iterable[Segment], gains: Pointer) -> None:
+        """Take the channels, of which all segments but the last have whole vectors.
+
+        Doubt the result if any is not finite, or is huge.
+        """
+        k, rows = self._k, range(self._rows)
+        squares, products = ([Variable(k.constant(0)) for _ in rows] for _ in range(2))
+        filled, neighbours = Variable(k.integer(0)), [lane ^ 1 for lane in range(k.lanes)]
+        for inputs, count, spread in segments:
+            for vector in k.range(ceil_div(count, k.lanes)):
+                channel = filled.get() + vector * k.lanes
+                is_real = k.lanes_below(count - vector * k.lanes)
+                is_paired = k.lanes_below(2 * self._steps - channel)
+                gain, target = (gains + channel).load(), self.at(channel)
+                for row, source, square, product in zip(
+                    rows, inputs, squares, products, strict=True
+                ):
+                    x = (source + vector * spread).load(is_real) * gain
+                    (target + row * k.lanes).store(x)
+                    square.set(x.fma(x, square.get()))
+                    more = x.fma(x.shuffle(neighbours), product.get())
+                    product.set(is_paired.select(more, product.get()))
+            filled.set(filled.get() + count)
 
         # From here on, lane i belongs to row i.
-        (square,), (product,) = (
+        (all_squares,), (twice_products,) = (
             run_sums([v.get() for v in sums], k.lanes) for sums in (squares, products)
         )
-        size = square.fma(1 / k.to_float(depth), _SMALLEST_SQUARE)
+        size = all_squares.fma(1 / k.to_float(self._depth), _SMALLEST_SQUARE)
         k.doubt((size.is_nan() | (size > _LARGEST_SQUARE)).any())
         twos = (size.exponent() * 0.5).intrinsic("ceil")
         inverse = (-twos).power_of_two()
-        self._offsets.store(product * inverse * -inverse)
+        self._offsets.store(twice_products * -0.5 * inverse)
         self._scales.store(twos.power_of_two())
-        shrinks = [inverse.shuffle([row] * k.lanes) for row in range(self._rows)]
-        for chunk in k.range(chunks):
+        shrinks = [inverse.shuffle([row] * k.lanes) for row in rows]
+        for vector in k.range(ceil_div(self._depth, k.lanes)):
             for row, shrink in enumerate(shrinks):
-                for index in range(3):
-                    self._at(chunk, row, index).store(self._at(chunk, row, index).load() * shrink)
+                place = self.at(vector * k.lanes, row)
+                place.store(place.load() * shrink)
 
     def multiply(
         self,
@@ -173,50 +192,37 @@ class Strip:
         prefetchers: Sequence[Prefetcher],
     ) -> Tile:
         """Return the products with one panel."""
-        k, steps, width = self._k, ceil_div(self._depth, 3), panels.width
-        tile, columns = (
-            Tile(k, self._rows, panels, masks),
-            [index * k.lanes for index in range(len(masks))],
-        )
+        k, steps, width = self._k, self._steps, panels.width
+        tile = Tile(k, self._rows, panels, masks)
+        columns = [index * k.lanes for index in range(len(masks))]
         offsets = [(weights + steps * (3 * width) + column).load() for column in columns]
-        for row, sums in enumerate(tile.sums):
+        for sums in tile.sums:
             for total, offset in zip(sums, offsets, strict=True):
-                total.set((self._offsets + row).broadcast() + offset)
-        # All of a chunk's lines are needed at once, which the hardware does not foresee.
-        coming = Prefetcher(
-            self._at(k.integer(1), 0, 0), k.integer(ceil_div(3 * self._rows, 2)), level=1
-        )
+                total.set(offset)
         for step in k.range(steps):
             filters = [
                 [(weights + step * (3 * width) + (part * width + c)).load() for part in range(3)]
                 for c in columns
             ]
+            pair, plain = self.at(2 * step), self.at(self._depth - steps + step)
             for row, sums in enumerate(tile.sums):
-                x0, x1, x2 = (
-                    (self._at(step // k.lanes, row, part) + step % k.lanes).broadcast()
-                    for part in range(3)
-                )
+                x0, x1, x2 = ((x + row * k.lanes).broadcast() for x in (pair, pair + 1, plain))
                 for total, (w0, w1, w2) in zip(sums, filters, strict=True):
                     total.set((x0 + w1).fma(x1 + w0, x2.fma(w2, total.get())).pinned())
-            for prefetcher in (coming, coming, *prefetchers):
+            for prefetcher in prefetchers:
                 prefetcher.advance()
-        scales = [(weights + (steps * 3 + 1) * width + column).load() for column in columns]
         for row, sums in enumerate(tile.sums):
-            for total, scale in zip(sums, scales, strict=True):
-                total.set(total.get() * (self._scales + row).broadcast() * scale)
+            scale, offset = (self._scales + row).broadcast(), (self._offsets + row).broadcast()
+            for total in sums:
+                total.set(total.get().fma(scale, offset))
+        tile.scales = [(weights + (steps * 3 + 1) * width + column).load() for column in columns]
         return tile
 
-    def _at(self, chunk: Int, row: int, part: int) -> Pointer:
-        vectors, lanes = 3 * self._rows, self._k.lanes
-        return self._start + chunk * (vectors * lanes) + (2 + 3 * row + part) * lanes
 
-
-def _places(depth: int, lanes: int) -> NDArray[np.int64]:
-    """Return the three channels of each step, as `Strip.fill` arranges them."""
-    whole, rest = divmod(depth, 3 * lanes)
-    chunks = np.arange(whole * 3 * lanes).reshape(whole, 3, lanes).swapaxes(1, 2).reshape(-1, 3)
-    last = whole * 3 * lanes + np.arange(3 * ceil_div(rest, 3)).reshape(3, -1).T
-    return np.concatenate([chunks, last])
+def _places(depth: int) -> NDArray[np.int64]:
+    """Return the three channels of each step. The first plain ones may be in a pair too."""
+    steps = np.arange(ceil_div(depth, 3))
+    return np.stack([2 * steps, 2 * steps + 1, depth - len(steps) + steps], axis=1)
 
 
 def _root_as_power_of_two(squares: NDArray[np.float32]) -> NDArray[np.float32]:

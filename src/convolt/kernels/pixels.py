@@ -5,7 +5,7 @@ Tensors are [groups, batch, *spatial, channels]. A tap in the padding points at 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from convolt.codegen import (
@@ -25,7 +25,8 @@ from convolt.codegen import (
 from convolt.geometry import Window
 from convolt.kernels.mapped import Formula, Mapped, coalesce_mapped
 from convolt.kernels.patch import filler
-from convolt.runtime import Composite, Tensor
+from convolt.kernels.sweeps import pixel_sweep, window_rows
+from convolt.runtime import Composite, Sweep, Tensor
 
 
 class Pixels(NamedTuple):
@@ -78,23 +79,38 @@ class Pixels(NamedTuple):
                 yield inputs, source.shape[-1], some(inside)
 
 
-def pixels_argument(
+class Reading(NamedTuple):
+    """The input of a convolution, for the kernel's caller."""
+
+    argument: Composite
+    """It becomes `Pixels`."""
+    out: Mapped
+    """With as few axes as the window allows."""
+    sources: Sequence[Tensor]
+    window: Window | None
+    pads: Sequence[int]
+
+    def sweep(self, block_tasks: int, block_pixels: int) -> Callable[[], Sweep] | None:
+        """Return `Work.sweep` for tasks that take the pixels in blocks."""
+        rows = self.window and window_rows(self.window, self.pads)
+        if self.out.shape[0] > 1 or (self.window and not rows):
+            return None
+        return lambda: pixel_sweep(self.sources, self.out, block_tasks, block_pixels, rows)
+
+
+def read_pixels(
     target: Target,
     sources: Sequence[Tensor],
     out: Mapped,
     window: Window | None,
     pads: Sequence[int],
-) -> tuple[Composite, Mapped]:
-    """Return the argument that becomes `Pixels`, and out with as few axes as the window allows."""
+) -> Reading:
+    axes = tuple(zip(*window, pads, strict=True)) if window else ()
     if window is None:
         out, *merged = coalesce_mapped([out, *map(Formula().over, sources)], 1, len(out.shape) - 1)
-        return Composite(
-            Pixels, (), ([item.tensor for item in merged], (), filler(target, 0.0, 0))
-        ), out
-    zeros = filler(target, 0.0, max(source.shape[-1] for source in sources))
-    return Composite(
-        Pixels, (), (list(sources), tuple(zip(*window, pads, strict=True)), zeros)
-    ), out
+        sources = [item.tensor for item in merged]
+    zeros = filler(target, 0.0, max([source.shape[-1] for source in sources]) if window else 0)
+    return Reading(Composite(Pixels, (), (list(sources), axes, zeros)), out, sources, window, pads)
 
 
 def consecutive(first: Int, count: int, grid: Sequence[Int]) -> list[list[Int]]:

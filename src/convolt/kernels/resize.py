@@ -27,7 +27,17 @@ from convolt.codegen import (
 from convolt.geometry import Taps
 from convolt.kernels.mapped import Mapped, MappedArray
 from convolt.kernels.pixels import consecutive
-from convolt.runtime import Call, Composite, Kernel, KernelBuilder, Tensor, Work, aligned_zeros
+from convolt.kernels.sweeps import tile_sweep
+from convolt.runtime import (
+    Call,
+    Composite,
+    Integers,
+    Kernel,
+    KernelBuilder,
+    Tensor,
+    Work,
+    aligned_zeros,
+)
 
 _MOST_UNROLLED_TAPS = 4
 _LINES = 4  # planar rows that are sampled together, and so share the loads of the table
@@ -97,10 +107,15 @@ def resize_channels_last(target: Target, x: Tensor, out: Mapped, rows: Taps, col
     *lead, width, channels = out.shape
     pitch = ceil_div(channels, target.lanes()) * target.lanes()
     steps = x.shape[-2] * len(rows.indices) + width * (2 + len(columns.indices))
+
+    def read(outputs: Integers) -> tuple[Integers, Integers]:
+        return rows.indices[:, outputs].min(axis=0), rows.indices[:, outputs].max(axis=0)
+
     work = Work(
         math.prod(lead),
         math.prod(lead) * steps * pitch / target.lanes(),
         target.itemsize * x.shape[-2] * pitch,
+        lambda: tile_sweep([x], out, 1, read, (1, width)),
     )
     return _channels_last.call(
         target,

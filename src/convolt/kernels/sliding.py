@@ -16,7 +16,8 @@ from convolt.codegen import CACHE_LINE, Array, Int, Mask, Pointer, Target, Varia
 from convolt.geometry import Window
 from convolt.kernels.mapped import Mapped, MappedArray
 from convolt.kernels.packing import Packing, pack_panels
-from convolt.kernels.patch import as_volume, filler, input_patch, output_patch, volume_pads
+from convolt.kernels.patch import as_volume, filler, output_patch, volume_pads
+from convolt.kernels.sweeps import tile_sweep, window_rows
 from convolt.kernels.tile import Panels
 from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
 
@@ -31,11 +32,15 @@ class Schedule:
     columns: int
     unrolled: tuple[int, int]
     """The taps, down and across, that are straight-line code. Loops cover the others."""
+    margin: int | None
+    """How far a tile's inputs may overhang either side. None if it is wider than the image."""
     is_ragged: bool
     prefetches: bool
 
     @staticmethod
-    def derive(target: Target, window: Window, group_size: int, shape: Sequence[int]) -> Schedule:
+    def derive(
+        target: Target, window: Window, group_size: int, shape: Sequence[int], padding: int
+    ) -> Schedule:
         *_, height, width, channels = shape
         _, down, across = window.kernel
         if down * across * group_size > _MOST_UNROLLED // group_size:
@@ -45,11 +50,20 @@ class Schedule:
         is_roomy = target.registers >= 32
         reuses_rows = down > window.strides[1] and window.dilations[1] == 1
         rows = 2 if reuses_rows and height > 1 and (is_roomy or across <= 3) else 1
-        if (is_roomy and window.strides[2] == 1) or (rows == 1 and across * group_size <= 5):
-            columns = 7 if target.fits_tiles and -width % 7 < -width % 8 else 8
-        else:
-            columns = 4
+        is_wide = is_roomy and across <= (5 if window.strides[2] == 1 else 3)
+        columns = 8 if is_wide or (rows == 1 and across * group_size <= 5) else 4
+        tiles = [(rows, columns)]
+        if columns == 8 and target.fits_tiles:
+            has_third_row = is_roomy and rows == 2 and across * group_size <= 3
+            tiles += [(rows, 7), (3, 7)] if has_third_row else [(rows, 7)]
+
+        def cycles(tile: tuple[int, int]) -> float:
+            count = ceil_div(height, tile[0]) * ceil_div(width, tile[1])
+            return count * (tile[0] + 0.7) * tile[1]  # the rows above and below are loaded too
+
+        rows, columns = min(tiles, key=cycles)
         columns = target.schedule.tile_rows or columns
+        margin = window.spans[2] // 2
         is_large = (
             target.itemsize * math.prod(shape) * math.prod(window.strides) > 2 * target.l2_bytes
         )
@@ -57,6 +71,7 @@ class Schedule:
             rows,
             columns,
             (down, across),
+            margin if width >= columns and padding <= margin else None,
             channels % target.lanes() != 0,
             is_large or not target.fits_tiles,
         )
@@ -84,16 +99,23 @@ def sliding(
     weights: Tensor | None = None,
 ) -> Call:
     """Slide over [batch, *spatial, channels], with adjacent channels."""
+    rows = window_rows(window, pads)
     x, out, window = as_volume(x), out.viewed(as_volume), window.lifted(3)
     group_size = 1 if weights is None else weights.shape[2] // window.taps
-    schedule = Schedule.derive(target, window, group_size, out.shape)
     batch, depth, height, width, channels = out.shape
-    tasks = batch * depth * ceil_div(height, schedule.rows) * ceil_div(width, schedule.columns)
+    past_right = (width - 1) * window.strides[2] + window.spans[2] - pads[-1] - x.shape[3]
+    schedule = Schedule.derive(target, window, group_size, out.shape, max(pads[-1], past_right))
+    tile, across = (schedule.rows, schedule.columns), ceil_div(width, schedule.columns)
+    tasks = batch * depth * ceil_div(height, schedule.rows) * across
     vectors = tasks * schedule.rows * schedule.columns * ceil_div(channels, target.lanes())
     fill = filler(target, _neutral(operation), channels)
     return _sliding.call(
         target,
-        Work(tasks, vectors * (4 + window.taps * group_size / 2)),
+        Work(
+            tasks,
+            vectors * (4 + window.taps * group_size / 2),
+            sweep=rows and (lambda: tile_sweep([x], out, across, rows, tile)),
+        ),
         operation,
         group_size,
         window,
@@ -134,33 +156,36 @@ def _sliding(
     ]
     tap_size = group_size * k.lanes
 
-    def patch_at(
-        image: Int, corner: Sequence[Int], tap: Sequence[Int | int]
-    ) -> list[list[Pointer]]:
-        z, y, x0 = (
+    def gather(
+        sums: list[Variable[Vec]],
+        image: Int,
+        corner: Sequence[Int],
+        tap: Sequence[Int],
+        channel: Int,
+        mask: Mask | None,
+    ) -> None:
+        z, top, left = (
             at * stride - pad + shift * dilation
             for at, stride, pad, shift, dilation in zip(
                 corner, window.strides, pads, tap, window.dilations, strict=True
             )
         )
-        return input_patch(
-            x, (image, z), [y + i for i in downs], [x0 + j for j in acrosses], fill.pointer
-        )
-
-    def gather(
-        sums: list[Variable[Vec]],
-        patch: list[list[Pointer]],
-        filters: Pointer,
-        channel: Int,
-        mask: Mask | None,
-    ) -> None:
-        for pointers, readers_down in zip(patch, downs.values(), strict=True):
-            for pointer, readers_across in zip(pointers, acrosses.values(), strict=True):
-                members = _group_members((pointer + channel).load(mask), group_size)
-                for (row, i), (column, j) in itertools.product(readers_down, readers_across):
-                    total = sums[row * columns + column]
-                    tap = filters + (i * window.kernel[2] + j) * tap_size
-                    total.set(_combine(operation, total.get(), members, tap))
+        number = (tap[0] * window.kernel[1] + tap[1]) * window.kernel[2] + tap[2]
+        filters = weights.pointer + channel * (window.taps * group_size) + number * tap_size
+        margin = math.inf if schedule.margin is None else schedule.margin
+        for down, readers_down in downs.items():
+            with k.when(z.within(x.shape[1]) & (top + down).within(x.shape[2])):
+                pixel, reached = x.at(image, z, top + down, left) + channel, 0
+                for across, readers_across in acrosses.items():
+                    pixel, reached = (pixel + x.strides[3] * (across - reached)).opaque(), across
+                    source = pixel
+                    if min(across, max(acrosses) - across) < margin:
+                        source = (left + across).within(x.shape[3]).select(pixel, fill.pointer)
+                    members = _group_members(source.load(mask), group_size)
+                    for (row, i), (column, j) in itertools.product(readers_down, readers_across):
+                        total = sums[row * columns + column]
+                        own = filters + (i * window.kernel[2] + j) * tap_size
+                        total.set(_combine(operation, total.get(), members, own))
 
     def next_rows(image: Int, z: Int, top: Int, left: Int) -> list[tuple[Pointer, int]]:
         """Return the runs of pixels that the next tile is the first to touch, and their lengths."""
@@ -175,9 +200,11 @@ def _sliding(
     for image, z, band, strip in k.tasks(
         batch, depth, ceil_div(height, rows), ceil_div(width, columns)
     ):
-        corner = z, band * rows, strip * columns
+        left = strip * columns
+        if schedule.margin is not None:
+            left = left.at_most(width - columns)  # the last tile overlaps the one before
+        corner = z, band * rows, left
         places = output_patch(out, (image, z), *corner[1:], rows, columns)
-        only_patch = patch_at(image, corner, (0, 0, 0)) if max(looped) == 1 else None
         streams = next_rows(image, *corner) if schedule.prefetches else []
         for channel, mask in k.vectors(channels, ragged=schedule.is_ragged):
             for pointer, count in streams:
@@ -185,12 +212,9 @@ def _sliding(
                     (pointer + channel * count + line).prefetch()
             sums = [Variable(k.constant(_neutral(operation))) for _ in places]
             for tap in k.grid(looped):
-                number = (tap[0] * window.kernel[1] + tap[1]) * window.kernel[2] + tap[2]
-                filters = weights.pointer + channel * (window.taps * group_size) + number * tap_size
-                gather(sums, only_patch or patch_at(image, corner, tap), filters, channel, mask)
-            column = out.column(places[0], channel, mask)
-            for place, total in reversed(list(zip(places, sums, strict=True))):
-                column.store(place, total.get())
+                gather(sums, image, corner, tap, channel, mask)
+            totals = [total.get() for total in sums]
+            out.column(places[0], channel, mask).store_tile(k, places, totals)
 
 
 def readers(

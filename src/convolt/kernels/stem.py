@@ -18,6 +18,7 @@ from convolt.codegen import Array, Int, Target, ceil_div
 from convolt.geometry import Window
 from convolt.kernels.mapped import Mapped, MappedArray
 from convolt.kernels.patch import as_volume, volume_pads
+from convolt.kernels.sweeps import tile_sweep, window_rows
 from convolt.kernels.tile import Panels, Tile, tile_cycles, tile_rows
 from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
 
@@ -51,6 +52,7 @@ def stem(
 
     Weights come from `pack_panels`, their depth ordered by channel and tap.
     """
+    read = window_rows(window, pads)
     x, out, window = as_volume(x), out.viewed(as_volume), window.lifted(3)
     *lead, width, channels = out.shape
     rows = tile_rows(target, panels, width, most=10)
@@ -58,10 +60,12 @@ def stem(
     line = ceil_div(span, panels.lanes) * panels.lanes
     lines = x.shape[-1] * window.kernel[0] * window.kernel[1]
     tiles = math.prod(lead) * ceil_div(width, rows) * panels.count(channels)
+    stretches = ceil_div(width, rows * _TILES_PER_STRETCH)
     work = Work(
-        math.prod(lead) * ceil_div(width, rows * _TILES_PER_STRETCH),
+        math.prod(lead) * stretches,
         tiles * (40 + weights.shape[2] * tile_cycles(rows, panels)),
         scratch_bytes=target.itemsize * lines * line,
+        sweep=read and (lambda: tile_sweep([x], out, stretches, read, (1, width))),
     )
     return _stem.call(
         target,
@@ -143,6 +147,7 @@ def _copy_lines(
         line = k.scratch + ((channel * window.kernel[0] + i) * window.kernel[1] + j) * schedule.line
         for offset in k.range(0, length, k.lanes):
             column = left + offset
+            (source + offset + window.strides[1] * x.strides[2]).prefetch(2)
             for is_inside in k.either((column >= 0) & (column + k.lanes <= present)):
                 mask = (
                     None

@@ -164,6 +164,8 @@ class Tile:
     def __init__(self, k: Builder, rows: int, panels: Panels, masks: Sequence[Mask | None]) -> None:
         self._k, self._masks, self._fold = k, masks, panels.fold
         vectors = panels.folded_vectors or len(masks)
+        self.scales: Sequence[Vec | None] = [None] * len(masks)
+        """Powers of two by which each vector of channels is still to be multiplied."""
         self.sums = [[Variable(k.constant(0)) for _ in range(vectors)] for _ in range(rows)]
 
     def step(self, inputs: Sequence[Pointer], weights: Pointer, *, is_packed: bool = True) -> None:
@@ -206,13 +208,12 @@ class Tile:
     def spill(self, start: Pointer, pitch: Index) -> None:
         """Write whole vectors to scratch."""
         for row, values in enumerate(self.values()):
-            for index, value in enumerate(values):
-                (start + row * pitch + index * self._k.lanes).store(value)
+            for index, (value, scale) in enumerate(zip(values, self.scales, strict=False)):
+                scaled = value if scale is None else value * scale
+                (start + row * pitch + index * self._k.lanes).store(scaled)
 
     def store(self, out: MappedArray, places: Sequence[Place], channel: Int) -> None:
-        """Write the tile, last row first: a surplus row shares a place with the last real one."""
-        rows = list(zip(places, self.values(), strict=True))
-        for index, mask in enumerate(self._masks):
+        columns = zip(*self.values(), strict=True)
+        for index, (mask, values) in enumerate(zip(self._masks, columns, strict=False)):
             column = out.column(places[0], channel + index * self._k.lanes, mask)
-            for place, values in reversed(rows):
-                column.store(place, values[index])
+            column.store_tile(self._k, places, values, self.scales[index])

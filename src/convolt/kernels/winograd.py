@@ -36,9 +36,10 @@ from convolt.kernels.direct import direct
 from convolt.kernels.mapped import Formula, Mapped, MappedArray
 from convolt.kernels.packing import Packing, pack_panels
 from convolt.kernels.patch import as_volume, filler, input_patch, output_patch, volume_pads
+from convolt.kernels.sweeps import Rows, tile_sweep, window_rows
 from convolt.kernels.tile import Panels, Prefetcher, Tile, tile_cycles, tile_rows
 from convolt.kernels.winograd_transforms import collect_outputs, spread_inputs, transforms
-from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
+from convolt.runtime import Call, Kernel, KernelBuilder, Sweep, Tensor, Work
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,8 @@ def winograd(
     pads: Sequence[int],
 ) -> Call:
     """Convolve [batch, *spatial, channels]. The sources are joined along their channels."""
-    out, window = out.viewed(as_volume), window.lifted(3)
+    rows = window_rows(window, pads)
+    sources, out, window = list(map(as_volume, sources)), out.viewed(as_volume), window.lifted(3)
     panel_count, planes, depth, _ = weights.shape
     size = math.isqrt(planes) - 2
     batch, slices, height, width, channels = out.shape
@@ -143,17 +145,23 @@ def winograd(
     schedule = Schedule.derive(target, size, depth, panels, channels, tiles)
     strips = ceil_div(tiles, schedule.rows)
     blocks = ceil_div(strips, schedule.strips)
+
+    def sweep(rows: Rows) -> Sweep:
+        edges = [strips * block // blocks * schedule.rows for block in range(blocks + 1)]
+        return tile_sweep(sources, out, panel_count, rows, (size, size), edges)
+
     work = Work(
         blocks * panel_count,
         strips * panel_count * planes * (30 + depth * tile_cycles(schedule.rows, panels)),
         scratch_bytes=target.itemsize * planes * (schedule.spread_plane + schedule.product_plane),
+        sweep=rows and functools.partial(sweep, rows),
     )
     return _winograd.call(
         target,
         work,
         schedule,
         any(source.shape[-1] % panels.lanes for source in sources),
-        sources=[as_volume(source) for source in sources],
+        sources=sources,
         weights=weights,
         out=out.argument(),
         pads=volume_pads(pads),
@@ -215,9 +223,7 @@ def _winograd(
             # Every input of the tile reaches one of its corners.
             corners = (values[i] for i in (0, size - 1, -size, -1))
             check.set(functools.reduce(operator.add, corners).fma(0.0, check.get()))
-            column = out.column(places[0], first_channel + offset, mask)
-            for place, value in reversed(list(zip(places, values, strict=True))):
-                column.store(place, value)
+            out.column(places[0], first_channel + offset, mask).store_tile(k, places, values)
 
     tiles = product(grid)
     strips = ceil_div(tiles, schedule.rows)

@@ -58,6 +58,7 @@ def pairing_pays(
         or target.itemsize != 4
         or pixels < _FEWEST_TO_PAIR
         or vectors < 2
+        or depth < 4
     ):
         return False
     # Per pixel. Plain tiles skip the taps in the padding, which a wide dilation makes many.

@@ -16,13 +16,14 @@ from convolt.errors import ModelError, ShapeError
 from convolt.graph import RULES, rewrite
 from convolt.graph.nodes import constant
 from convolt.graph.reference import ReferenceNode
+from convolt.plan.depth_first import DEPTH_FIRST
 from convolt.plan.fusion import FUSION
 from convolt.plan.native import NativeStage
 from convolt.plan.partition import Roles, Stage, partition
 from convolt.plan.trace import StepReport, Trace
 from convolt.runtime import Workspace
 
-REWRITES = (*(rule.__name__ for rule in RULES), FUSION)
+REWRITES = (*(rule.__name__ for rule in RULES), FUSION, DEPTH_FIRST)
 """The names of all that can be disabled."""
 
 
@@ -65,7 +66,7 @@ class Engine:
         self._outputs = list(model.graph.outputs)
         roles = Roles(model)
         self.stages = [
-            NativeStage(stage, roles, target, threads, fuses=FUSION not in disabled)
+            NativeStage(stage, roles, target, threads, disabled)
             if stage.is_native
             else ReferenceStage(stage, roles)
             for stage in partition(model.graph, roles)

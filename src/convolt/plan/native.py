@@ -6,7 +6,7 @@ import contextlib
 import gc
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +23,8 @@ from convolt.graph.reference import ReferenceNode
 from convolt.kernels.mapped import Formula
 from convolt.limits import HIGHEST_RANK, check_limit, check_memory
 from convolt.plan.builder import PlanBuilder, Static, Task, Value, is_channels_last
-from convolt.plan.fusion import Group, group_nodes, separate_nodes
+from convolt.plan.depth_first import DEPTH_FIRST
+from convolt.plan.fusion import FUSION, Group, group_nodes, separate_nodes
 from convolt.plan.partition import Roles, Stage
 from convolt.plan.plan import Plan
 from convolt.plan.trace import Trace
@@ -38,7 +39,7 @@ class NativeStage:
     """Turns input arrays into output arrays through generated code."""
 
     def __init__(
-        self, stage: Stage, roles: Roles, target: Target, threads: int, *, fuses: bool
+        self, stage: Stage, roles: Roles, target: Target, threads: int, disabled: Collection[str]
     ) -> None:
         self.inputs, self.outputs = stage.inputs, stage.outputs
         self._target, self._threads = target, threads
@@ -54,7 +55,8 @@ class NativeStage:
         }
         self._wrapped: dict[int, Tensor | None] = dict.fromkeys(map(id, self._constants.values()))
         self.decisions: list[Decision] = []
-        if fuses:
+        self._chains = DEPTH_FIRST not in disabled
+        if FUSION not in disabled:
             groups, self.decisions = group_nodes(stage.nodes, roles.elementwise, roles.lowerings)
         else:
             groups = separate_nodes(stage.nodes, roles.elementwise)
@@ -115,7 +117,7 @@ class NativeStage:
         ports = [value for value in inputs if isinstance(value, Tensor)]
         taken = {port.buffer for port in ports}
         outputs = [_as_output(builder, value, values[value], taken) for value in self.outputs]
-        return Plan(builder.steps, ports, outputs, self._threads)
+        return Plan(target, builder.steps, ports, outputs, self._threads, chains=self._chains)
 
 
 @contextlib.contextmanager

@@ -9,9 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from convolt.codegen import Target
 from convolt.plan.builder import Static, Step
+from convolt.plan.depth_first import choose_runs
 from convolt.plan.trace import StepReport, Trace
-from convolt.runtime import Program, Tensor, Workspace, new_result
+from convolt.runtime import Program, Tensor, Workspace, chain, new_result
+
+_NO_CLOCKS = np.zeros(1, np.int64)
 
 
 class Plan:
@@ -19,22 +23,33 @@ class Plan:
 
     def __init__(
         self,
+        target: Target,
         steps: Sequence[Step],
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor | Static],
         threads: int,
+        *,
+        chains: bool,
     ) -> None:
         self._steps = [step._replace(calls=()) for step in steps]  # the program has what it needs
         self._edges = list(itertools.accumulate((len(step.calls) for step in steps), initial=0))
         self._outputs = outputs
-        ports = [port.buffer for port in (*inputs, *outputs) if isinstance(port, Tensor)]
-        self._program = Program([call for step in steps for call in step.calls], ports, threads)
+        calls = [call for step in steps for call in step.calls]
+        clocks = Tensor.empty((1 + len(calls),), _NO_CLOCKS.dtype)
+        ports = [port.buffer for port in (clocks, *inputs, *outputs) if isinstance(port, Tensor)]
+        self._lengths = [1] * len(calls)  # how many of the steps' calls each linked call stands for
+        for run in reversed(choose_runs(target, calls, set(ports), threads) if chains else []):
+            span = slice(run.start, run.stop)
+            timing = clocks, clocks.slice(0, 1 + run.start, run.stop - run.start)
+            calls[span] = [chain(target, calls[span], run.sweeps, run.inner, run.bands, timing)]
+            self._lengths[span] = [run.stop - run.start]
+        self._program = Program(calls, ports, threads)
 
     def run(
         self, workspace: Workspace, inputs: Sequence[NDArray[Any]], trace: Trace | None = None
     ) -> list[NDArray[Any]] | None:
         """Return new output arrays, or None if a kernel doubted them."""
-        ports, results = list(inputs), []
+        ports, results = [_NO_CLOCKS, *inputs], []
         for output in self._outputs:
             if isinstance(output, Tensor):
                 ports.append(new_result(output.shape, output.dtype))
@@ -43,10 +58,14 @@ class Plan:
                 results.append(output.copy())
         if trace is None:
             return results if self._program.run(workspace, ports) else None
-        stamps = np.zeros(self._edges[-1] + 1, np.int64)
+        ports[0] = clocks = np.ones(1 + self._edges[-1], np.int64)
+        stamps = np.zeros(len(self._lengths) + 1, np.int64)
         is_sound = self._program.run(workspace, ports, stamps)
-        trace.steps += map(
-            StepReport.of, self._steps, (np.diff(stamps[self._edges]) / 1e9).tolist()
+        # A chain's time is divided among its calls as their threads spent it.
+        spent = np.cumsum([0, *clocks[1:]])
+        times = np.interp(
+            spent[self._edges], spent[np.cumsum([0, *self._lengths])], stamps - stamps[0]
         )
+        trace.steps += map(StepReport.of, self._steps, (np.diff(times) / 1e9).tolist())
         trace.arena_bytes = max(trace.arena_bytes, self._program.arena_bytes)
         return results if is_sound else None

@@ -1,8 +1,10 @@
 """Tensors, kernel calls, and the workers and arena that run them."""
 
+from convolt.runtime.chain import chain
 from convolt.runtime.kernel import Call, Composite, Kernel, KernelBuilder, Work
 from convolt.runtime.program import Program, Workspace
 from convolt.runtime.results import new_result
+from convolt.runtime.sweep import Integers, Point, Reach, Sweep
 from convolt.runtime.tensor import (
     FLOAT32,
     Buffer,
@@ -20,16 +22,21 @@ __all__ = [
     "Buffer",
     "Call",
     "Composite",
+    "Integers",
     "Kernel",
     "KernelBuilder",
+    "Point",
     "Program",
+    "Reach",
     "Shape",
+    "Sweep",
     "Tensor",
     "Work",
     "Workspace",
     "address_of",
     "aligned_empty",
     "aligned_zeros",
+    "chain",
     "coalesce",
     "new_result",
     "thread_count",

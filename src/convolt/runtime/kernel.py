@@ -33,6 +33,7 @@ from convolt.codegen import (
     compile_function,
     unravel,
 )
+from convolt.runtime.sweep import Sweep
 from convolt.runtime.tensor import Buffer, Tensor
 
 
@@ -42,6 +43,10 @@ class Work(NamedTuple):
     tasks: int
     cycles: float
     scratch_bytes: int = 0
+    sweep: Callable[[], Sweep] | None = None
+    """If the tasks move through their tensors in order, what says how."""
+    claims: int | None = None
+    """In how many pieces a thread takes its share, if it matters that tasks follow each other."""
 
 
 class Composite(NamedTuple):

@@ -141,7 +141,8 @@ def _link(
 
 def _grain(work: Work, threads: int, claims: int | None) -> int:
     """Return how many tasks a thread claims at once."""
-    fair = work.cycles / (threads * (claims or _CLAIMS_PER_THREAD)) if threads > 1 else work.cycles
+    claims = claims or work.claims or _CLAIMS_PER_THREAD
+    fair = work.cycles / (threads * claims) if threads > 1 else work.cycles
     cycles = min(max(fair, _SMALLEST_CLAIM_CYCLES), _LARGEST_CLAIM_CYCLES)
     return max(1, min(work.tasks, round(work.tasks * cycles / max(work.cycles, 1))))
 

@@ -1,0 +1,76 @@
+"""Chains give the bits of the same calls run one after the other, however they are divided."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import convolt
+from convolt.plan import depth_first
+from convolt.testing import floats, networks
+from tests.support.graphs import Graph
+
+
+def assert_same_bits(program, outputs, bands, threads):
+    """Chain all that can be, in some number of bands. Return the lengths of the chains."""
+    model, lengths = program.model(*outputs).SerializeToString(), []
+    plain = convolt.InferenceSession(model, disabled_optimizers=["depth_first"])
+    choose = depth_first.choose_runs
+
+    def noting(*arguments):
+        runs = choose(*arguments)
+        lengths.extend(run.stop - run.start for run in runs)
+        return runs
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(depth_first, "_SMALLEST_SHARE", 0)
+        patch.setattr(depth_first, "_weigh", lambda _, links, *rest: (bands, len(links) ** 2))
+        patch.setattr("convolt.plan.plan.choose_runs", noting)
+        patch.setattr("convolt.runtime.program._WORTH_WAKING_CYCLES", 0)
+        chained = convolt.InferenceSession(model, threads=threads)
+        for sign in (1, -1, 1):  # so that what an earlier run left behind is wrong
+            feeds = {name: sign * x for name, x in program.feeds.items()}
+            for actual, expected in zip(
+                chained.run(None, feeds), plain.run(None, feeds), strict=True
+            ):
+                np.testing.assert_array_equal(actual, expected)
+    return lengths
+
+
+@given(networks(), st.sampled_from([3, 1, 7, 40]), st.sampled_from([3, 1]))
+def test_random_networks(program, bands, threads):
+    assert_same_bits(program, program.outputs, bands, threads)
+
+
+@pytest.mark.parametrize(("bands", "threads"), [(1, 1), (5, 1), (6, 2), (23, 4), (200, 3)])
+def test_every_kind_of_kernel_in_one_chain(target, bands, threads):
+    g, same = Graph(), {"pads": (1,) * 4}
+    x = g.op("Relu", g.conv(g.input(2, 3, 75, 53), 32, 3, 3, 3, strides=(2, 2), **same))
+    y = g.conv(g.conv(x, 40, 32, 1, 1), 40, 1, 5, 5, group=40, pads=(2,) * 4)
+    x = g.op("Add", g.conv(y, 32, 40, 3, 3, **same), x)
+    x = g.op("MaxPool", g.batch_norm(x, 32), kernel_shape=(3, 3), strides=(2, 2))
+    x = g.op("Resize", x, "", floats(1, 1, 1.5, 2), mode="linear")
+    x = g.op("ConvTranspose", g.conv(x, 20, 32, 2, 2), g.weight(20, 8, 2, 2), strides=(2, 2))
+    assert max(assert_same_bits(g, [x], bands, threads)) >= 9
+
+
+def expanding_block(side):
+    g = Graph()
+    wide = g.op("Relu", g.conv(g.input(1, 3, side, side), 64, 3, 3, 3))
+    return g, g.conv(g.conv(wide, 64, 1, 3, 3, group=64), 4, 64, 1, 1)
+
+
+def test_large_activations_never_exist_whole():
+    g, y = expanding_block(160)
+    g.check(y)
+    trace = g.session(y).trace(g.feeds)
+    assert trace.arena_bytes < 4 * 64 * 150**2 / 4
+    assert all(step.seconds > 0 for step in trace.steps)
+
+
+def test_a_doubt_inside_a_chain_keeps_nan_local():
+    g = Graph()
+    x = g.conv(g.conv(g.input(1, 3, 200, 120), 16, 3, 3, 3), 16, 16, 3, 3)
+    y = g.conv(x, 2, 16, 1, 1)
+    next(iter(g.feeds.values()))[0, 0, 100, 60] = np.nan
+    assert np.isnan(g.session(y).run(None, g.feeds)[0]).sum() == 2 * 5 * 5
