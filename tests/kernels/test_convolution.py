@@ -9,11 +9,12 @@ from convolt.kernels.mapped import Formula
 from convolt.kernels.packing import pack_panels
 from convolt.kernels.paired import paired
 from convolt.kernels.pairing import pack_paired, paired_panels
+from convolt.kernels.phases import split_phases
 from convolt.kernels.planar_depthwise import planar_depthwise
 from convolt.kernels.sliding import fits_in_lanes, pack_sliding, sliding
 from convolt.kernels.stem import stem
 from convolt.kernels.tile import Panels, tile_rows
-from convolt.kernels.winograd import pack_winograd, winograd
+from convolt.kernels.winograd import pack_winograd, pair_winograd, winograd
 from tests.support import oracles
 from tests.support.guarded import Output, around, given, small_integers
 
@@ -170,7 +171,7 @@ def paired_product(target, x, y, **options):
 def test_paired_product_at_tile_edges(target, rng):
     lanes = target.lanes()
     for depth, columns in itertools.product(
-        [2, *around(3 * lanes)], (2 * lanes, 3 * lanes, 4 * lanes + 1)
+        [2, 4, 5, *around(3 * lanes)[1:]], (2 * lanes, 3 * lanes, 4 * lanes + 1)
     ):
         for rows in (9, 10, 11, 203):
             x, y = (
@@ -271,6 +272,45 @@ def test_winograd_at_tile_edges(target, rng, size, pads):
         np.testing.assert_allclose(
             actual, expected, atol=2e-5 * np.abs(exact).max(), err_msg=f"{width=}"
         )
+
+
+@pytest.mark.parametrize(("size", "taps"), [(3, 4), (2, 5)])
+def test_winograd_with_larger_kernels(target, rng, size, taps):
+    for width in (*around(size), 40):
+        x, filters = image(rng, 2, width, 9), small_integers(rng, 21, 9, taps, taps)
+        exact = oracles.conv(x, filters, (1, 1), (1, 1), (2, 1, 1, 3))
+        out = Output(*exact.shape)
+        actual = out.after(winograd_call(target, size, x, filters, (2, 1), out.mapped()))
+        np.testing.assert_allclose(actual, exact, atol=2e-5 * np.abs(exact).max())
+
+
+@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize("rank", [2, 3])
+def test_paired_winograd_at_strip_edges(target, rng, size, rank):
+    lanes = target.lanes()
+    filters = rng.standard_normal((2 * lanes + 3, 2 * lanes, *[3] * rank), np.float32)
+    panels, window = paired_panels(target, len(filters)), Window.checked((3,) * rank)
+    weights = pair_winograd(target, given(filters[None]), size, panels)
+    for width in (1, 5, 9, 70):
+        x = image(rng, rank, width, 2 * lanes)
+        exact = oracles.conv(x, filters, (1,) * rank, (1,) * rank, (1,) * 2 * rank)
+        formula, expected = bias_residual_relu(rng, exact)
+        out, sources = Output(*expected.shape), [given(part) for part in np.split(x, 2, -1)]
+        call = winograd(target, sources, weights, panels, out.mapped(formula), window, (1,) * rank)
+        np.testing.assert_allclose(out.after(call), expected, atol=2e-5 * np.abs(exact).max())
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_phases_become_channels(target, rng, channels):
+    pitch = -(-4 * channels // target.lanes()) * target.lanes()
+    for height, width in itertools.product((1, 4, 5), around(2 * target.lanes())):
+        x = small_integers(rng, 2, channels, height, width)
+        even = np.pad(x, ((0, 0), (0, 0), (0, height % 2), (0, width % 2)))
+        squares = even.reshape(2, channels, -1, 2, (width + 1) // 2, 2).transpose(0, 2, 4, 1, 3, 5)
+        out = Output(*squares.shape[:3], pitch)
+        result = out.mapped().tensor.slice(3, 0, 4 * channels)
+        actual = out.after(split_phases(target, given(x).move_axis(1, -1), result))
+        np.testing.assert_array_equal(actual[..., : 4 * channels].reshape(squares.shape), squares)
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf, 3e38])

@@ -172,6 +172,16 @@ def transposed_phases(axis: int, window: Window, placement: Placement) -> list[P
     return phases
 
 
+def tap_outputs(size: int, count: int, axis: int, window: Window, pad: int) -> list[range]:
+    """Return, for each tap along an axis, which of count outputs find it inside the image."""
+    taps, stride, dilation = (values[axis] for values in window)
+    shifts = [pad - tap * dilation for tap in range(taps)]
+    return [
+        range(max(0, -(-shift // stride)), min(count, (size - 1 + shift) // stride + 1))
+        for shift in shifts
+    ]
+
+
 def taps_inside(
     size: int, axis: int, window: Window, placement: Placement, *, count_padding: bool
 ) -> NDArray[np.int64]:

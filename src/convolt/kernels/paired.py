@@ -21,6 +21,7 @@ from convolt.kernels.pairing import (
     paired_rows,
     strip_size,
 )
+from convolt.kernels.patch import filler
 from convolt.kernels.pixels import Pixels, block_tiles, consecutive, read_pixels
 from convolt.kernels.tile import Panels, Prefetcher
 from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
@@ -42,8 +43,9 @@ def paired(
     out: Mapped,
     window: Window | None = None,
     pads: Sequence[int] = (),
+    gate: Tensor | None = None,
 ) -> Call:
-    """Multiply as `direct` does, with one group."""
+    """Multiply as `direct` does, with one group. Gate first multiplies each input channel."""
     reading = read_pixels(target, sources, out, window, pads)
     count, channels = math.prod(out.shape[:-1]), out.shape[-1]
     depth = sum(source.shape[-1] for source in sources) * (window.taps if window else 1)
@@ -68,8 +70,9 @@ def paired(
         panels,
         gather,
         pixels=reading.argument,
-        weights=weights.panels,
+        weights=weights.panels.move_axis(1, 0),
         gains=weights.gains,
+        gate=filler(target, 1.0, depth) if gate is None else gate,
         out=reading.out.argument(fixed_axes=1),
         depth=depth,
         size=size,
@@ -88,6 +91,7 @@ def _paired(
     pixels: Pixels,
     weights: Array,
     gains: Array,
+    gate: Array,
     out: MappedArray,
     depth: Int,
     size: Int,
@@ -113,7 +117,7 @@ def _paired(
                 filled.set(filled.get() + count)
             yield Segment(joined, depth, k.lanes)
 
-    is_large = 4 * weights.strides[0] > k.target.l2_bytes // 3
+    is_large = 4 * weights.shape[1] * weights.strides[1] > k.target.l2_bytes // 3
     is_cold = Variable(is_large)
     for (number, panel), start, stop in k.runs(ceil_div(tiles, block), weights.shape[1], block):
         first = number * block
@@ -123,7 +127,7 @@ def _paired(
             k.memo.write(number)
             for index in k.range(count):
                 strip = Strip(k, k.scratch + index * size, rows, depth)
-                strip.fill(segments(first + index), gains.pointer)
+                strip.fill(segments(first + index), gains.pointer, gate.pointer)
         filters, pace = weights.at(0, panel), ceil_div(k.integer(3 * panels.width), 2 * block)
         pace = is_cold.get().select(pace, k.integer(0))
         ahead = Prefetcher(

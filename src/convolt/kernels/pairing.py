@@ -31,17 +31,20 @@ from convolt.codegen import (
 )
 from convolt.kernels.packing import pack_panels
 from convolt.kernels.tile import Panels, Prefetcher, Tile, best_rows
-from convolt.runtime import KernelBuilder, Tensor, aligned_zeros
+from convolt.runtime import KernelBuilder, Tensor, aligned_empty, aligned_zeros
 
 _SMALLEST_SQUARE = 2.0**-80  # stands in for the size of what is all zeros
 _LARGEST_SQUARE = 2.0**80
 _NEGLIGIBLE = 2.0**-10
 _MOST_NEGLIGIBLE = 0.05
+_SAMPLED = 128  # rows and columns
+
+_Floats = NDArray[np.float32]
 
 
 class PairedWeights(NamedTuple):
     panels: Tensor
-    """[matrices, panels, rows, width]. The rows: three per step, the offset, and the scale."""
+    """[panels, matrices, rows, width]. The rows: three per step, the offset, and the scale."""
     gains: Tensor
     """[matrices, depth in whole vectors]: what each input channel is multiplied by."""
 
@@ -77,49 +80,58 @@ def paired_cycles(rows: int, vectors: int) -> float:
 
 
 def pack_paired(target: Target, parts: Sequence[Tensor], panels: Panels) -> PairedWeights | None:
-    """Pack constant weights, or return None if pairing them would be inaccurate.
+    """Pack constant weights, which come as `pack_panels` takes them. See `pair_matrices`."""
+    one_panel = Panels(parts[0].shape[-1], 1, 1, is_ragged=False)
+    return pair_matrices(pack_panels(target, one_panel, parts).now().contents()[:, 0], panels)
 
-    That is so when many weights are next to nothing: a large input, which their filters should
+
+def pair_matrices(matrices: _Floats, panels: Panels) -> PairedWeights | None:
+    """Pack [matrices, depth, channels], or return None if pairing them would be inaccurate."""
+    count, depth, channels = matrices.shape
+    if depth < 2:
+        return None
+    steps, width = ceil_div(depth, 3), panels.width
+    packed = aligned_empty((panels.count(channels), count, 3 * steps + 2, width))
+    all_gains = aligned_zeros((count, ceil_div(depth, panels.lanes) * panels.lanes))
+    rows = np.zeros((3 * steps + 2, len(packed) * width), np.float32)
+    for number, weights in enumerate(matrices):
+        balanced = _balanced(weights)
+        if balanced is None:
+            return None
+        scaled, all_gains[number, :depth], rows[-1, :channels] = balanced
+        pairs = 2 * steps
+        rows[0:-2:3, :channels], rows[1:-2:3, :channels] = scaled[0:pairs:2], scaled[1:pairs:2]
+        # The first plain channels may be in a pair already, and keep their weights of zero.
+        rows[2 + 3 * (3 * steps - depth) : -2 : 3, :channels] = scaled[pairs:]
+        rows[-2] = -np.einsum("sc,sc->c", rows[0:-2:3], rows[1:-2:3])
+        packed[:, number] = rows.reshape(len(rows), -1, width).swapaxes(0, 1)
+    return PairedWeights(Tensor.wrap(packed), Tensor.wrap(all_gains))
+
+
+def _balanced(weights: _Floats) -> tuple[_Floats, _Floats, _Floats] | None:
+    """Factor [depth, channels] into weights of one size, the inputs' gains and the scales.
+
+    Return None when many weights are next to nothing: a large input, which their filters should
     ignore, would leave its rounding error in them.
     """
-    one_panel = Panels(parts[0].shape[-1], 1, 1, is_ragged=False)
-    weights = pack_panels(target, one_panel, parts).now().contents()[:, 0]
-    count, depth, channels = weights.shape
+    depth, channels = weights.shape
     with np.errstate(over="ignore"):
         squares = np.square(weights, dtype=np.float32)
-    sizes = squares.mean(axis=1)
+    sizes = squares.mean(axis=0)
     if not (sizes < _LARGEST_SQUARE).all():
         return None
-    gain_squares = (
-        np.einsum("mdc,mc->md", squares, 1 / np.maximum(sizes, _SMALLEST_SQUARE)) / channels
-    )
+    gain_squares = np.einsum("dc,c->d", squares, 1 / np.maximum(sizes, _SMALLEST_SQUARE)) / channels
     gains = _root_as_power_of_two(gain_squares)
-    sizes = np.einsum("mdc,md->mc", squares, gains**-2) / depth
+    sizes = np.einsum("dc,d->c", squares, gains**-2) / depth
     scales = _root_as_power_of_two(sizes)
-    places = _places(depth)
-    gains[:, places[:, 0][::2]] *= -1  # inputs after a ReLU then give products that cancel
-    scaled = np.multiply(weights, 1 / gains[:, :, None], out=squares)
-    scaled *= 1 / scales[:, None]
-    sample = scaled[0, :: ceil_div(depth, 128), :: ceil_div(channels, 128)]
-    is_live = np.outer(
-        gain_squares[0, :: ceil_div(depth, 128)] > _SMALLEST_SQUARE,
-        sizes[0, :: ceil_div(channels, 128)] > _SMALLEST_SQUARE,
-    )
-    if np.count_nonzero(
-        is_live & (abs(sample) < _NEGLIGIBLE)
-    ) > _MOST_NEGLIGIBLE * np.count_nonzero(is_live):
-        return None
-
-    rows = np.empty((count, places.size + 2, channels), np.float32)
-    np.take(scaled, places.ravel(), axis=1, out=rows[:, :-2], mode="clip")
-    rows[:, 2 : 3 * (places.size - depth) : 3] = 0  # those channels are in a pair already
-    rows[:, -2] = -np.einsum("msc,msc->mc", rows[:, 0:-2:3], rows[:, 1:-2:3])
-    rows[:, -1] = scales
-    padded = aligned_zeros((count, ceil_div(depth, panels.lanes) * panels.lanes))
-    padded[:, :depth] = gains
-    return PairedWeights(
-        pack_panels(target, panels, [Tensor.wrap(rows)]).now(), Tensor.wrap(padded)
-    )
+    gains[::4] *= -1  # inputs after a ReLU then give products that cancel
+    scaled = np.multiply(weights, 1 / gains[:, None], out=squares)
+    scaled *= 1 / scales
+    down, across = (slice(None, None, ceil_div(size, _SAMPLED)) for size in weights.shape)
+    is_live = np.outer(gain_squares[down] > _SMALLEST_SQUARE, sizes[across] > _SMALLEST_SQUARE)
+    negligible = np.count_nonzero(is_live & (abs(scaled[down, across]) < _NEGLIGIBLE))
+    is_dense = negligible <= _MOST_NEGLIGIBLE * np.count_nonzero(is_live)
+    return (scaled, gains, scales) if is_dense else None
 
 
 def strip_size(depth: int, rows: int, lanes: int) -> int:
@@ -144,7 +156,9 @@ class Strip:
         vector = channel // lanes * (self._rows * lanes)
         return self._start + (vector + channel % lanes) + (row + 2) * lanes
 
-    def fill(self, segments: Iterable[Segment], gains: Pointer) -> None:
+    def fill(
+        self, segments: Iterable[Segment], gains: Pointer, gate: Pointer | None = None
+    ) -> None:
         """Take the channels, of which all segments but the last have whole vectors.
 
         Doubt the result if any is not finite, or is huge.
@@ -158,6 +172,8 @@ class Strip:
                 is_real = k.lanes_below(count - vector * k.lanes)
                 is_paired = k.lanes_below(2 * self._steps - channel)
                 gain, target = (gains + channel).load(), self.at(channel)
+                if gate is not None:
+                    gain *= (gate + channel).load(is_real)
                 for row, source, square, product in zip(
                     rows, inputs, squares, products, strict=True
                 ):
@@ -219,12 +235,6 @@ class Strip:
         return tile
 
 
-def _places(depth: int) -> NDArray[np.int64]:
-    """Return the three channels of each step. The first plain ones may be in a pair too."""
-    steps = np.arange(ceil_div(depth, 3))
-    return np.stack([2 * steps, 2 * steps + 1, depth - len(steps) + steps], axis=1)
-
-
-def _root_as_power_of_two(squares: NDArray[np.float32]) -> NDArray[np.float32]:
+def _root_as_power_of_two(squares: _Floats) -> _Floats:
     exponents = np.frexp(np.maximum(squares, _SMALLEST_SQUARE))[1]
     return np.asarray(np.ldexp(np.float32(1), exponents // 2))

@@ -16,8 +16,9 @@ from convolt.kernels.mapped import Formula, Mapped
 from convolt.kernels.planar_depthwise import planar_depthwise, suits_planar
 from convolt.ops.layout import Band, bands, clamped
 from convolt.ops.windows import windows_of
+from convolt.plan.algorithms import Layer
 from convolt.plan.builder import PlanBuilder
-from convolt.plan.convolution import Layer, convolve, convolve_transposed
+from convolt.plan.convolution import convolve, convolve_transposed
 from convolt.plan.lowerings.reduce import reduced
 from convolt.plan.products import product_call
 from convolt.runtime import Tensor

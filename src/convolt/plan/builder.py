@@ -20,7 +20,24 @@ from convolt.runtime import FLOAT32, Call, Shape, Tensor
 
 Static = NDArray[Any]
 """A value that is known when planning: a weight, or the result of arithmetic on shapes."""
-Value = Tensor | Bundle | Static
+
+
+class Gated(NamedTuple):
+    """One image times a factor per channel, which a pointwise layer can apply to its weights."""
+
+    image: Tensor
+    gate: Tensor
+
+    @property
+    def shape(self) -> Shape:
+        return self.image.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.image.dtype
+
+
+Value = Tensor | Bundle | Gated | Static
 
 _T = TypeVar("_T")
 _ALIASING_PITCH = 256  # pixels this many floats apart would crowd a few cache sets
@@ -139,6 +156,9 @@ class PlanBuilder:
         """Return a value as one tensor."""
         if isinstance(value, Tensor):
             return value
+        if isinstance(value, Gated):
+            out = Formula().then("Mul", value.gate).over(self.new_like(value.image, value.shape))
+            return self.map([value.image], out)
         if isinstance(value, Bundle):
             if value not in self._gathered:
                 self._gathered[value] = self._gather(value)

@@ -1,50 +1,30 @@
-"""Choose an algorithm for a convolution, pack its weights, and emit it."""
+"""Emit a convolution, whole or divided into simpler ones that are faster together."""
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from convolt.geometry import Placement, Window, transposed_phases
-from convolt.kernels.mapped import Mapped
-from convolt.kernels.packing import pack_panels
-from convolt.kernels.sliding import fits_in_lanes, pack_sliding, sliding
-from convolt.kernels.stem import stem, suits_stem
-from convolt.kernels.tile import Panels
-from convolt.kernels.winograd import pack_winograd, suits_winograd, winograd, winograd_panels
+from convolt.geometry import Placement, Window, tap_outputs, transposed_phases
+from convolt.kernels.mapped import Formula, Mapped
 from convolt.limits import MOST_PHASES, check_limit
-from convolt.plan.builder import PlanBuilder, last_channels, split_like
+from convolt.plan.algorithms import Image, Layer, choose, fitting_form
+from convolt.plan.builder import PlanBuilder, last_channels
 from convolt.plan.bundle import Bundle
-from convolt.plan.costs import winograd_size
-from convolt.plan.products import product_call
-from convolt.runtime import Call, Shape, Tensor
-
-Image = Tensor | Bundle
+from convolt.plan.costs import splitting_taps_pays
+from convolt.runtime import Shape, Tensor
 
 _MOST_SEPARATE_GROUPS = 8
 _MOST_SUBGRIDS = 400
 _FEWEST_IN_SUBGRID = 2**15  # elements, to be worth a step
 
 
-class Layer(NamedTuple):
-    """A checked convolution."""
-
-    filters: Tensor
-    """[groups, outputs per group, inputs per group, *kernel]"""
-    window: Window
-    pads: Shape
-    """The padding before each axis. It may be negative; the output's size implies the rest."""
-    key: Hashable = None
-    """What tells these filters from the others of the same task."""
-
-
 def convolve(b: PlanBuilder, x: Image, layer: Layer, out: Mapped) -> Tensor:
     """Convolve [batch, channels, *spatial] into out, whose channels are adjacent."""
+    flops = 2 * out.tensor.size * layer.filters.shape[2] * layer.window.taps
+    layer = _without_idle_taps(layer, x.shape, out.shape)
     groups, outputs, inputs, *_ = layer.filters.shape
     if 1 < groups <= _MOST_SEPARATE_GROUPS and min(inputs, outputs) >= 2 * b.target.lanes():
         # Wide groups are layers in their own right, which the faster algorithms can take.
@@ -59,9 +39,10 @@ def convolve(b: PlanBuilder, x: Image, layer: Layer, out: Mapped) -> Tensor:
             )
     elif _suits_subgrids(b, x, layer, out.shape):
         _by_subgrids(b, b.floats(x, adjacent=1), layer, out)
+    elif _suits_single_taps(b, x, layer, out.shape):
+        _by_taps(b, b.floats(x, adjacent=1), layer, out)
     else:
-        algorithm, calls = _choose(b, x, layer, out)
-        flops = 2 * out.tensor.size * inputs * layer.window.taps
+        algorithm, calls = choose(b, x, layer, out)
         b.emit(algorithm, [x, layer.filters], out, *calls, flops=flops)
     return out.tensor
 
@@ -108,6 +89,59 @@ def convolve_transposed(
     return out.tensor
 
 
+def _without_idle_taps(layer: Layer, shape: Shape, out_shape: Shape) -> Layer:
+    """Drop the outer taps that only ever meet padding."""
+    filters, window, pads, key, _ = layer
+    if all([span <= size for span, size in zip(window.spans, shape[2:], strict=True)]):
+        return layer
+    kept = []
+    for axis, reached in enumerate(_reached(layer, shape, out_shape)):
+        live = [tap for tap, outputs in enumerate(reached) if outputs] or [0]
+        kept.append(range(live[0], live[-1] + 1))
+        filters = filters.slice(3 + axis, live[0], len(kept[-1]))
+    moved = zip(pads, kept, window.dilations, strict=True)
+    return layer._replace(
+        filters=filters,
+        window=window._replace(kernel=filters.shape[3:]),
+        pads=tuple(pad - taps.start * dilation for pad, taps, dilation in moved),
+        key=(key, *kept),
+    )
+
+
+def _reached(layer: Layer, shape: Shape, out_shape: Shape) -> list[list[range]]:
+    """Return, for each axis and tap, the outputs for which the tap lies inside the image."""
+    axes = enumerate(zip(shape[2:], out_shape[2:], layer.pads, strict=True))
+    return [tap_outputs(size, count, axis, layer.window, pad) for axis, (size, count, pad) in axes]
+
+
+def _suits_single_taps(b: PlanBuilder, x: Image, layer: Layer, shape: Shape) -> bool:
+    groups, _, inputs, *_ = layer.filters.shape
+    if groups > 1 or layer.window.taps == 1 or max(layer.window.dilations) == 1:
+        return False
+    inside = math.prod(sum(map(len, reached)) for reached in _reached(layer, x.shape, shape))
+    return splitting_taps_pays(b.target, inputs, shape, layer.window.taps, inside)
+
+
+def _by_taps(b: PlanBuilder, x: Tensor, layer: Layer, out: Mapped) -> None:
+    """Add up a pointwise layer for each tap, over just the pixels where it is inside the image."""
+    filters, (kernel, strides, dilations), pads, key, _ = layer
+    rank, reached = len(kernel), _reached(layer, x.shape, out.shape)
+    total = b.copy(b.scalar(0), b.new_image(out.shape))
+    for taps in np.ndindex(*kernel):
+        source, part, picked = x, total, filters
+        for axis, (tap, stride) in enumerate(zip(taps, strides, strict=True)):
+            outputs = reached[axis][tap]
+            first = outputs.start * stride + tap * dilations[axis] - pads[axis]
+            source = source.slice(2 + axis, first, len(outputs), stride)
+            part = part.slice(2 + axis, outputs.start, len(outputs))
+            picked = picked.slice(3 + axis, tap, 1)
+        if part.size:
+            single = Layer(picked, Window.checked((1,) * rank), (0,) * rank, (key, taps))
+            term = convolve(b, source, single, Formula().over(b.new_image(part.shape)))
+            b.map([term], Formula().then("Add", part).over(part))
+    b.map([total], out)
+
+
 def _suits_subgrids(b: PlanBuilder, x: Image, layer: Layer, shape: Shape) -> bool:
     filters, (kernel, strides, dilations) = layer.filters, layer.window
     if max(dilations) == 1 or strides != (1, 1) or math.prod(dilations) > _MOST_SUBGRIDS:
@@ -120,13 +154,9 @@ def _suits_subgrids(b: PlanBuilder, x: Image, layer: Layer, shape: Shape) -> boo
             and math.prod(sides) * shape[1] >= _FEWEST_IN_SUBGRID
             and isinstance(x, Tensor)
         )
-    if smallest < 7 or filters.shape[0] > 1 or kernel != (3, 3) or not b.may_reorder:
-        return False
+    plain = layer._replace(window=Window.checked(kernel))
     return (
-        winograd_size(
-            b.target, filters.shape[1:], (*shape[:2], *sides), is_packed_once=filters.is_constant
-        )
-        is not None
+        smallest >= 7 and fitting_form(b, plain, (*shape[:2], *sides), may_pair=False) is not None
     )
 
 
@@ -183,113 +213,3 @@ def _by_rows(b: PlanBuilder, x: Tensor, filters: Tensor, out: Mapped) -> None:
             Layer(row, Window.checked(ones), (0,) * len(kernel), ("row", phase)),
             part.viewed(widened),
         )
-
-
-def _choose(b: PlanBuilder, x: Image, layer: Layer, out: Mapped) -> tuple[str, Sequence[Call]]:
-    filters, window = layer.filters, layer.window
-    groups, outputs, inputs, *_ = filters.shape
-    if groups > 1 and fits_in_lanes(b.target, inputs, outputs):
-        return "small groups" if inputs > 1 else "depthwise", _sliding(b, x, layer, out)
-    is_thin = groups == 1 and suits_stem(inputs, window)
-    if is_thin and isinstance(x, Tensor) and (window.taps > 1 or x.strides[1] != 1):
-        return "first layer", [_stem(b, b.floats(x, adjacent=-1), layer, out)]
-    image = b.channels_last(x if groups == 1 else b.tensor(x))
-    if not image.is_in_order:
-        # Reorder the filters' input channels to match the image's memory.
-        key = (layer.key, image.order)
-        stored = b.cached(
-            key, lambda: Tensor.wrap(filters.contents().take(np.argsort(image.order), 2))
-        )
-        layer = layer._replace(filters=stored, key=key)
-    if groups == 1 and suits_winograd(window) and b.may_reorder:
-        size = winograd_size(
-            b.target, filters.shape[1:], out.shape, is_packed_once=filters.is_constant
-        )
-        if size:
-            return f"winograd {size}x{size}", [_winograd(b, image, layer, out, size)]
-    call, is_paired = _direct(b, image, layer, out)
-    algorithm = "grouped" if groups > 1 else "direct" if window.taps > 1 else "pointwise"
-    return algorithm + " (paired)" * is_paired, [call]
-
-
-def _direct(b: PlanBuilder, image: Bundle, layer: Layer, out: Mapped) -> tuple[Call, bool]:
-    filters, window, pads, key = layer
-    groups = filters.shape[0]
-    widths = tuple([part.shape[1] // groups for part in image.parts])
-
-    def by_source() -> list[Tensor]:
-        by_tap = filters.permute([0, *range(3, filters.rank), 2, 1])
-        return [
-            by_tap.slice(-2, start, width)
-            for start, width in zip(image.starts, widths, strict=True)
-        ]
-
-    def by_group(tensor: Tensor) -> Tensor:
-        (batch, channels, *sizes), (image_step, step, *steps) = tensor.shape, tensor.strides
-        share = channels // groups
-        return tensor.view((groups, batch, *sizes, share), (share * step, image_step, *steps, step))
-
-    parts, sizes = (
-        list(image.parts),
-        zip(image.shape[2:], out.shape[2:], window.strides, strict=True),
-    )
-    is_inside = all([(count - 1) * stride < size for size, count, stride in sizes])
-    is_pointwise = window.taps == 1 and is_inside and not any(pads)
-    for axis, stride in enumerate(window.strides, 2):
-        if is_pointwise and image.shape[axis] != out.shape[axis]:
-            parts = [part.slice(axis, 0, out.shape[axis], stride) for part in parts]
-    weights = b.cached(("by source", key, widths), by_source)
-    sources, result = list(map(by_group, parts)), out.viewed(by_group)
-    return product_call(
-        b, (key, widths), weights, sources, result, None if is_pointwise else window, pads
-    )
-
-
-def _stem(b: PlanBuilder, x: Tensor, layer: Layer, out: Mapped) -> Call:
-    filters, window, pads, key = layer
-    panels = Panels.derive(b.target, out.shape[1])
-    weights = b.packed(
-        ("stem", key), filters, lambda: pack_panels(b.target, panels, [filters.move_axis(1, -1)])
-    )
-    return stem(
-        b.target, last_channels(x), weights, panels, out.viewed(last_channels), window, pads
-    )
-
-
-def _winograd(b: PlanBuilder, image: Bundle, layer: Layer, out: Mapped, size: int) -> Call:
-    filters, window, pads, key = layer
-    panels = winograd_panels(b.target, image.shape[1], out.shape[1])
-    weights = b.packed(
-        ("winograd", key, size), filters, lambda: pack_winograd(b.target, filters, size, panels)
-    )
-    sources = [last_channels(part) for part in image.parts]
-    return winograd(b.target, sources, weights, panels, out.viewed(last_channels), window, pads)
-
-
-def _sliding(b: PlanBuilder, x: Image, layer: Layer, out: Mapped) -> list[Call]:
-    _, window, pads, key = layer
-    filters = b.reshape(layer.filters, (out.shape[1], *layer.filters.shape[2:]))
-    pieces = b.pieces(x) if filters.shape[1] == 1 else [b.tensor(x)]
-    image = Bundle.joined([b.floats(piece, adjacent=1) for piece in pieces])
-    calls = []
-    for start, part, result in zip(
-        image.starts, image.parts, split_like(out, image.parts), strict=True
-    ):
-        own = filters.slice(0, start, part.shape[1])
-        weights = b.packed(
-            ("sliding", key, start, part.shape[1]),
-            own,
-            functools.partial(pack_sliding, b.target, own),
-        )
-        calls.append(
-            sliding(
-                b.target,
-                "convolve",
-                last_channels(part),
-                result.viewed(last_channels),
-                window,
-                pads,
-                weights,
-            )
-        )
-    return calls

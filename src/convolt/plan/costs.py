@@ -7,40 +7,76 @@ from collections.abc import Sequence
 
 from convolt.codegen import Target, ceil_div
 from convolt.geometry import Window
+from convolt.kernels.winograd import Form
 from convolt.runtime import Shape
 
 _WEIGHT_BYTES_PER_CYCLE = 10  # what one core streams from memory
 _WORTH_A_VARIANT = 50_000  # cycles that another kernel must save to be worth compiling
+_TRANSFORM_CYCLES = 4.0  # per plane and vector, mostly for the trip through L2
+_WORTH_A_STEP = 5_000
+_SUM_DEPTH = 32  # adding up partial results costs as much as this many more input channels
 _FEWEST_TO_PAIR = 8  # with fewer pixels, reading the weights takes the time
-_SIZES = (2, 4)
+_SIDES = (4, 6)  # of Winograd's input tiles
 
 
-def winograd_size(
-    target: Target, filter_shape: Shape, out_shape: Shape, *, is_packed_once: bool
-) -> int | None:
-    """Return the best side of Winograd's output tile, or None if direct convolution is faster."""
-    filters, channels, *depth_taps, _, _ = filter_shape
+def winograd_form(
+    target: Target, filter_shape: Shape, out_shape: Shape, *, is_packed_once: bool, may_pair: bool
+) -> Form | None:
+    """Return the best form of Winograd's algorithm, or None if direct convolution is faster."""
+    filters, channels, *depth_taps, _, taps = filter_shape
     batch, _, *slices, height, width = out_shape
     depth, images = channels * math.prod(depth_taps), batch * math.prod(slices)
-    inputs, outputs = ceil_div(depth, target.lanes()), ceil_div(filters, target.lanes())
+    inputs = ceil_div(channels, target.lanes()) * math.prod(depth_taps)
+    outputs = ceil_div(filters, target.lanes())
 
-    def cycles(size: int | None) -> float:
-        planes = 9 if size is None else (size + 2) ** 2
-        tiles = images * ceil_div(height, size or 1) * ceil_div(width, size or 1)
-        transforms = 0 if size is None else tiles * planes * (inputs + outputs) * (1.5 + size / 4)
+    def cycles(form: Form | None) -> float:
+        size, is_paired = form or (1, False)
+        planes = (size + taps - 1) ** 2
+        tiles = images * ceil_div(height, size) * ceil_div(width, size)
+        transforms = tiles * planes * (inputs + outputs) * _TRANSFORM_CYCLES * bool(form)
         products = tiles * planes * depth * outputs / 2
+        if is_paired:
+            products = tiles * planes * _paired_cycles(depth, inputs, outputs)
         streaming = planes * depth * outputs * target.vector_bytes / _WEIGHT_BYTES_PER_CYCLE
-        transforms += (
-            0 if size is None or is_packed_once else streaming + 4 * planes * depth * outputs
-        )
+        if form and not is_packed_once:
+            transforms += streaming + 4 * planes * depth * outputs
         return (
-            (0 if size == 4 else _WORTH_A_VARIANT)
+            (0 if size + taps - 1 == _SIDES[-1] else _WORTH_A_VARIANT)
             + transforms
             + max(products, streaming)
             + min(products, streaming) / 4
         )
 
-    return min((None, *_SIZES), key=cycles)
+    pairings = (False, True) if may_pair and is_packed_once and _can_pair(target) else (False,)
+    forms = [Form(side + 1 - taps, paired) for side in _SIDES if side > taps for paired in pairings]
+    return min((None, *forms), key=cycles)
+
+
+def splitting_taps_pays(
+    target: Target, depth: int, out_shape: Shape, taps: int, inside: int
+) -> bool:
+    """Return whether a layer is faster tap by tap. Inside counts an image's unpadded taps."""
+    batch, channels, *sizes = out_shape
+    per_pixel = ceil_div(channels, target.lanes()) * batch / 2
+    whole = math.prod(sizes) * taps * depth * per_pixel
+    split = inside * (depth + _SUM_DEPTH) * per_pixel + taps * _WORTH_A_STEP
+    return split < 0.75 * whole  # plain tiles also skip some of the padding
+
+
+def gate_folds(target: Target, in_shape: Shape, filters: int) -> bool:
+    """Return whether a factor per input channel is cheaper in a pointwise layer than before it."""
+    _, depth, *sizes = in_shape
+    is_paired = pairing_pays(target, (1, *sizes), depth, filters, None, 1)
+    return is_paired or math.prod(sizes) > target.lanes() * filters
+
+
+def _can_pair(target: Target) -> bool:
+    return target.has_spare_adders and target.itemsize == 4
+
+
+def _paired_cycles(depth: int, inputs: int, outputs: int) -> float:
+    """Estimate one pixel's time, given its vectors of inputs and of outputs."""
+    return 12 + 4 * inputs + outputs * (depth / 2.7 + 1.5)
 
 
 def pairing_pays(
@@ -53,13 +89,7 @@ def pairing_pays(
 ) -> bool:
     """Return whether paired tiles beat plain ones, for pixels in a grid of [batch, *spatial]."""
     pixels, vectors = math.prod(grid), ceil_div(channels, target.lanes())
-    if (
-        not target.has_spare_adders
-        or target.itemsize != 4
-        or pixels < _FEWEST_TO_PAIR
-        or vectors < 2
-        or depth < 4
-    ):
+    if not _can_pair(target) or pixels < _FEWEST_TO_PAIR or vectors < 2 or depth < 4:
         return False
     # Per pixel. Plain tiles skip the taps in the padding, which a wide dilation makes many.
     axes = zip(*window, grid[1:], strict=True) if window else ()

@@ -35,8 +35,10 @@ class Run(NamedTuple):
 class _Link(NamedTuple):
     sweep: Sweep
     cycles: float
+    whole: set[Buffer]
+    """What any part may read all of, such as weights."""
     resident_bytes: int
-    """Its weights and scratch."""
+    """Those, and its scratch."""
     part_bytes: dict[Buffer, int]
     """The most that one part spans, of each buffer that it moves through."""
 
@@ -66,7 +68,10 @@ def choose_runs(
                 return
             links.insert(0, link)
             read.update(dict.fromkeys(reach.buffer for reach in link.sweep.read))
-            if (written := link.sweep.written.buffer) in read:
+            written = link.sweep.written.buffer
+            if any([written in later.whole for later in links]):
+                return
+            if written in read:
                 if last_use.get(written, stop) >= stop:
                     return
                 inner[written] = None
@@ -87,11 +92,13 @@ def _link(call: Call) -> _Link | None:
     sweep = call.work.sweep()
     if any(reach.buffer is sweep.written.buffer for reach in sweep.read):
         return None
-    constants = {buffer for _, buffer in call.buffers if buffer.array is not None}
+    swept = {reach.buffer for reach in (sweep.written, *sweep.read)}
+    whole = {buffer for _, buffer in call.buffers if buffer not in swept}
     return _Link(
         sweep,
         call.work.cycles,
-        call.work.scratch_bytes + sum(buffer.nbytes for buffer in constants),
+        whole,
+        call.work.scratch_bytes + sum(buffer.nbytes for buffer in whole),
         {r.buffer: int((r.stops - r.starts).max()) for r in (sweep.written, *sweep.read)},
     )
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from convolt.graph import Decision
-from convolt.graph.nodes import FLOATS, NUMBERS, OWN_DOMAIN, attributes, constant, describe
+from convolt.graph.nodes import FLOATS, NUMBERS, OWN_DOMAIN, attributes, constant, describe, is_op
 from convolt.kernels.functions import FUNCTIONS
 from convolt.kernels.mapped import Apply, Expression
 from convolt.plan.registry import Lowering
@@ -33,6 +33,14 @@ class Group:
     @property
     def nodes(self) -> list[ir.Node]:
         return self.tail if self.head is None else [self.head, *self.tail]
+
+    @property
+    def is_gate(self) -> bool:
+        """Whether it is one Mul, which only a convolution reads, as its image."""
+        if self.head is not None or [node.op_type for node in self.tail] != ["Mul"]:
+            return False
+        uses = self.tail[0].outputs[0].uses()
+        return len(uses) == 1 and all(is_op(node, "Conv") and not index for node, index in uses)
 
     def expression(self) -> tuple[ir.Value, Expression, list[ir.Value]]:
         """Return the value that the tail starts from, what it computes, and its operands."""

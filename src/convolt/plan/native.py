@@ -22,7 +22,7 @@ from convolt.graph.nodes import INTEGRAL, attributes, constant, describe, reads
 from convolt.graph.reference import ReferenceNode
 from convolt.kernels.mapped import Formula
 from convolt.limits import HIGHEST_RANK, check_limit, check_memory
-from convolt.plan.builder import PlanBuilder, Static, Task, Value, is_channels_last
+from convolt.plan.builder import Gated, PlanBuilder, Static, Task, Value, is_channels_last
 from convolt.plan.depth_first import DEPTH_FIRST
 from convolt.plan.fusion import FUSION, Group, group_nodes, separate_nodes
 from convolt.plan.partition import Roles, Stage
@@ -143,6 +143,7 @@ class _Unit:
         self._result = group.nodes[-1].outputs[0]
         self._dtype = _storage(group.nodes[-1]) if group.tail else FLOAT32
         self._tail = group.expression() if group.tail else None
+        self._is_gate = group.is_gate and not is_final
         self._head = None if group.head is None else _head_lowerer(group.head, roles)
         static = roles.static_inputs(group.head) if group.head else []
         self._cache: dict[Hashable, Any] | None = (
@@ -164,7 +165,17 @@ class _Unit:
             values.update(results)
         if self._tail is not None:
             start = values[self._tail[0]]
-            values[self._result] = start if task.tail is None else _apply(builder, start, task.tail)
+            if task.tail is not None:
+                gated = _as_gated(start, *task.tail.operands) if self._is_gate else None
+                start = gated or _apply(builder, start, task.tail)
+            values[self._result] = start
+
+
+def _as_gated(image: Value, gate: Tensor | None = None) -> Gated | None:
+    if gate is None or not isinstance(image, Tensor) or not is_channels_last(image):
+        return None
+    is_per_channel = gate.shape == (1, image.shape[1], *[1] * (image.rank - 2))
+    return Gated(image, gate) if is_per_channel and image.shape[0] == 1 else None
 
 
 def _check_size(value: Value) -> None:

@@ -51,7 +51,7 @@ class Sweep(NamedTuple):
     part_tasks: int
     written: Reach
     read: Sequence[Reach]
-    """One for each other tensor that the call takes, unless it is a constant."""
+    """A buffer that is not listed may be read anywhere, at any time."""
 
     @property
     def parts(self) -> int:

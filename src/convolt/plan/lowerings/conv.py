@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,12 +17,16 @@ from convolt.geometry import (
     transposed_filter_shape,
 )
 from convolt.graph.nodes import attributes
-from convolt.kernels.mapped import Formula
-from convolt.plan.builder import PlanBuilder, Static, Value
+from convolt.kernels.mapped import Formula, Mapped
+from convolt.plan.algorithms import Layer
+from convolt.plan.builder import Gated, PlanBuilder, Static, Value
 from convolt.plan.bundle import Bundle
-from convolt.plan.convolution import Layer, convolve, convolve_transposed
+from convolt.plan.convolution import convolve, convolve_transposed
+from convolt.plan.costs import gate_folds
 from convolt.plan.registry import lowering
 from convolt.runtime import Shape, Tensor
+
+_FEWEST_WORTH_A_STEP = 4096  # elements
 
 
 def has_up_to_three_axes(node: ir.Node) -> bool:
@@ -48,7 +53,13 @@ def conv(
     placement = place_windows(x.shape[2:], window, pads, auto_pad)
     check_filters(x.shape[1], filters.shape, group)
     shape = (x.shape[0], len(filters), *placement.output)
-    order, tail = None, b.task.tail or Formula()
+    order, gate, tail = None, None, b.task.tail or Formula()
+    if (
+        isinstance(x, Gated)
+        and window.taps == group == 1
+        and gate_folds(b.target, x.shape, len(filters))
+    ):
+        gate, x = b.reshape(b.floats(x.gate, adjacent=1), x.shape[1:2]), x.image
     image = x if isinstance(x, Bundle) else b.tensor(x)
     is_blind = group == x.shape[1] == len(filters) > 1 and not any(o.rank for o in tail.operands)
     if isinstance(x, Bundle) and not x.is_in_order and is_blind:
@@ -60,10 +71,8 @@ def conv(
             0, group
         )
 
-    layer = Layer(b.cached(("filters", order), by_group), window, placement.before, order)
-    result = convolve(
-        b, image, layer, b.finish(b.new_image(shape), bias_formula(b, bias, shape, order))
-    )
+    layer = Layer(b.cached(("filters", order), by_group), window, placement.before, order, gate)
+    result = convolve(b, image, layer, _new_result(b, shape, bias_formula(b, bias, shape, order)))
     return result if order is None else Bundle((result,), order)
 
 
@@ -92,11 +101,17 @@ def conv_transpose(
     forward = transposed_filter_shape(filters.shape, group)
     check_filters(x.shape[1], forward, group)
     shape = (x.shape[0], forward[0], *placement.output)
-    out = b.finish(b.new_image(shape), bias_formula(b, bias, shape))
+    out = _new_result(b, shape, bias_formula(b, bias, shape))
     by_group = b.tensor(filters).split_axis(0, group).move_axis(1, 2)
     return convolve_transposed(
         b, x if isinstance(x, Bundle) else b.tensor(x), by_group, window, placement, out
     )
+
+
+def _new_result(b: PlanBuilder, shape: Shape, bias: Formula) -> Mapped:
+    """A few channels fill few lanes, so their element-wise nodes get a step of their own."""
+    is_thin = 4 * shape[1] <= b.target.lanes() and math.prod(shape) > _FEWEST_WORTH_A_STEP
+    return bias.over(b.new_image(shape)) if is_thin else b.finish(b.new_image(shape), bias)
 
 
 def filter_window(

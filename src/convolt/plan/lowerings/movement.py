@@ -142,7 +142,7 @@ def concat(b: PlanBuilder, *values: Value, axis: int) -> Value:
     axis = resolve_axis(axis, len(values[0].shape))
     if len({(len(x.shape), x.shape[:axis], x.shape[axis + 1 :]) for x in values}) > 1:
         raise ShapeError(f"shapes {[list(x.shape) for x in values]} differ off axis {axis}")
-    images = [x for x in values if not isinstance(x, np.ndarray) and is_channels_last(x)]
+    images = [x for x in values if isinstance(x, Tensor | Bundle) and is_channels_last(x)]
     if axis == 1 and len(images) == len(values):
         return Bundle.joined(images)
     return join(b, [b.tensor(value) for value in values], axis)

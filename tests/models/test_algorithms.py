@@ -1,0 +1,90 @@
+"""Layers that the planner divides or rearranges to save arithmetic."""
+
+import numpy as np
+import pytest
+
+from tests.support.graphs import Graph
+
+
+def uses(algorithms, name):
+    return sum(algorithm.startswith(name) for algorithm in algorithms)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "pads"),
+    [
+        ((7, 7), (3, 3, 3, 3)),
+        ((7, 7), (2, 3, 0, 1)),
+        ((6, 6), (2,) * 4),
+        ((5, 7), (0,) * 4),
+        ((3, 7, 7), (1, 3, 3) * 2),
+    ],
+)
+def test_large_first_layers_with_stride_2_go_by_phases(target, kernel, pads):
+    g, depth = Graph(), len(kernel) - 2
+    x = g.input(2, 3, *[3] * depth, 61, 70)
+    y = g.conv(x, 64, 3, *kernel, strides=(*[1] * depth, 2, 2), pads=pads)
+    algorithms = g.check(g.op("Relu", y))
+    assert uses(algorithms, "winograd") == 1 or min(kernel[-2:]) < 7
+
+
+def test_nan_stays_local_in_a_first_layer():
+    g = Graph()
+    x = g.input(1, 3, 96, 96)
+    y = g.conv(x, 64, 3, 7, 7, strides=(2, 2), pads=(3,) * 4)
+    g.feeds[x][0, 1, 40, 41] = np.nan
+    assert np.isnan(g.session(y).run(None, g.feeds)[0]).sum() == 64 * 3 * 4
+
+
+def test_5x5_layers_use_winograd(target):
+    g = Graph()
+    y = g.conv(g.input(1, 48, 31, 30), 64, 48, 5, 5, pads=(2,) * 4)
+    assert uses(g.check(y), "winograd") == 1
+
+
+@pytest.mark.parametrize(("dilation", "stride", "layers"), [(12, 1, 9), (13, 2, 9), (24, 1, 1)])
+def test_wide_dilations_go_tap_by_tap(dilation, stride, layers):
+    g = Graph()
+    x = g.last(g.input(2, 256, 17, 18))
+    options = {"dilations": (dilation,) * 2, "pads": (dilation,) * 4, "strides": (stride,) * 2}
+    y = g.op("Relu", g.conv(x, 200, 256, 3, 3, **options))
+    assert uses(g.check(y), "pointwise") == layers
+
+
+@pytest.mark.parametrize("groups", [1, 2, 32])
+@pytest.mark.parametrize(
+    ("sizes", "pads"),
+    [((1, 1), (1,) * 4), ((1, 9), (2, 1, 0, 1)), ((2, 1), (0, 2, 1, 0)), ((1, 8, 8), (1,) * 6)],
+)
+def test_taps_that_only_meet_padding(groups, sizes, pads):
+    g = Graph()
+    x = g.input(2, 32, *sizes)
+    g.check(g.conv(x, 32, 32 // groups, *[3] * len(sizes), pads=pads, group=groups))
+
+
+def gated(g, batch, channels, side):
+    x = g.last(g.input(batch, channels, side, side))
+    return g.op("Mul", x, g.op("Sigmoid", g.op("GlobalAveragePool", x)))
+
+
+@pytest.mark.parametrize(("channels", "filters"), [(200, 96), (72, 24), (35, 5), (32, 8)])
+def test_a_gate_folds_into_a_pointwise_layer(target, channels, filters):
+    g = Graph()
+    y = g.conv(gated(g, 1, channels, 41), filters, channels, 1, 1)
+    assert "elementwise" not in g.check(y)
+
+
+@pytest.mark.parametrize("miss", ["batch", "window", "groups", "reader", "strided", "few"])
+def test_other_gates(miss):
+    g, channels = Graph(), 4 if miss == "few" else 64
+    x = gated(g, 2 if miss == "batch" else 1, channels, 30)
+    side, groups = 3 if miss == "window" else 1, 2 if miss == "groups" else 1
+    options = {"strides": (2, 2), "pads": (1,) * 4} if miss == "strided" else {}
+    y = g.conv(x, 48, channels // groups, side, side, group=groups, **options)
+    g.check(y, *[x] * (miss == "reader"))
+
+
+def test_a_thin_layer_leaves_its_activation_to_a_dense_step():
+    g = Graph()
+    y = g.op("Sigmoid", g.conv(g.last(g.input(1, 24, 80, 80)), 1, 24, 1, 1))
+    assert g.check(y)[-2:] == ["pointwise", "elementwise"]
