@@ -132,8 +132,7 @@ def _conv(
         batch, *padding = padding
         if any(batch) or any(padding.pop(-1 if is_last else 0)):
             raise ShapeError("padding must be 0 on the batch and the channels")
-    placement = place(image.shape[2:], window, padding)
-    sides = [side for pair in zip(placement.before, placement.after, strict=True) for side in pair]
+    sides = place(image.shape[2:], window, padding).sides
     return _as_given(
         dispatch.conv(image, weight, bias, window.strides, sides, window.dilations, groups), is_last
     )

@@ -1,5 +1,15 @@
 """Pure shape, padding and coordinate rules."""
 
+from convolt.geometry.columns import (
+    FRACTAL_ROWS,
+    covering_windows,
+    folded_fractal_shape,
+    folded_shape,
+    fractal_blocks,
+    fractal_shape,
+    place_columns,
+)
+from convolt.geometry.conventions import framework_resize
 from convolt.geometry.convolution import (
     ConvShape,
     Padding,
@@ -11,7 +21,7 @@ from convolt.geometry.convolution import (
     whole_number,
     window_of,
 )
-from convolt.geometry.resize import Sampling, Stretch, Taps, resize_taps
+from convolt.geometry.resize import Sampling, Stretch, Taps, resize_tables, resize_taps
 from convolt.geometry.shapes import (
     broadcast_shape,
     resolve_axes,
@@ -19,6 +29,7 @@ from convolt.geometry.shapes import (
     resolve_reshape,
     resolve_slice,
 )
+from convolt.geometry.shuffle import check_shuffle, shuffle_taps
 from convolt.geometry.sizes import ROUNDINGS, resized_sizes
 from convolt.geometry.window import (
     Placement,
@@ -33,6 +44,7 @@ from convolt.geometry.window import (
 )
 
 __all__ = [
+    "FRACTAL_ROWS",
     "ROUNDINGS",
     "ConvShape",
     "Padding",
@@ -44,19 +56,29 @@ __all__ = [
     "Window",
     "broadcast_shape",
     "check_filters",
+    "check_shuffle",
     "conv_shape",
     "count_offsets",
+    "covering_windows",
     "explicit_or_named",
+    "folded_fractal_shape",
+    "folded_shape",
+    "fractal_blocks",
+    "fractal_shape",
+    "framework_resize",
     "per_axis",
     "place",
+    "place_columns",
     "place_transposed",
     "place_windows",
+    "resize_tables",
     "resize_taps",
     "resized_sizes",
     "resolve_axes",
     "resolve_axis",
     "resolve_reshape",
     "resolve_slice",
+    "shuffle_taps",
     "taps_inside",
     "transposed_filter_shape",
     "transposed_phases",

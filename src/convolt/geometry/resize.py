@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -106,6 +106,11 @@ class Taps:
     def count(self) -> int:
         return len(self.outside)
 
+    @property
+    def is_picking(self) -> bool:
+        """Whether each output is a copy of one input."""
+        return len(self.weights) == 1 and bool((self.weights == 1).all())
+
     def transposed(self, inputs: int) -> Taps:
         """Return the table of the gradient. Inputs that nothing reads are `outside`."""
         if self.is_identity and not self.outside.any():
@@ -170,6 +175,16 @@ def resize_taps(stretch: Stretch, sampling: Sampling) -> Taps:
     outside = ((centres < 0) | (centres > last)) & (sampling.coordinates == "tf_crop_and_resize")
     is_identity = stretch.before == stretch.after and np.array_equal(indices, [range(last + 1)])
     return Taps(indices, weights, outside, is_identity)
+
+
+def resize_tables(
+    stretches: Mapping[int, Stretch], sampling: Sampling, *, is_gradient: bool
+) -> dict[int, Taps]:
+    """Return the table of each resized axis, or of its gradient."""
+    tables = {axis: resize_taps(stretch, sampling) for axis, stretch in stretches.items()}
+    if is_gradient:
+        return {axis: taps.transposed(stretches[axis].before) for axis, taps in tables.items()}
+    return tables
 
 
 def _centres(stretch: Stretch, coordinates: str) -> _Floats:

@@ -64,6 +64,11 @@ class Placement(NamedTuple):
     after: Sizes
     output: Sizes
 
+    @property
+    def sides(self) -> list[int]:
+        """The padding with two values per axis, as in (top, bottom, left, right)."""
+        return [side for pair in zip(self.before, self.after, strict=True) for side in pair]
+
 
 def count_offsets(
     window: Window, pads: Sequence[int] | None, auto_pad: str, *, ceil_mode: bool

@@ -10,22 +10,22 @@ import numpy as np
 from convolt.codegen import Schedule, ceil_div
 from convolt.errors import ShapeError
 from convolt.geometry import (
+    FRACTAL_ROWS,
     Padding,
     PerAxis,
     Placement,
     Window,
-    per_axis,
-    place,
+    folded_fractal_shape,
+    folded_shape,
+    fractal_shape,
+    place_columns,
     whole_number,
-    window_of,
 )
 from convolt.ops.launch import Array, ArrayLike, Threads, check_types, launch
 from convolt.ops.layout import as_given, as_image, bands, new_image_like
 from convolt.ops.windows import sum_windows, windows_of
 from convolt.plan.builder import PlanBuilder
 from convolt.runtime import Shape, Tensor
-
-FRACTAL_ROWS = 16
 
 
 def im2col(
@@ -137,15 +137,6 @@ def from_blocked(
     return launch(_from_blocked, (x,), (channels, channels_last), out, threads)
 
 
-def _geometry(
-    sizes: Sequence[int], kernel: PerAxis, stride: PerAxis, padding: Padding, dilation: PerAxis
-) -> tuple[Window, Placement]:
-    if not isinstance(sizes, Sequence) or not 1 <= len(sizes) <= 3:
-        raise ShapeError(f"there must be 1 to 3 spatial sizes, got {sizes}")
-    window = window_of(per_axis("kernel", kernel, len(sizes)), stride, dilation)
-    return window, place(per_axis("size", sizes, len(sizes)), window, padding)
-
-
 def _as_windows(matrix: Tensor, channels_last: bool, window: Window, output: Shape) -> Tensor:
     """View a matrix of columns as [N, C, *kernel, *output]."""
     batch, rows, count = (
@@ -202,7 +193,7 @@ def _im2col(
 ) -> Tensor:
     check_types(None, x=x)
     image = as_image(x, channels_last)
-    window, placement = _geometry(image.shape[2:], kernel, stride, padding, dilation)
+    window, placement = place_columns(image.shape[2:], kernel, stride, padding, dilation)
     sizes = (image.shape[1] * window.taps, math.prod(placement.output))
     matrix = Tensor.empty((x.shape[0], *(sizes[::-1] if channels_last else sizes)), x.dtype)
     _spread(
@@ -227,15 +218,10 @@ def _col2im(
     channels_last: bool,
 ) -> Tensor:
     check_types(columns=columns)
-    window, placement = _geometry(size, kernel, stride, padding, dilation)
-    shape, count = as_image(columns, channels_last).shape, math.prod(placement.output)
-    if len(shape) != 3 or shape[1] % window.taps or shape[2] != count:
-        raise ShapeError(
-            f"columns must hold {count} windows of a multiple of {window.taps} values, "
-            f"got shape {list(columns.shape)}"
-        )
+    window, placement = place_columns(size, kernel, stride, padding, dilation)
+    shape = folded_shape(columns.shape, size, window, placement, channels_last=channels_last)
     order = [0, *range(2, 2 + len(size)), 1] if channels_last else None
-    image = Tensor.empty((shape[0], shape[1] // window.taps, *size), columns.dtype, order)
+    image = Tensor.empty(shape, columns.dtype, order)
     _collect(
         b,
         _as_windows(columns, channels_last, window, placement.output),
@@ -267,11 +253,8 @@ def _im2col_fractal(
     b: PlanBuilder, x: Tensor, kernel: PerAxis, stride: PerAxis, padding: Padding, dilation: PerAxis
 ) -> Tensor:
     check_types(None, x=x)
-    window, placement = _geometry(x.shape[2:-1], kernel, stride, padding, dilation)
-    blocks = ceil_div(math.prod(placement.output), FRACTAL_ROWS)
-    fractal = Tensor.empty(
-        (x.shape[0], blocks, x.shape[1] * window.taps, FRACTAL_ROWS, x.shape[-1]), x.dtype
-    )
+    window, placement = place_columns(x.shape[2:-1], kernel, stride, padding, dilation)
+    fractal = Tensor.empty(fractal_shape(x.shape, window.taps, placement.output), x.dtype)
     for image, group in np.ndindex(x.shape[:2]):
         part = fractal.slice(0, image, 1).slice(2, group * window.taps, window.taps)
         as_fractal, windows, surplus = _unblocked_rows(part, window, placement.output)
@@ -298,19 +281,8 @@ def _col2im_fractal(
     dilation: PerAxis,
 ) -> Tensor:
     check_types(columns=columns)
-    window, placement = _geometry(size, kernel, stride, padding, dilation)
-    blocks = ceil_div(math.prod(placement.output), FRACTAL_ROWS)
-    if (
-        columns.rank != 5
-        or columns.shape[1::2] != (blocks, FRACTAL_ROWS)
-        or columns.shape[2] % window.taps
-    ):
-        raise ShapeError(
-            f"columns must be [N, {blocks}, C1 * {window.taps}, 16, C0], got {list(columns.shape)}"
-        )
-    x = Tensor.empty(
-        (columns.shape[0], columns.shape[2] // window.taps, *size, columns.shape[4]), columns.dtype
-    )
+    window, placement = place_columns(size, kernel, stride, padding, dilation)
+    x = Tensor.empty(folded_fractal_shape(columns.shape, size, window, placement), columns.dtype)
     for image, group in np.ndindex(x.shape[:2]):
         part = columns.slice(0, image, 1).slice(2, group * window.taps, window.taps)
         as_fractal, windows, _ = _unblocked_rows(part, window, placement.output)

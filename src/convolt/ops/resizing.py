@@ -10,7 +10,7 @@ import numpy as np
 
 from convolt.codegen import Schedule
 from convolt.errors import ShapeError
-from convolt.geometry import Sampling, Stretch, Taps, per_axis, resize_taps, resized_sizes
+from convolt.geometry import Sampling, Stretch, Taps, per_axis, resize_tables, resized_sizes
 from convolt.ops.launch import FLOATS, Array, ArrayLike, Threads, check_types, launch
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.resampling import filling_outside, resample_into, resampled_shape
@@ -188,9 +188,7 @@ def resample(
 ) -> Tensor:
     """Return x resized, in its own layout, or for a gradient, the adjoint of that."""
     check_types(FLOATS if is_gradient else _PIXELS, x=x)
-    tables = {axis: resize_taps(stretch, sampling) for axis, stretch in stretches.items()}
-    if is_gradient:
-        tables = {axis: taps.transposed(stretches[axis].before) for axis, taps in tables.items()}
+    tables = resize_tables(stretches, sampling, is_gradient=is_gradient)
     if x.dtype == np.uint8 and sampling.mode == "cubic" and sampling.antialias:
         # Pillow clips the overshoot after each axis. It starts with the width, unless the height
         # loses more than twice as many pixels.

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from convolt.codegen import Schedule
-from convolt.errors import ShapeError
-from convolt.geometry import Taps, whole_number
+from convolt.geometry import check_shuffle, shuffle_taps
 from convolt.kernels.elementwise import as_bits
 from convolt.kernels.mapped import Formula
 from convolt.ops.launch import Array, ArrayLike, Threads, check_types, launch
@@ -46,9 +43,8 @@ def _shuffle(
     b: PlanBuilder, x: Tensor, groups: int, channels_last: bool, is_inverse: bool
 ) -> Tensor:
     check_types(None, x=x)
+    check_shuffle(x.shape, groups, channels_last=channels_last)
     image = as_image(x, channels_last)
-    if x.rank < 2 or whole_number("groups", groups) < 1 or image.shape[1] % groups:
-        raise ShapeError(f"groups must divide the channels, got {groups} for shape {list(x.shape)}")
     result, channels = new_image_like(image, image.shape, channels_last), image.shape[1]
     if result.size:
         groups = channels // groups if is_inverse else groups
@@ -60,11 +56,10 @@ def _shuffle(
             source, rows = coalesce(
                 [as_bits(last_channels(t)) for t in (image, result)], 0, x.rank - 1
             )
-            order = np.arange(channels).reshape(groups, -1).T.ravel().tolist()
             resample_into(
                 b,
                 source,
-                {source.rank - 1: Taps.picking(order)},
+                {source.rank - 1: shuffle_taps(channels, groups)},
                 Formula().over(rows),
                 source.rank - 1,
             )
