@@ -4,6 +4,7 @@ from .codegen import Schedule as Schedule
 from .errors import ConvoltError as ConvoltError
 from .errors import InputError as InputError
 from .errors import LimitError as LimitError
+from .errors import MissingError as MissingError
 from .errors import ModelError as ModelError
 from .errors import ShapeError as ShapeError
 from .inference import ExecutionMode as ExecutionMode

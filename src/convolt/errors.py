@@ -1,4 +1,7 @@
-"""The exceptions that convolt raises for bad input."""
+"""The exceptions that convolt raises for bad input, or for want of an optional part."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class ConvoltError(ValueError):
@@ -19,3 +22,19 @@ class ShapeError(ConvoltError):
 
 class LimitError(ModelError):
     """A model or its input is past one of the limits in `convolt.limits`."""
+
+
+class MissingError(ConvoltError, ImportError):
+    """An optional package, or a GPU, is not there."""
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import into an error that says what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        package = str(error.name).partition(".")[0]
+        raise MissingError(
+            f"{package} is not installed; it comes with: pip install 'convolt[{extra}]'"
+        ) from error

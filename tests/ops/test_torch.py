@@ -190,6 +190,8 @@ def test_opcheck(memory_format):
         (operators.interpolate, (x, [7, 3], [0.0, 0.0], "linear", "half_pixel", False, False)),
         (operators.unfold, (x, [3, 3], *window)),
         (operators.fold, (tensor(2, 36, 15), [5, 5], [3, 3], *window)),
+        (operators.im2col_fractal, (tensor(2, 2, 5, 5, 4), [3, 3], *window)),
+        (operators.col2im_fractal, (tensor(2, 1, 18, 16, 4), [5, 5], [3, 3], *window)),
         (operators.channel_shuffle, (x, 2)),
         (operators.conv, (x, w, tensor(6), *window, 1)),
         (operators.conv_grad_input, (dy, w, [2, 4, 5, 5], *window, 1)),

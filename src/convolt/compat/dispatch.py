@@ -43,8 +43,12 @@ def conv(
     arrays = (x, weights, bias)
     if not any(map(is_tensor, arrays)):
         return ops.conv(*arrays, stride=stride, padding=padding, dilation=dilation, groups=groups)
-    tensors = [None if array is None else sys.modules["torch"].as_tensor(array) for array in arrays]
-    return _operators().conv(*tensors, stride, padding, dilation, groups)
+    torch, device = sys.modules["torch"], next(filter(is_tensor, arrays)).device
+    tensors = [
+        array if array is None or is_tensor(array) else torch.as_tensor(array, device=device)
+        for array in arrays
+    ]
+    return _operators().conv_on_any_device(*tensors, stride, padding, dilation, groups)
 
 
 def channel_shuffle(x: Any, groups: int) -> Any:

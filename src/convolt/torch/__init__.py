@@ -1,13 +1,25 @@
-"""Stand-ins for functions of `torch.nn.functional`, on the CPU. They need the `torch` extra."""
+"""Stand-ins for `torch.nn.functional`, on a CPU or a GPU. They need the `torch` extra."""
 
 from convolt.torch.functional import (
     channel_shuffle,
+    col2im_fractal,
     conv1d,
     conv2d,
     conv3d,
     fold,
+    im2col_fractal,
     interpolate,
     unfold,
 )
 
-__all__ = ["channel_shuffle", "conv1d", "conv2d", "conv3d", "fold", "interpolate", "unfold"]
+__all__ = [
+    "channel_shuffle",
+    "col2im_fractal",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "fold",
+    "im2col_fractal",
+    "interpolate",
+    "unfold",
+]

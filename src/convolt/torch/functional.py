@@ -1,4 +1,4 @@
-"""The signatures of `torch.nn.functional`."""
+"""The signatures of `torch.nn.functional`, and fractal im2col."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from convolt.errors import ShapeError
+from convolt.geometry import Padding, place_columns
 from convolt.torch import operators
 
 Numbers = int | Sequence[int]
@@ -96,6 +97,47 @@ def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     return operators.channel_shuffle(input, groups)
 
 
+def im2col_fractal(
+    input: Tensor,
+    kernel: Numbers,
+    *,
+    stride: Numbers = 1,
+    padding: Padding = 0,
+    dilation: Numbers = 1,
+) -> Tensor:
+    """Spread [N, C1, H, W, C0] into [N, ceil(windows / 16), C1 * taps, 16, C0]."""
+    if input.dim() != 5:
+        raise ShapeError(f"input must be [N, C1, H, W, C0], got shape {list(input.shape)}")
+    window = _placed(input.shape[2:4], kernel, stride, padding, dilation)
+    return operators.im2col_fractal(input, *window)
+
+
+def col2im_fractal(
+    input: Tensor,
+    size: Numbers,
+    kernel: Numbers,
+    *,
+    stride: Numbers = 1,
+    padding: Padding = 0,
+    dilation: Numbers = 1,
+) -> Tensor:
+    """The adjoint of `im2col_fractal`, for an image of a height and width."""
+    if input.dim() != 5:
+        raise ShapeError(
+            f"input must be [N, blocks, C1 * taps, 16, C0], got shape {list(input.shape)}"
+        )
+    sizes = _each("size", size, 2)
+    return operators.col2im_fractal(
+        input, sizes, *_placed(sizes, kernel, stride, padding, dilation)
+    )
+
+
+def _placed(sizes: Sequence[int], *options: Any) -> list[Sequence[int]]:
+    """Return the kernel, stride, padding and dilation, as the operators take them."""
+    window, placement = place_columns(sizes, *options)
+    return [window.kernel, window.strides, placement.sides, window.dilations]
+
+
 def _convolution(rank: int) -> Callable[..., Tensor]:
     def conv(
         input: Tensor,
@@ -119,7 +161,15 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
             ]
             sides = [side for total in totals for side in (total // 2, total - total // 2)]
         return _batched(
-            operators.conv, input, rank + 2, weight, bias, strides, sides, dilations, groups
+            operators.conv_on_any_device,
+            input,
+            rank + 2,
+            weight,
+            bias,
+            strides,
+            sides,
+            dilations,
+            groups,
         )
 
     conv.__name__ = conv.__qualname__ = f"conv{rank}d"

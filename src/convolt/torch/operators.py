@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
 
 from convolt import ops
-from convolt.geometry import Window, count_offsets
+from convolt.geometry import Window, count_offsets, fractal_shape
 from convolt.ops import conventions
 from convolt.ops.launch import Array, Threads
+from convolt.torch import cudnn
 from convolt.torch.bridge import Operator
+from convolt.torch.layout import image_like
 
 Sizes = Sequence[int]
 
 _WINDOW = "int[] stride, int[] padding, int[] dilation"  # padding has two values per axis
-
-
-def _image_like(x: Tensor, shape: Sizes) -> Tensor:
-    if x.stride(1) == 1 and x.shape[1] > 1 and math.prod(x.shape[2:]) > 1:
-        return x.new_empty((shape[0], *shape[2:], shape[1])).movedim(-1, 1)
-    return x.new_empty(shape)
 
 
 def _windows(
@@ -48,23 +44,26 @@ interpolate: Operator = Operator(
     "(Tensor x, SymInt[] sizes, float[] scales, str mode, str coordinates, bool "
     "antialias, bool is_gradient) -> Tensor",
     conventions.interpolate,
-    lambda x, sizes, *_: _image_like(x, (*x.shape[:2], *sizes)),
+    lambda x, sizes, *_: image_like(x, (*x.shape[:2], *sizes)),
     lambda _, dy, shape, sizes, *rest: [interpolate(dy, shape[2:], *rest[:-1], not rest[-1])],
+    gpu_plan="interpolate",
 )
 
 
-def _unfold(x: Array, kernel: Sizes, *window: Any, threads: Threads) -> Array:
-    return ops.im2col(x, tuple(kernel), **_options(*window), threads=threads)
+def _windowed(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Adapt im2col or col2im, whose last three arguments here are keywords there."""
 
+    def compute(x: Array, *arguments: Sizes, threads: Threads) -> Array:
+        *sizes, stride, padding, dilation = map(tuple, arguments)
+        return function(x, *sizes, **_options(stride, padding, dilation), threads=threads)
 
-def _fold(x: Array, size: Sizes, kernel: Sizes, *window: Any, threads: Threads) -> Array:
-    return ops.col2im(x, tuple(size), tuple(kernel), **_options(*window), threads=threads)
+    return compute
 
 
 unfold: Operator = Operator(
     "unfold",
     f"(Tensor x, int[] kernel, {_WINDOW}) -> Tensor",
-    _unfold,
+    _windowed(ops.im2col),
     lambda x, kernel, *window: x.new_empty(
         (
             x.shape[0],
@@ -73,20 +72,43 @@ unfold: Operator = Operator(
         )
     ),
     lambda _, dy, shape, *window: [fold(dy, shape[2:], *window)],
+    gpu_plan="unfold",
 )
 fold: Operator = Operator(
     "fold",
     f"(Tensor x, SymInt[] size, int[] kernel, {_WINDOW}) -> Tensor",
-    _fold,
+    _windowed(ops.col2im),
     lambda x, size, kernel, *_: x.new_empty((x.shape[0], x.shape[1] // math.prod(kernel), *size)),
     lambda _, dy, shape, size, *window: [unfold(dy, *window)],
+    gpu_plan="fold",
+)
+im2col_fractal: Operator = Operator(
+    "im2col_fractal",
+    f"(Tensor x, int[] kernel, {_WINDOW}) -> Tensor",
+    _windowed(ops.im2col_fractal),
+    lambda x, kernel, *window: x.new_empty(
+        fractal_shape(x.shape, math.prod(kernel), _windows(x.shape[2:4], kernel, *window))
+    ),
+    lambda _, dy, shape, *window: [col2im_fractal(dy, shape[2:4], *window)],
+    gpu_plan="unfold",
+)
+col2im_fractal: Operator = Operator(
+    "col2im_fractal",
+    f"(Tensor x, SymInt[] size, int[] kernel, {_WINDOW}) -> Tensor",
+    _windowed(ops.col2im_fractal),
+    lambda x, size, kernel, *_: x.new_empty(
+        (x.shape[0], x.shape[2] // math.prod(kernel), *size, x.shape[4])
+    ),
+    lambda _, dy, shape, size, *window: [im2col_fractal(dy, *window)],
+    gpu_plan="fold",
 )
 channel_shuffle: Operator = Operator(
     "channel_shuffle",
     "(Tensor x, SymInt groups) -> Tensor",
     ops.channel_shuffle,
-    lambda x, groups: _image_like(x, x.shape),
+    lambda x, groups: image_like(x, x.shape),
     lambda _, dy, shape, groups: [channel_shuffle(dy, max(1, shape[1] // groups))],
+    gpu_plan="channel_shuffle",
 )
 
 
@@ -116,7 +138,7 @@ conv: Operator = Operator(
     "conv",
     f"(Tensor x, Tensor weights, Tensor? bias, {_WINDOW}, SymInt groups) -> Tensor",
     _conv,
-    lambda x, w, bias, *rest: _image_like(
+    lambda x, w, bias, *rest: image_like(
         x, (x.shape[0], w.shape[0], *_windows(x.shape[2:], w.shape[2:], *rest[:3]))
     ),
     _conv_gradients,
@@ -126,7 +148,7 @@ conv_grad_input: Operator = Operator(
     "conv_grad_input",
     f"(Tensor dy, Tensor weights, SymInt[] shape, {_WINDOW}, SymInt groups) -> Tensor",
     _grad_input,
-    lambda dy, weights, shape, *_: _image_like(dy, shape),
+    lambda dy, weights, shape, *_: image_like(dy, shape),
     lambda _, ddx, dy, w, shape, *rest: [
         conv(ddx, w, None, *rest),
         conv_grad_weights(dy, ddx, w.shape, *rest),
@@ -144,3 +166,7 @@ conv_grad_weights: Operator = Operator(
     ],
     saves=True,
 )
+
+
+def conv_on_any_device(x: Tensor, weights: Tensor, *rest: Any) -> Tensor:
+    return (cudnn.conv if x.is_cuda or weights.is_cuda else conv)(x, weights, *rest)
