@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,6 +23,16 @@ class Comparison:
     """The larger of the two errors over its bound. Up to 1 passes."""
 
 
+class Errors(NamedTuple):
+    """All that the bounds need to know of the differences, and of the reference."""
+
+    largest: float
+    norm: float
+    reference_largest: float
+    reference_norm: float
+    elements: int
+
+
 def compare(actual: ArrayLike, expected: ArrayLike) -> Comparison:
     """Check shapes, types, non-finite values and both error bounds. Other types must be equal."""
     result, reference = np.asarray(actual), np.asarray(expected)
@@ -37,7 +48,7 @@ def compare(actual: ArrayLike, expected: ArrayLike) -> Comparison:
             if wrong
             else Comparison(None, 0, 0)
         )
-    rounding = _ROUNDING.get(reference.dtype.name, 0.0)
+    dtype = reference.dtype.name
     result, reference = result.astype(np.float64), reference.astype(np.float64)
     is_finite = np.isfinite(reference) & np.isfinite(result)
     if not np.array_equal(result[~is_finite], reference[~is_finite], equal_nan=True):
@@ -45,10 +56,20 @@ def compare(actual: ArrayLike, expected: ArrayLike) -> Comparison:
     errors, sizes = np.abs(result[is_finite] - reference[is_finite]), np.abs(reference[is_finite])
     if not errors.size:
         return Comparison(None, 0, 0)
-    largest, norm = float(errors.max()), _norm(errors)
+    return judge(
+        Errors(
+            float(errors.max()), _norm(errors), float(sizes.max()), _norm(sizes), reference.size
+        ),
+        dtype,
+    )
+
+
+def judge(errors: Errors, dtype: str) -> Comparison:
+    """Hold the finite errors of a result, whose type has this name, against both bounds."""
+    largest, norm, rounding = errors.largest, errors.norm, _ROUNDING.get(dtype, 0.0)
     # Both sides were rounded, perhaps in opposite directions.
-    largest_bound = (1e-3 + 2 * rounding) * float(sizes.max()) + 1e-5
-    norm_bound = (1e-4 + 2 * rounding) * _norm(sizes) + 1e-6 * math.sqrt(reference.size)
+    largest_bound = (1e-3 + 2 * rounding) * errors.reference_largest + 1e-5
+    norm_bound = (1e-4 + 2 * rounding) * errors.reference_norm + 1e-6 * math.sqrt(errors.elements)
     problem = None
     if largest > largest_bound:
         problem = f"the largest error is {largest:.3g}, above {largest_bound:.3g}"

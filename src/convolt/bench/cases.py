@@ -71,9 +71,8 @@ def measure(
         runners[name] = _ignoring_count(prepared.run)
     expected = results = ()
     flops, nbytes = job.problem.counts(np.dtype(case.dtype).itemsize, backward=job.dy is not None)
-    records = records_of(
-        race(runners, rounds=rounds, seconds=seconds), problems, flops, nbytes, roofline
-    )
+    timings = race(runners, rounds=rounds, seconds=seconds)
+    records = records_of(timings, problems, flops, nbytes, roofline.seconds(flops, nbytes))
     return [record | (job.problem.nominal if job.dy is None else {}) for record in records]
 
 

@@ -14,7 +14,10 @@ from convolt.errors import InputError
 _WORDS = {"True": True, "False": False, "None": None}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?L?")
 _BRACKETS = {"[": "]", "(": ")"}
-_DTYPES = ("float16", "float32", "float64")
+_DTYPES = {
+    "cpu": ("float16", "float32", "float64"),
+    "cuda": ("bfloat16", "float16", "float32", "float64"),
+}
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ def read_entries(path: Path) -> list[Any]:
     return entries
 
 
-def parse_case(entry: Any, unknown_dim: int) -> Case:
+def parse_case(entry: Any, unknown_dim: int, device: str = "cpu") -> Case:
     if not isinstance(entry, dict) or not isinstance(entry.get("op"), str):
         raise InputError("field 'op': a case must be an object that names its operator")
     atol, dtype = entry.get("atol"), entry.get("dtype", "float32")
@@ -55,8 +58,10 @@ def parse_case(entry: Any, unknown_dim: int) -> Case:
         dtype = entry["param_info"].get("x", {}).get("dtype", dtype)
     else:
         raise InputError("field 'param_info': expected an object")
-    if dtype not in _DTYPES:
-        raise InputError(f"field 'dtype': expected one of {', '.join(_DTYPES)}, got {dtype!r}")
+    if dtype not in _DTYPES[device]:
+        raise InputError(
+            f"field 'dtype': expected one of {', '.join(_DTYPES[device])}, got {dtype!r}"
+        )
     for name in {"x", "weight"} & set(fields):
         shape = fields[name]
         if not isinstance(shape, list) or not all(

@@ -13,10 +13,12 @@ import numpy as np
 from convolt import ops
 from convolt.bench.config import Case
 from convolt.bench.problem import Problem
+from convolt.compat import dispatch
 from convolt.errors import InputError
 from convolt.geometry import (
     conv_shape,
     explicit_or_named,
+    fractal_shape,
     per_axis,
     place,
     place_transposed,
@@ -95,6 +97,7 @@ def interp(
         torch=(lambda f, image: f.interpolate(image, sizes, None, mode, corners))
         if is_usual or corners
         else None,
+        gpu=lambda _, image: dispatch.interpolate(image, sizes, [0.0] * rank, kind, coordinates),
         paddle=lambda f, image: f.interpolate(
             image, list(sizes), None, mode, align_corners, align_mode, data_format or None
         ),
@@ -212,11 +215,12 @@ def unfold(
     if is_fractal:
         return Problem(
             [x],
-            (x[0], -(-count // 16), rows, 16, x[-1]),
+            fractal_shape(x, window.taps, placement.output),
             False,
             0,
             lambda image, **how: ops.im2col_fractal(image, **options, **how),
             [lambda dy, image, **how: ops.col2im_fractal(dy, sizes, **options, **how)],
+            gpu=lambda f, image: f.im2col_fractal(image, **options),
         )
     is_common = len(sizes) == 2 and placement.before == placement.after
     arguments = (
@@ -225,6 +229,8 @@ def unfold(
         list(placement.before),
         list(window.strides),
     )
+
+    as_torch = (lambda f, image: f.unfold(image, *arguments)) if is_common else None
 
     # Whatever the image's layout, the columns are those of PyTorch.
     def as_first(image: Any) -> Any:
@@ -240,7 +246,8 @@ def unfold(
         0,
         lambda image, **how: as_given(ops.im2col(as_first(image), **options, **how)),
         [lambda dy, image, **how: as_given(ops.col2im(as_first(dy), sizes, **options, **how))],
-        torch=(lambda f, image: f.unfold(image, *arguments)) if is_common else None,
+        torch=as_torch,
+        gpu=as_torch,
         paddle=(
             lambda f, image: f.unfold(image, arguments[0], arguments[3], arguments[2], arguments[1])
         )
@@ -266,6 +273,7 @@ def channel_shuffle(*, x: Shape, last: bool, groups: int, data_format: str = "")
         lambda image, **how: ops.channel_shuffle(image, groups, channels_last=last, **how),
         [lambda dy, image, **how: ops.channel_shuffle_grad(dy, groups, channels_last=last, **how)],
         torch=lambda f, image: f.channel_shuffle(image, groups),
+        gpu=lambda f, image: f.channel_shuffle(image, groups),
         paddle=lambda f, image: f.channel_shuffle(image, groups, data_format or "NCHW"),
         onnx=as_onnx,
     )

@@ -24,6 +24,8 @@ class Problem:
     """One for each input. Each takes the result's gradient and then the same."""
     torch: Callable[..., Any] | None = None
     """Takes `torch.nn.functional` and the tensors."""
+    gpu: Callable[..., Any] | None = None
+    """Takes `convolt.gpu` and the tensor."""
     paddle: Callable[..., Any] | None = None
     """Takes `paddle.nn.functional` and the tensors, in the case's own format."""
     opencv: Callable[..., Any] | None = None

@@ -7,13 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from convolt.bench.roofline import Roofline
 from convolt.bench.timing import Timing
 from convolt.errors import InputError
 
 Record = dict[str, Any]
 
-_IDENTITY = ("op", "config", "engine", "backward", "threads")
+_IDENTITY = ("op", "config", "engine", "backward", "threads", "device")
 _LEAST_NOISE = 0.15  # between two runs on one machine
 
 
@@ -22,7 +21,7 @@ def records_of(
     problems: Mapping[str, str | None],
     flops: int,
     nbytes: int,
-    roofline: Roofline,
+    least_seconds: float,
 ) -> list[Record]:
     """Return a record per engine. Speed-up is over the fastest other engine that is consistent."""
     records = []
@@ -38,7 +37,7 @@ def records_of(
                 "gflops": flops / timing.ms / 1e6,
                 "gbs": nbytes / timing.ms / 1e6,
                 "speedup": min(rivals) / timing.ms if rivals else None,
-                "roofline": 1e3 * roofline.seconds(flops, nbytes) / timing.ms,
+                "roofline": 1e3 * least_seconds / timing.ms,
                 "consistent": problems[engine] is None,
                 "problem": problems[engine],
                 "flops": flops,
@@ -57,7 +56,7 @@ def read_records(path: Path) -> list[Record]:
             float(record["ms"] + record.get("spread", 0))
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise InputError(f"{path} is not UTF-8 output of convolt bench --json") from error
-    return records
+    return [{"device": "cpu"} | record for record in records]  # older files do not say
 
 
 def compared_times(

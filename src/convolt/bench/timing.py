@@ -20,12 +20,19 @@ class Timing:
     """Half the distance between the rounds' quartiles, as a share of the median."""
 
 
+def _wall_seconds(run: Callable[[int], object], count: int) -> float:
+    start = time.perf_counter()
+    run(count)
+    return time.perf_counter() - start
+
+
 def race(
     runners: Mapping[str, Callable[[int], object]],
     *,
     rounds: int = 5,
     seconds: float = 0.3,
     on_turn: Callable[[], None] = lambda: None,
+    stopwatch: Callable[[Callable[[int], object], int], float] = _wall_seconds,
 ) -> dict[str, Timing]:
     """Time the runners in turn, round after round. Each gets a count by which to vary its input."""
     medians: dict[str, list[float]] = {name: [] for name in runners}
@@ -35,9 +42,7 @@ def race(
         times: list[float] = []
         deadline = time.perf_counter() + seconds
         while len(times) < _FEWEST_CALLS or time.perf_counter() < deadline:
-            start = time.perf_counter()
-            run(len(times) + 1)
-            times.append(time.perf_counter() - start)
+            times.append(stopwatch(run, len(times) + 1))
         medians[name].append(1e3 * statistics.median(times))
         on_turn()
     return {name: _summary(values) for name, values in medians.items()}

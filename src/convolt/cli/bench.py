@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +16,7 @@ from convolt.bench import cases
 from convolt.bench.config import Case, parse_case, read_entries
 from convolt.bench.model_engines import is_installed
 from convolt.bench.models import installed_engines, race_model
-from convolt.bench.operator_engines import ENGINES, Job
+from convolt.bench.operator_engines import ENGINES
 from convolt.bench.records import Record, compared_times, read_records, records_of
 from convolt.bench.roofline import Roofline
 from convolt.cli.feeds import given_or_random
@@ -36,12 +37,18 @@ Seconds = Annotated[float, typer.Option(min=0, help="The length of a turn.")]
 _PICTURES = (".png", ".svg", ".pdf")
 
 
+class Device(enum.StrEnum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
 def bench(
     source: Annotated[Path, typer.Argument(metavar="CONFIG.json|MODEL.onnx")],
     inputs: Samples = None,
     config_id: ConfigId = None,
     unknown_dim: UnknownDim = 16,
     backward: Backward = False,
+    device: Annotated[Device, typer.Option(help="Where operator cases run.")] = Device.cpu,
     shape: Shapes = None,
     engine: Annotated[
         list[str] | None,
@@ -64,6 +71,8 @@ def bench(
         raise InputError(
             "--backward and --config-id are for a .json file; inputs and --shape are for a model"
         )
+    if device is Device.cuda and (is_model or engine or threads or plot):
+        raise InputError("--device cuda takes a .json file, and no --engine, --threads or --plot")
     if plot is not None and (
         plot.suffix.lower() not in _PICTURES or not is_installed("matplotlib")
     ):
@@ -75,26 +84,37 @@ def bench(
         _chosen_engines(engine),
         thread_count(threads),
     )
-    roofline, failures, records = Roofline(count), list[int](), list[Record]()
+    failures, records = list[int](), list[Record]()
+    roofline = Roofline(count) if device is Device.cpu else None
+    if device is Device.cuda:
+        _check_gpu()
 
-    def measure(case: Case, job: Job, number: int) -> list[Record]:
+    def measure(case: Case, number: int) -> list[Record]:
         skip = functools.partial(_report_skip, f"case {number}")
-        found = cases.measure(
-            case, job, names, roofline, rounds=rounds, seconds=seconds, on_skip=skip
-        )
+        if roofline:
+            job = cases.make_job(case, count, backward=backward)
+            found = cases.measure(
+                case, job, names, roofline, rounds=rounds, seconds=seconds, on_skip=skip
+            )
+        else:
+            from convolt.bench import cuda  # needs the gpu extra
+
+            found = cuda.measure(
+                case, backward=backward, rounds=rounds, seconds=seconds, on_skip=skip
+            )
         return [
             {"case": number, "op": case.op, "config": {**case.fields, "dtype": case.dtype}} | r
             for r in found
         ]
 
-    if is_model:
+    if is_model and roofline:
         results = iter(
             [_race_model(source, inputs, shape, names, count, roofline, rounds, seconds)]
         )
     else:
-        results = _each_case(source, config_id, unknown_dim, count, backward, measure, failures)
+        results = _each_case(source, config_id, unknown_dim, device, measure, failures)
     for record in (record for result in results for record in result):
-        line = json.dumps(record | {"backward": backward, "threads": count})
+        line = json.dumps(record | {"backward": backward, "threads": count, "device": device})
         records.append(json.loads(line))
         if record["problem"]:
             notice(
@@ -104,7 +124,7 @@ def bench(
             print(line, flush=True)
     if not as_json and records:
         _show(records, roofline)
-    if plot is not None and records:
+    if plot is not None and records and roofline:
         from convolt.bench.picture import draw  # needs matplotlib
 
         with writing(plot) as file:
@@ -124,8 +144,10 @@ def tune(
     seconds: Seconds = 0.02,
 ) -> None:
     """Search each case's schedules, and print the best beside the derived one."""
+    count = thread_count(threads)
 
-    def search(case: Case, job: Job, number: int) -> list[Record]:
+    def search(case: Case, number: int) -> list[Record]:
+        job = cases.make_job(case, count, backward=backward)
         derived, schedule, best = cases.tune(job, rounds=rounds, seconds=seconds)
         fields = ", ".join(f"{name}={value}" for name, value in vars(schedule).items() if value)
         row = (
@@ -139,9 +161,7 @@ def tune(
         return [{"row": row}]
 
     failures: list[int] = []
-    found = _each_case(
-        config, config_id, unknown_dim, thread_count(threads), backward, search, failures
-    )
+    found = _each_case(config, config_id, unknown_dim, Device.cpu, search, failures)
     show_table(
         (">case", "operator", ">derived ms", ">best ms", ">gain", "best schedule"),
         [result[0]["row"] for result in found],
@@ -154,9 +174,8 @@ def _each_case(
     path: Path,
     only: int | None,
     unknown_dim: int,
-    threads: int,
-    backward: bool,
-    act: Callable[[Case, Job, int], list[Record]],
+    device: Device,
+    act: Callable[[Case, int], list[Record]],
     failures: list[int],
 ) -> Iterator[list[Record]]:
     """Act on each case. One that fails is reported, and noted in failures."""
@@ -167,8 +186,7 @@ def _each_case(
     with progress("Measuring", len(numbers)) as advance:
         for number in numbers:
             try:
-                case = parse_case(entries[number], unknown_dim)
-                yield act(case, cases.make_job(case, threads, backward=backward), number)
+                yield act(parse_case(entries[number], unknown_dim, device), number)
             except (ValueError, TypeError, MemoryError) as error:
                 notice(f"error: case {number}: {error}")
                 failures.append(number)
@@ -208,10 +226,15 @@ def _race_model(
         {r.engine: r.timing for r in results},
         {r.engine: r.problem for r in results},
     )
-    records = records_of(
-        timings, problems, sum(s.flops for s in steps), sum(s.bytes for s in steps), roofline
-    )
+    flops, nbytes = sum(s.flops for s in steps), sum(s.bytes for s in steps)
+    records = records_of(timings, problems, flops, nbytes, roofline.seconds(flops, nbytes))
     return [{"case": 0, "op": model.name, "config": shapes} | record for record in records]
+
+
+def _check_gpu() -> None:
+    from convolt import gpu  # raises if a package is missing
+
+    gpu.check_available()
 
 
 def _chosen_engines(wanted: Sequence[str] | None) -> list[str]:
@@ -239,14 +262,14 @@ def _report_regressions(records: Sequence[Record], baseline: Sequence[Record]) -
     return any(is_slower for *_, is_slower in compared)
 
 
-def _show(records: Sequence[Record], roofline: Roofline) -> None:
+def _show(records: Sequence[Record], roofline: Roofline | None) -> None:
     rows = [
         (
             *(
                 r["case"],
                 r["op"],
                 r["engine"],
-                f"{r['ms']:.3f}",
+                f"{r['ms']:.{3 if roofline else 4}f}",
                 f"{r['spread']:.0%}",
                 f"{r['gflops']:.1f}",
                 f"{r['gbs']:.1f}",
@@ -282,4 +305,7 @@ def _show(records: Sequence[Record], roofline: Roofline) -> None:
                 f"{moved / r['ms'] / 1e6:.1f} GB/s"
             )
             say(f"case {r['case']}: by Paddle's nominal counts, convolt does {rates}")
-    say(f"FMA peak {roofline.gflops:.0f} GFLOP/s on {records[0]['threads']} thread(s).")
+    if roofline is None:
+        say("Times are the GPU's. The roofline is a copy of as many bytes.")
+    else:
+        say(f"FMA peak {roofline.gflops:.0f} GFLOP/s on {records[0]['threads']} thread(s).")
