@@ -83,7 +83,7 @@ def test_a_wrong_result_is_noticed(bench, monkeypatch, wrong, words):
 def test_refusals(bench, monkeypatch):
     conv = {"op": "conv2d", "x": [1, 3, 5, 5], "weight": [2, 3, 1, 1]}
     found, printed = bench([conv, CASES[3]], "--json", status=1)
-    assert "case 0: convolt has no GPU kernel for conv2d" in printed
+    assert "case 0: convolt.gpu has no conv2d" in printed
     assert len(found) == 3
     assert "no --engine, --threads or --plot" in bench(CASES, "--threads 1", status=1)[1]
     monkeypatch.setattr(gpu, "channel_shuffle", mock.Mock(side_effect=torch.OutOfMemoryError))

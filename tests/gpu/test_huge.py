@@ -11,10 +11,13 @@ from convolt import gpu
 from convolt.kernels.triton import Launch
 from tests.support.devices import DEVICE, assert_accurate
 
-pytestmark = pytest.mark.skipif(
-    DEVICE == "cuda" and torch.cuda.get_device_properties(0).total_memory < 2**36,
-    reason="needs 64 GB of GPU memory, as several may run at once",
-)
+pytestmark = [
+    pytest.mark.xdist_group("huge"),  # one at a time
+    pytest.mark.skipif(
+        DEVICE == "cuda" and torch.cuda.get_device_properties(0).total_memory < 20 * 2**30,
+        reason="needs 20 GB of GPU memory",
+    ),
+]
 
 PLANES = 2**22 + 64  # of 512 elements or more
 ROWS = 2**16 + 64  # of 2^15 elements
@@ -27,7 +30,7 @@ CASES = {
     "resize of one plane": (
         (1, 1, ROWS, 2**15),
         "interpolate",
-        {"scale_factor": (1, 1.125), "mode": "bilinear"},
+        {"scale_factor": (1.125, 1), "mode": "bilinear"},
     ),
     "shuffle": ((PLANES, 4, 8, 16), "channel_shuffle", {"groups": 2}),
     "unfold of many images": ((PLANES, 1, 16, 32), "unfold", {"kernel_size": 1, "padding": (0, 1)}),
@@ -75,7 +78,7 @@ def _only_the_last_programs(monkeypatch):
 def test_the_end_of_a_huge_tensor(shape, name, options):
     x = torch.empty(shape, dtype=torch.float16, device=DEVICE)
     axis = shape.index(max(shape))
-    end = x.narrow(axis, shape[axis] - 2, 2).normal_()
+    end = x.narrow(axis, shape[axis] - 8, 8).normal_()
     y = getattr(gpu, name)(x, **options)
     assert min(x.numel(), y.numel()) > 2**31
     expected = getattr(F, name)(end.cpu().float(), **options)

@@ -2,9 +2,11 @@
 
 import inspect
 import pickle
+import runpy
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -22,6 +24,7 @@ from tests.support.devices import (
     both_formats,
     image,
     needs_gpu,
+    needs_interpreter,
     on_triton,
 )
 from tests.support.recordings import CALLS
@@ -47,6 +50,7 @@ def network(x, module=gpu):
     return module.fold(module.unfold(y, 2, padding=1), y.shape[2:], 2, padding=1)
 
 
+@needs_interpreter
 def test_gradients_use_the_kernels_of_their_operator(launches):
     x = image(1, 4, 4, 3).requires_grad_()
     network(x, C).sum().backward()
@@ -109,6 +113,7 @@ def test_without_a_batch_and_with_an_empty_one():
     assert (y.shape, x.grad.shape) == ((0, 4, 6, 3), x.shape)
 
 
+@needs_interpreter
 def test_fractal_columns_equal_those_of_the_cpu():
     x, options = image(2, 2, 6, 5, 4), {"stride": (2, 1), "padding": "same"}
     agree(
@@ -156,10 +161,11 @@ def test_every_function_has_a_cuda_kernel_and_a_signature(name):
 @pytest.mark.parametrize("padding", [(1, 2), (1, 1, 0, 0), (0, 1, 3, 2), (2, 0, 1, 1, 0, 1)])
 def test_padding_for_cudnn(padding):
     rank = len(padding) // 2
-    tensors = [image(*shape).double() for shape in ((2, 4, *[6] * rank), (6, 2, *[2] * rank), (6,))]
-    options = ([2] * rank, padding, [1] * rank, 2)
-    y = cudnn.conv(*(x.to(DEVICE) for x in tensors), *options)
-    torch.testing.assert_close(y.cpu(), operators.conv(*tensors, *options))
+    x, w, b = (image(*shape).double() for shape in ((2, 4, *[6] * rank), (6, 2, *[2] * rank), (6,)))
+    y = cudnn.conv(x.to(DEVICE), w.to(DEVICE), b.to(DEVICE), [2] * rank, padding, [1] * rank, 2)
+    padded = np.pad(x, [(0, 0), (0, 0), *np.reshape(padding, (rank, 2))])
+    expected = getattr(F, f"conv{rank}d")(torch.from_numpy(padded), w, b, stride=2, groups=2)
+    torch.testing.assert_close(y.cpu(), expected)
 
 
 def test_convolution_of_cuda_tensors_goes_to_pytorch(monkeypatch):
@@ -177,8 +183,9 @@ def test_convolution_of_cuda_tensors_goes_to_pytorch(monkeypatch):
 
 @needs_gpu
 def test_array_weights_follow_a_cuda_image():
-    x, w = image(1, 3, 8, 8).double(), image(4, 3, 2, 3).double().numpy()
-    assert_accurate(paddle.conv2d(x.cuda(), w, padding="SAME"), paddle.conv2d(x, w, padding="SAME"))
+    x, w = image(1, 3, 8, 8).double(), image(4, 3, 2, 3).double()
+    y = paddle.conv2d(x.cuda(), w.numpy(), padding="SAME")
+    assert_accurate(y, F.conv2d(F.pad(x, (1, 1, 0, 1)), w))
 
 
 @pytest.mark.parametrize(
@@ -222,10 +229,15 @@ def test_a_cpu_tensor_without_the_interpreter(monkeypatch, has_gpu, cuda, error,
         gpu.unfold(image(1, 1, 3, 3), 2)
 
 
+def test_an_old_triton_is_named(monkeypatch):
+    monkeypatch.setattr("triton.__version__", "3.2.0")
+    with pytest.raises(MissingError, match=r"need Triton 3\.6 or later, found 3\.2\.0"):
+        runpy.run_path(inspect.getfile(Launch))
+
+
 WITHOUT_TRITON = """
 import torch, convolt.torch
-convolt.torch.unfold(torch.ones(1, 1, 2, 2), 2)
-print("the CPU works")
+print("imported")
 with convolt.torch.bridge.interpreting():
     convolt.torch.unfold(torch.ones(1, 1, 2, 2), 2)
 """
@@ -240,4 +252,4 @@ def test_a_missing_package_is_named(package, code):
     script = f"import sys; sys.modules[{package!r}] = None\n{code}"
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert f"{package} is not installed; it comes with: pip install 'convolt[gpu]'" in run.stderr
-    assert ("the CPU works" in run.stdout) == (code is WITHOUT_TRITON)
+    assert ("imported" in run.stdout) == (code is WITHOUT_TRITON)

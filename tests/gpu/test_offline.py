@@ -49,5 +49,5 @@ def test_machine_code_for_sm_90(tmp_path):
         widths.setdefault(kernel["case"], []).append(pair)
         if kernel["case"] not in ("unfold, channels last", "shuffle, tiny"):
             # A warp's 32 threads lie along the slots, and exchange nothing.
-            assert (kernel["warps"], kernel["shared"]) == (["[1, 32, 1]"], 0), kernel
+            assert (kernel["threads_along_slots"], kernel["shared"]) == ([32], 0), kernel
     assert widths == WIDTHS

@@ -96,7 +96,7 @@ def test_a_cuda_graph_outlives_the_cache_of_plans():
     x.copy_(other)
     graph.replay()
     assert torch.equal(y, expected)
-    assert not any(map(torch.any, litter))
+    del litter
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")

@@ -12,6 +12,8 @@ from convolt.torch.bridge import interpreting
 DEVICE = "cpu" if os.environ.get("TRITON_INTERPRET") == "1" else "cuda"
 
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+# A GPU machine's llvmlite may be too old for the CPU's kernels.
+needs_interpreter = pytest.mark.skipif(DEVICE != "cpu", reason="needs Triton's interpreter")
 both_formats = pytest.mark.parametrize("is_last", [False, True], ids=["first", "last"])
 
 

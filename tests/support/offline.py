@@ -17,6 +17,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from convolt.kernels.triton import tiles
 from convolt.torch import gpu_plans
 
 F16, BF16, F32, F64 = torch.float16, torch.bfloat16, torch.float32, torch.float64
@@ -100,13 +101,17 @@ def inspect_binary(kernel, option):
         return subprocess.check_output([tool, option, file.name], text=True)
 
 
+def warp_along_slots(threads_per_warp):
+    return json.loads(threads_per_warp)[0 if tiles._SLOTS_COME_FIRST else 1]
+
+
 def summarise(kernel):
     ptx, resources = kernel.asm["ptx"], inspect_binary(kernel, "-res-usage")
     accesses = {"ld": Counter(), "st": Counter()}
     for kind, count, bits in _ACCESS.findall(ptx):
         accesses[kind][int(count or 1) * int(bits) // 8] += 1
     layouts = re.findall(
-        r"tt\.(?:load|store) .*: tensor<(\w+)x!tt\.ptr<\w+>, (#\w+)>", kernel.asm["ttgir"]
+        r"tt\.(?:load|store) .*: tensor<\w+x!tt\.ptr<\w+>, (#\w+)>", kernel.asm["ttgir"]
     )
     warps = dict(re.findall(r"(#\w+) = .*threadsPerWarp = (\[.*?\])", kernel.asm["ttgir"]))
     return {
@@ -114,7 +119,7 @@ def summarise(kernel):
         "target": re.search(r"\.target (\w+)", ptx)[1],
         "loads": accesses["ld"],
         "stores": accesses["st"],
-        "warps": sorted({warps[name] for _, name in layouts}),
+        "threads_along_slots": sorted({warp_along_slots(warps[name]) for name in layouts}),
         "atomics": len(re.findall(r"\b(atom|red)\.", ptx)),
         "shared": kernel.metadata.shared,
         "registers": int(re.search(r"REG:(\d+)", resources)[1]),

@@ -13,6 +13,7 @@ from torch import Tensor
 from convolt import gpu
 from convolt.accuracy import Errors, judge
 from convolt.bench.config import Case
+from convolt.bench.operator_engines import UnsupportedError, needed
 from convolt.bench.operators import define
 from convolt.bench.records import Record, records_of
 from convolt.bench.timing import Timing, race
@@ -56,7 +57,7 @@ def _measure(
 ) -> list[Record]:
     problem, dtype = define(case), getattr(torch, case.dtype)
     if problem.gpu is None:
-        raise InputError(f"convolt has no GPU kernel for {case.op} with these options")
+        raise InputError(f"convolt.gpu has no {case.op} with these options")
     generator = torch.Generator(DEVICE).manual_seed(0)
 
     def random(shape: Sequence[int]) -> Tensor:
@@ -68,19 +69,21 @@ def _measure(
     x, dy = random(problem.inputs[0]), random(problem.output) if backward else None
     runners = {"convolt": _runner(functools.partial(problem.gpu, gpu), x, dy)}
     problems: dict[str, str | None] = {"convolt": None}
-    if problem.torch is None:
-        on_skip("torch", "it lacks this operator or these options")
-    else:
-        theirs = functools.partial(problem.torch, torch.nn.functional)
-        runners = {"torch": _runner(theirs, x, dy)} | runners
+    try:
+        theirs = functools.partial(needed(problem.torch), torch.nn.functional)
         # PyTorch may sum narrow gradients in their own type, so the reference is widened.
         wide = torch.promote_types(dtype, torch.float32)
         expected = _runner(theirs, x.to(wide), None if dy is None else dy.to(wide))(0)
+    except (UnsupportedError, RuntimeError) as error:
+        on_skip("torch", str(error))
+    else:
+        runners = {"torch": _runner(theirs, x, dy)} | runners
         problems = {name: _problem(run(0), expected, case.atol) for name, run in runners.items()}
         del expected
 
     flops, nbytes = problem.counts(dtype.itemsize, backward=backward)
-    source, target = torch.randint(256, (2, nbytes // 2), dtype=torch.uint8, device=DEVICE)
+    source = torch.randint(256, (nbytes // 2,), dtype=torch.uint8, device=DEVICE)
+    target = torch.empty_like(source)
     timings = race(
         {**runners, "copy": lambda _: target.copy_(source)},
         rounds=rounds,

@@ -62,7 +62,7 @@ def on_torch(job: Job) -> Prepared:
     import torch
 
     torch.set_num_threads(job.threads)
-    operator, (image, *others) = _needed(job.problem.torch), job.inputs
+    operator, (image, *others) = needed(job.problem.torch), job.inputs
     leaves = [
         torch.from_numpy(x).requires_grad_(job.dy is not None)
         for x in (job.as_first(image), *others)
@@ -84,7 +84,7 @@ def on_paddle(job: Job) -> Prepared:
     import paddle
 
     paddle.base.core.set_num_threads(job.threads)
-    operator = _needed(job.problem.paddle)
+    operator = needed(job.problem.paddle)
     leaves = [paddle.to_tensor(x, stop_gradient=job.dy is None) for x in job.inputs]
     dy = None if job.dy is None else paddle.to_tensor(job.dy)
 
@@ -99,7 +99,7 @@ def on_opencv(job: Job) -> Prepared:
     import cv2
 
     cv2.setNumThreads(job.threads)
-    operator, (x,) = _needed(job.problem.opencv, job), job.inputs
+    operator, (x,) = needed(job.problem.opencv, job), job.inputs
     shape = job.as_given(np.broadcast_to(0, job.problem.output)).shape
     lead = x.shape[:1] if job.problem.channels_last else x.shape[:2]
 
@@ -114,7 +114,7 @@ def on_opencv(job: Job) -> Prepared:
 
 def _on_onnx_engine(opener: Opener, job: Job) -> Prepared:
     """Weights are constants of the model, which the engine may prepare beforehand."""
-    add_nodes, (image, *weights) = _needed(job.problem.onnx, job), job.inputs
+    add_nodes, (image, *weights) = needed(job.problem.onnx, job), job.inputs
     program = Program(opset=19)
     x, axes = program.feed(image), range(image.ndim)
     if job.problem.channels_last:
@@ -130,7 +130,7 @@ def _on_onnx_engine(opener: Opener, job: Job) -> Prepared:
     )
 
 
-def _needed(
+def needed(
     operator: Callable[..., Any] | None, forward_only: Job | None = None
 ) -> Callable[..., Any]:
     if operator is None:

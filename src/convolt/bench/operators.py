@@ -13,7 +13,6 @@ import numpy as np
 from convolt import ops
 from convolt.bench.config import Case
 from convolt.bench.problem import Problem
-from convolt.compat import dispatch
 from convolt.errors import InputError
 from convolt.geometry import (
     conv_shape,
@@ -79,6 +78,9 @@ def interp(
     is_usual = coordinates == ("asymmetric" if kind == "nearest" else "half_pixel")
     corners = align_corners if kind in ("linear", "cubic") else None
 
+    def as_torch(f: Any, image: Any) -> Any:
+        return f.interpolate(image, sizes, None, mode, corners)
+
     def as_onnx(program: Any, image: str) -> Any:
         options = {
             "mode": kind,
@@ -94,10 +96,8 @@ def interp(
         (2 * _TAPS[kind] ** rank - 1) * math.prod(shape) * (kind != "nearest"),
         lambda image, **how: ops.resize(image, sizes, **style, **how),
         [lambda dy, image, **how: ops.resize_grad(dy, image.shape, **style, **how)],
-        torch=(lambda f, image: f.interpolate(image, sizes, None, mode, corners))
-        if is_usual or corners
-        else None,
-        gpu=lambda _, image: dispatch.interpolate(image, sizes, [0.0] * rank, kind, coordinates),
+        torch=as_torch if is_usual or corners else None,
+        gpu=as_torch if is_usual or corners else None,
         paddle=lambda f, image: f.interpolate(
             image, list(sizes), None, mode, align_corners, align_mode, data_format or None
         ),

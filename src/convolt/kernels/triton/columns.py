@@ -29,6 +29,7 @@ from convolt.kernels.triton.tiles import (
 )
 
 _ELEMENTS = 16  # per thread and tap
+_SUMS = 8  # per thread; more would take so many registers that few threads could run
 _TRANSPOSED_CHANNELS = 32
 _SIZES = ["batch", "height", "width", "slots", "run", "across"]
 
@@ -124,7 +125,7 @@ def fold(columns: Columns, device: torch.device) -> Launch:
     """Sum a dense matrix into its image. Each pixel gathers from the windows that cover it."""
     (batch, channels, height, width, *_), window, placement, dtype = columns
     slots = height * width * columns.inner
-    tile = choose_tile(channels, slots, columns.vector, elements=_ELEMENTS, repeats=batch)
+    tile = choose_tile(channels, slots, columns.vector, elements=_SUMS, repeats=batch)
     down, across = (
         covering_windows(size, axis, window, placement) for axis, size in enumerate((height, width))
     )
@@ -244,7 +245,7 @@ def _fold(
     taps: tl.constexpr = kernel_height * kernel_width
     source = x + (image * matrix_stride + channel * taps * run) * vector
     row, column = slot // inner // width, slot // inner % width
-    total = tl.zeros((tile_lines, tile_slots, vector), total_type)
+    total = tl.zeros(target.shape, total_type)
     for row_turn in range(row_turns):
         row_tap, row_window = _cover(row_covers, row_turn, height, row)
         for column_turn in range(column_turns):

@@ -9,6 +9,12 @@ import triton
 from numpy.typing import NDArray
 from torch import Tensor
 
+from convolt.errors import MissingError
+
+TRITON_VERSION = tuple(map(int, triton.__version__.split(".")[:2]))
+if TRITON_VERSION < (3, 6):  # as comes with an older PyTorch
+    raise MissingError(f"the GPU kernels need Triton 3.6 or later, found {triton.__version__}")
+
 # Triton decides this as it defines a kernel, so a later change of the variable has no effect.
 IS_INTERPRETED: bool = triton.knobs.runtime.interpret
 

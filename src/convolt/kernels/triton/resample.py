@@ -137,7 +137,7 @@ def _resample(
         total = _read(source, offset + within, is_read, has_gaps, vector)
     else:
         row_offsets, row_weights = row_offsets + row, row_weights + row
-        total = tl.zeros((tile_lines, tile_slots, vector), row_weights.dtype.element_ty)
+        total = tl.zeros(target.shape, row_weights.dtype.element_ty)
         if unrolled_row_taps:
             for _ in tl.static_range(unrolled_row_taps):
                 offset, weight = tl.load(row_offsets), tl.load(row_weights)

@@ -1,4 +1,4 @@
-"""How work is divided. A program computes a tile of [lines, slots, vector] outputs.
+"""How work is divided. A program computes a tile of lines x slots x vector outputs.
 
 Neighbouring threads take neighbouring slots, which makes a warp's accesses adjacent. A vector is
 up to 16 adjacent bytes that move as one. Each thread takes its slot on several lines, so it works
@@ -15,6 +15,8 @@ import torch
 import triton
 import triton.language as tl
 
+from convolt.kernels.triton.launch import TRITON_VERSION
+
 THREADS = 128  # Triton's default of four warps
 
 _VECTOR_BYTES = 16
@@ -22,6 +24,10 @@ _BUSY_THREADS = 2**17  # about 1,000 on each multiprocessor of a large GPU
 _MOST_SLOTS_PER_THREAD = 4
 _MOST_BLOCKS = 65_535  # along the grid's second axis
 _MOST_NARROW = 2**30  # leaves room in 32 bits for the tiles that overhang
+
+# Where the compiler sees no adjacency, as in any gather, it spreads a warp along a tensor's first
+# axis in Triton 3.6, and along its last from 3.7 on. The slots must lie there, not the lines.
+_SLOTS_COME_FIRST = tl.constexpr(TRITON_VERSION < (3, 7))
 
 
 @dataclass(frozen=True)
@@ -73,12 +79,18 @@ def line_block(index: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def lines_of(block: tl.tensor, tile_lines: tl.constexpr) -> tl.tensor:
-    return block * tile_lines + tl.arange(0, tile_lines)[:, None, None]
+    return block * tile_lines + _count_along(tile_lines, not _SLOTS_COME_FIRST)
 
 
 @triton.jit
 def own_slots(tile_slots: tl.constexpr, index: tl.constexpr) -> tl.tensor:
-    return tl.program_id(0).to(index) * tile_slots + tl.arange(0, tile_slots)[None, :, None]
+    return tl.program_id(0).to(index) * tile_slots + _count_along(tile_slots, _SLOTS_COME_FIRST)
+
+
+@triton.jit
+def _count_along(count: tl.constexpr, is_first_axis: tl.constexpr) -> tl.tensor:
+    numbers = tl.arange(0, count)
+    return numbers[:, None, None] if is_first_axis else numbers[None, :, None]
 
 
 @triton.jit
