@@ -131,9 +131,9 @@ class Pointer(Value):
         before = self.emitter.ir.atomic_rmw("add", self.value, word(number), "seq_cst")
         return Int(self.emitter, before)
 
-    def prefetch(self, level: int = 1) -> None:
+    def prefetch(self, level: int = 1, *, to_write: bool = False) -> None:
         """Ask for this line in the L1 or L2 cache. Any address is safe."""
-        read, locality, data = I32(0), I32(4 - level), I32(1)
+        read, locality, data = I32(int(to_write)), I32(4 - level), I32(1)
         self.emitter.call("llvm.prefetch.p0", VOID, [self.value, read, locality, data])
 
     def opaque(self) -> Pointer:

@@ -150,9 +150,9 @@ class MappedArray:
 
     def prefetch(self, place: Place, offset: Index, level: int = 1) -> None:
         """Ask for the lines that a vector at this place will read or write."""
-        for pointer, access in zip(place, self.accesses, strict=True):
+        for index, (pointer, access) in enumerate(zip(place, self.accesses, strict=True)):
             if access.lanes == _Lanes.ADJACENT and not access.is_fixed:
-                (pointer + offset).prefetch(level)
+                (pointer + offset).prefetch(level, to_write=index == 0)
 
     def column(self, origin: Place, offset: Int, mask: Mask | None) -> Column:
         """Return the vector at offset on the last axis, of origin and the pixels around it."""

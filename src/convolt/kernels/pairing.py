@@ -88,8 +88,6 @@ def pack_paired(target: Target, parts: Sequence[Tensor], panels: Panels) -> Pair
 def pair_matrices(matrices: _Floats, panels: Panels) -> PairedWeights | None:
     """Pack [matrices, depth, channels], or return None if pairing them would be inaccurate."""
     count, depth, channels = matrices.shape
-    if depth < 2:
-        return None
     steps, width = ceil_div(depth, 3), panels.width
     packed = aligned_empty((panels.count(channels), count, 3 * steps + 2, width))
     all_gains = aligned_zeros((count, ceil_div(depth, panels.lanes) * panels.lanes))

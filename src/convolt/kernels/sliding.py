@@ -207,9 +207,9 @@ def _sliding(
         places = output_patch(out, (image, z), *corner[1:], rows, columns)
         streams = next_rows(image, *corner) if schedule.prefetches else []
         for channel, mask in k.vectors(channels, ragged=schedule.is_ragged):
-            for pointer, count in streams:
+            for number, (pointer, count) in enumerate(streams):
                 for line in range(0, count * k.lanes, CACHE_LINE // k.dtype.itemsize):
-                    (pointer + channel * count + line).prefetch()
+                    (pointer + channel * count + line).prefetch(to_write=number < rows)
             sums = [Variable(k.constant(_neutral(operation))) for _ in places]
             for tap in k.grid(looped):
                 gather(sums, image, corner, tap, channel, mask)

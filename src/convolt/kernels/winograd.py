@@ -252,6 +252,9 @@ def _winograd(
                     start = _spread_input(k, schedule, 0, index, filled.get() + channel)
                     for number in range(schedule.planes):
                         (start + number * schedule.spread_plane).prefetch()
+                    for row in patch[-size:]:  # what the tile after next is the first to read
+                        for pixel in row[-size:]:
+                            (pixel + channel + source.strides[3] * (2 * size)).prefetch(2)
                     square = [[(pixel + channel).load(mask) for pixel in row] for row in patch]
                     values = _both_axes(functools.partial(spread_inputs, matrices.inputs), square)
                     for number, value in enumerate(values):
