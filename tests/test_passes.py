@@ -232,7 +232,62 @@ def activations(draw):
     return expecting(g, None if miss else [name])
 
 
+@st.composite
+def upsampled_convolutions(draw):
+    miss, g = near_miss(draw, "shrinks", "crop", "window", "norm", "channels", "wide"), Graph()
+    x, scale = g.input(2, 4, 4, 6), 0.5 if miss == "shrinks" else 2
+    depth, sides = 8 if miss == "channels" else 4, (int(4 * scale), int(6 * scale))
+    target = draw(
+        st.sampled_from([{"scales": (1, depth / 4, scale, scale)}, {"sizes": (2, depth, *sides)}])
+    )
+    mode = (
+        "nearest" if miss == "channels" else draw(st.sampled_from(["nearest", "linear", "cubic"]))
+    )
+    if miss == "crop":
+        y = g.resize(
+            x, "linear", "tf_crop_and_resize", roi=(0, 0, -0.3, 0, 1, 1, 1, 1), sizes=(2, 4, *sides)
+        )
+    else:
+        y = g.resize(x, mode, "asymmetric", **target)
+    before, after = (
+        [g.input(2, 3, *sides) for _ in range(draw(st.integers(0, 1)))] for _ in range(2)
+    )
+    others = len(before + after)
+    y = g.op("Concat", *before, y, *after, axis=1) if others else y
+    filters, side = 9 if miss == "wide" else 5, 2 if miss == "window" else 1
+    y = g.conv(y, filters, depth + 3 * others, side, side)
+    if miss == "norm":
+        g.batch_norm(y, filters)
+    rest = [[], ["Conv", "Add"], ["Concat", "Conv", "Add"]][others]
+    return expecting(g, None if miss else ["Conv", "Resize", *rest])
+
+
+@st.composite
+def pooled_convolutions(draw):
+    miss, g = near_miss(draw, "narrows", "stride", "padding", "groups"), Graph()
+    options = {"stride": {"strides": (2, 2)}, "padding": {"pads": (1,) * 4}, "groups": {"group": 2}}
+    x, depth = g.input(2, 4, draw(SIDES), draw(SIDES)), 2 if miss == "groups" else 4
+    y = g.conv(x, 2 if miss == "narrows" else 6, depth, 1, 1, **options.get(miss, {}))
+    g.outputs = [g.op("GlobalAveragePool", y), y]
+    return expecting(g, None if miss else ["Conv", "GlobalAveragePool", "Conv"])
+
+
+@st.composite
+def pruned_convolutions(draw):
+    miss, g = near_miss(draw, "output", "few", "tiny"), Graph()
+    x = g.conv(g.input(1, 3, draw(SIDES), 5), 40, 3, 1, 1)
+    x = g.op(draw(st.sampled_from(["Relu", "Sigmoid", "HardSwish"])), x)
+    filters = g.weight(4, 40, *[draw(st.sampled_from([1, 3]))] * 2)
+    dead = g.rng.permutation(40)[: 5 if miss == "few" else draw(st.integers(16, 40))]
+    filters[:, dead] = 1e-30 if miss == "tiny" else draw(st.sampled_from([0, 1e-40]))
+    g.outputs = [g.op("Conv", x, filters), *[x] * (miss == "output")]
+    return expecting(g, None)
+
+
 STRATEGIES = {
+    "convolve_before_upsampling": upsampled_convolutions,
+    "pool_before_widening": pooled_convolutions,
+    "drop_dead_channels": pruned_convolutions,
     "fold_scale": scaled_convolutions,
     "detect_activation": activations,
     "detect_channel_shuffle": shuffles,

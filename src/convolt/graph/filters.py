@@ -1,4 +1,4 @@
-"""Change a convolution's constant weights, for the rewrites that fold other nodes into it."""
+"""Read and change a convolution's constant weights, for the rewrites that rearrange them."""
 
 from __future__ import annotations
 
@@ -12,6 +12,26 @@ from convolt.graph.rules import Declined, Replace, Verdict, new_constant
 
 def is_convolution(value: ir.Value) -> bool:
     return is_op(value.producer(), "Conv", "ConvTranspose")
+
+
+def dense_filters(node: ir.Node | None) -> NDArray[np.float32] | None:
+    """Return the filters of a Conv with one group, if rewrites may rearrange them."""
+    if node is None or not is_op(node, "Conv") or INTEGRAL in node.metadata_props:
+        return None
+    filters = constant(node.inputs[1])
+    if filters is None or filters.dtype != np.float32 or filters.ndim < 3 or not filters.size:
+        return None
+    return filters if attributes(node).get("group", 1) == 1 else None
+
+
+def pointwise_filters(node: ir.Node | None) -> NDArray[np.float32] | None:
+    """Return `dense_filters` if each pixel of the result depends on just that of the input."""
+    filters = dense_filters(node)
+    if node is None or filters is None:
+        return None
+    options = attributes(node)
+    sides = (*filters.shape[2:], *options.get("strides", ()), *options.get("kernel_shape", ()))
+    return filters if set(sides) == {1} and not any(options.get("pads", ())) else None
 
 
 def rescaled(result: ir.Value, scale: NDArray[np.float64], shift: NDArray[np.float64]) -> Verdict:

@@ -29,6 +29,12 @@ def is_op(node: ir.Node | None, *op_types: str) -> bool:
     return node is not None and node.domain == "" and node.op_type in op_types
 
 
+def feeder(node: ir.Node | None) -> ir.Node | None:
+    """Return the node that makes a node's first input."""
+    first = node.inputs[0] if node is not None and node.inputs else None
+    return None if first is None else first.producer()
+
+
 def is_deterministic(node: ir.Node) -> bool:
     return not any(inner.op_type.startswith(_RANDOM) for inner in (node, *nested_nodes(node)))
 

@@ -86,7 +86,7 @@ def group_nodes(
 ) -> tuple[list[Group], list[Decision]]:
     """Return the groups, in an order in which they can run, and why nodes did or did not join."""
     groups: dict[ir.Node, Group] = {}
-    decisions = []
+    decisions: dict[ir.Node, Decision] = {}
     for node in reversed(nodes):
         group = Group()
         readers = [
@@ -97,10 +97,15 @@ def group_nodes(
         can_lead = node in lowerings and lowerings[node].has_epilogue
         if readers and (can_lead or node in elementwise):
             reason = _why_not(node, groups[readers[0]], is_head=can_lead)
-            decisions.append(Decision(FUSION, describe(node), reason))
+            decisions[node] = Decision(FUSION, describe(node), reason)
             group = group if reason else groups[readers[0]]
+            if can_lead and (rival := group.head) is not None:
+                groups[rival] = Group(rival)
+                decisions[rival] = Decision(FUSION, describe(rival), _taken_by(node))
         groups[node] = _extended(group, node, elementwise)
-    return [groups[node] for node in nodes if groups[node].nodes[-1] is node], decisions[::-1]
+    return [groups[node] for node in nodes if groups[node].nodes[-1] is node], [
+        *decisions.values()
+    ][::-1]
 
 
 def separate_nodes(nodes: Sequence[ir.Node], elementwise: set[ir.Node]) -> list[Group]:
@@ -123,8 +128,13 @@ def _why_not(node: ir.Node, group: Group, *, is_head: bool) -> str | None:
         return f"{result.name} is a graph output"
     if any(reader not in group.tail for reader in result.consumers()):
         return f"{result.name} has other readers"
-    if is_head and group.head is not None:
-        return f"its readers are already the epilogue of {describe(group.head)}"
+    # A resize gives way: its result can stay in cache, while the earlier one would have to wait.
+    if (
+        is_head
+        and group.head is not None
+        and not (is_op(group.head, "Resize") and is_op(node, "Conv"))
+    ):
+        return _taken_by(group.head)
     if not is_head and len(group.tail) >= _LONGEST_GROUP:
         return f"{_LONGEST_GROUP} nodes are fused already"
     if result.dtype not in _CARRIED or (
@@ -134,6 +144,10 @@ def _why_not(node: ir.Node, group: Group, *, is_head: bool) -> str | None:
     if _bulk(result) < _bulk(group.tail[-1].outputs[0]):
         return f"{result.name} is broadcast later, so it would be computed many times over"
     return None
+
+
+def _taken_by(head: ir.Node) -> str:
+    return f"its readers are already the epilogue of {describe(head)}"
 
 
 def _bulk(value: ir.Value) -> int:

@@ -1,14 +1,17 @@
 """The rewrites, one per file, in the order in which each node meets them."""
 
 from convolt.errors import InputError
+from convolt.graph.passes.convolve_before_upsampling import convolve_before_upsampling
 from convolt.graph.passes.detect_activation import detect_activation
 from convolt.graph.passes.detect_channel_shuffle import detect_channel_shuffle
+from convolt.graph.passes.drop_dead_channels import drop_dead_channels
 from convolt.graph.passes.expand_quantized import expand_quantized
 from convolt.graph.passes.fold_batch_norm import fold_batch_norm
 from convolt.graph.passes.fold_constants import fold_constants
 from convolt.graph.passes.fold_pad import fold_pad
 from convolt.graph.passes.fold_scale import fold_scale
 from convolt.graph.passes.fold_shapes import fold_shapes
+from convolt.graph.passes.pool_before_widening import pool_before_widening
 from convolt.graph.passes.remove_identity import remove_identity
 from convolt.graph.rules import Rule
 
@@ -22,6 +25,9 @@ RULES: tuple[Rule, ...] = (
     fold_pad,
     detect_activation,
     detect_channel_shuffle,
+    drop_dead_channels,
+    convolve_before_upsampling,
+    pool_before_widening,
 )
 
 PORTABLE_RULES = tuple(rule for rule in RULES if rule not in (expand_quantized, detect_activation))
