@@ -14,7 +14,7 @@ from convolt.kernels.planar_depthwise import planar_depthwise
 from convolt.kernels.sliding import fits_in_lanes, pack_sliding, sliding
 from convolt.kernels.stem import stem
 from convolt.kernels.tile import Panels, tile_rows
-from convolt.kernels.winograd import pack_winograd, pair_winograd, winograd
+from convolt.kernels.winograd import Form, pack_winograd, pair_winograd, winograd
 from tests.support import oracles
 from tests.support.guarded import Output, around, given, small_integers
 
@@ -249,18 +249,18 @@ def test_planar_depthwise(target, rng, kernel, strides, dilations, pads):
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{height=} {width=}")
 
 
-def winograd_call(target, size, x, filters, pads, out):
+def winograd_call(target, sizes, x, filters, pads, out):
     window, panels = Window.checked(filters.shape[2:]), Panels.derive(target, len(filters))
-    sources = [given(part) for part in np.split(x, [3], -1)]
-    weights = pack_winograd(target, given(filters[None]), size, panels).now()
-    return winograd(target, sources, weights, panels, out, window, pads[: x.ndim - 2])
+    sources, form = [given(part) for part in np.split(x, [3], -1)], Form(sizes, window.kernel)
+    weights = pack_winograd(target, given(filters[None]), form, panels).now()
+    return winograd(target, sources, weights, panels, out, form, window, pads[: x.ndim - 2])
 
 
-@pytest.mark.parametrize("size", [2, 4, 6])
+@pytest.mark.parametrize("size", [(2, 2), (4, 4), (2, 4), (1, 2), (4, 1)], ids=str)
 @pytest.mark.parametrize("pads", [(1, 1, 1, 1), (0, 2, 1, 0), (1, 1, 1, 1, 1, 1)])
 def test_winograd_at_tile_edges(target, rng, size, pads):
     rank = len(pads) // 2
-    for width, count in itertools.product([*around(size), 70], (4 * target.lanes() + 1,)):
+    for width, count in itertools.product([*around(max(size)), 70], (4 * target.lanes() + 1,)):
         x, filters = (
             image(rng, rank, width, target.lanes() + 4),
             small_integers(rng, count, target.lanes() + 4, *[3] * rank),
@@ -274,29 +274,34 @@ def test_winograd_at_tile_edges(target, rng, size, pads):
         )
 
 
-@pytest.mark.parametrize(("size", "taps"), [(3, 4), (2, 5)])
+@pytest.mark.parametrize(
+    ("size", "taps"), [((3, 3), (4, 4)), ((2, 2), (5, 5)), ((1, 4), (2, 3))], ids=str
+)
 def test_winograd_with_larger_kernels(target, rng, size, taps):
-    for width in (*around(size), 40):
-        x, filters = image(rng, 2, width, 9), small_integers(rng, 21, 9, taps, taps)
+    for width in (*around(size[1]), 40):
+        x, filters = image(rng, 2, width, 9), small_integers(rng, 21, 9, *taps)
         exact = oracles.conv(x, filters, (1, 1), (1, 1), (2, 1, 1, 3))
         out = Output(*exact.shape)
         actual = out.after(winograd_call(target, size, x, filters, (2, 1), out.mapped()))
         np.testing.assert_allclose(actual, exact, atol=2e-5 * np.abs(exact).max())
 
 
-@pytest.mark.parametrize("size", [2, 4])
+@pytest.mark.parametrize("size", [(1, 2), (4, 4)], ids=str)
 @pytest.mark.parametrize("rank", [2, 3])
 def test_paired_winograd_at_strip_edges(target, rng, size, rank):
     lanes = target.lanes()
     filters = rng.standard_normal((2 * lanes + 3, 2 * lanes, *[3] * rank), np.float32)
     panels, window = paired_panels(target, len(filters)), Window.checked((3,) * rank)
-    weights = pair_winograd(target, given(filters[None]), size, panels)
+    form = Form(size, window.kernel, is_paired=True)
+    weights = pair_winograd(target, given(filters[None]), form, panels)
     for width in (1, 5, 9, 70):
         x = image(rng, rank, width, 2 * lanes)
         exact = oracles.conv(x, filters, (1,) * rank, (1,) * rank, (1,) * 2 * rank)
         formula, expected = bias_residual_relu(rng, exact)
         out, sources = Output(*expected.shape), [given(part) for part in np.split(x, 2, -1)]
-        call = winograd(target, sources, weights, panels, out.mapped(formula), window, (1,) * rank)
+        call = winograd(
+            target, sources, weights, panels, out.mapped(formula), form, window, (1,) * rank
+        )
         np.testing.assert_allclose(out.after(call), expected, atol=2e-5 * np.abs(exact).max())
 
 
@@ -319,5 +324,7 @@ def test_winograd_doubts_wherever_a_bad_value_stands(target, rng, poison):
     for y, x in np.ndindex(6, 6):
         pixels, out = small_integers(rng, 1, 6, 6, 4), Output(1, 4, 4, 4)
         pixels[0, y, x, 3] = poison
-        call = winograd_call(target, 4, pixels, filters, (0, 0), out.mapped(Formula().then("Relu")))
+        call = winograd_call(
+            target, (4, 4), pixels, filters, (0, 0), out.mapped(Formula().then("Relu"))
+        )
         out.after(call, is_sound=False)

@@ -42,6 +42,16 @@ def test_5x5_layers_use_winograd(target):
     assert uses(g.check(y), "winograd") == 1
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("channels", "side"), [(512, 7), (256, 14), (384, 30)])
+def test_deep_layers_give_the_same_bits_however_they_are_divided(channels, side, threads):
+    g = Graph()
+    y = g.conv(g.last(g.input(1, channels, side, side)), 200, channels, 3, 3, pads=(1,) * 4)
+    assert uses(g.check(y), "winograd") == 1
+    results = [g.session(y, threads=count).run(None, g.feeds)[0] for count in (2, threads)]
+    np.testing.assert_array_equal(*results)
+
+
 @pytest.mark.parametrize(("dilation", "stride", "layers"), [(12, 1, 9), (13, 2, 9), (24, 1, 1)])
 def test_wide_dilations_go_tap_by_tap(dilation, stride, layers):
     g = Graph()

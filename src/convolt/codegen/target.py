@@ -55,6 +55,8 @@ class Target:
     schedule: Schedule = Schedule()
     fits_tiles: bool = True
     """Whether a small map is worth a kernel whose tile fits it. The results are the same."""
+    threads: int = 2
+    """For how many threads work is divided evenly. The results are the same."""
 
     @property
     def itemsize(self) -> int:

@@ -66,7 +66,7 @@ def direct(
     schedule = Schedule(tile_rows(target, panels, pixels), panels, is_packed)
     tiles = ceil_div(pixels, schedule.rows)
     per_pixel = sum(source.shape[-1] for source in sources)
-    block = block_tiles(target.l2_bytes, tiles, 4 * schedule.rows * per_pixel, 4 * depth * channels)
+    block = block_tiles(target, tiles, 4 * schedule.rows * per_pixel, 4 * depth * channels)
     tasks = ceil_div(tiles, block) * groups * panels.count(channels) * block
     return _direct.call(
         target,

@@ -51,7 +51,7 @@ def paired(
     depth = sum(source.shape[-1] for source in sources) * (window.taps if window else 1)
     rows = paired_rows(target, panels, count)
     tiles, size = ceil_div(count, rows), strip_size(depth, rows, panels.lanes)
-    block = block_tiles(target.l2_bytes, tiles, 4 * size, 4 * depth * channels)
+    block = block_tiles(target, tiles, 4 * size, 4 * depth * channels)
     tasks = ceil_div(tiles, block) * panels.count(channels) * block
     if window is None and len(sources) == 1:
         gather = Gather.WHOLE

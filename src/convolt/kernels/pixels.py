@@ -128,11 +128,12 @@ def consecutive(first: Int, count: int, grid: Sequence[Int]) -> list[list[Int]]:
     return points
 
 
-def block_tiles(l2_bytes: int, tiles: int, tile_bytes: int, weight_bytes: int) -> int:
+def block_tiles(target: Target, tiles: int, tile_bytes: int, weight_bytes: int) -> int:
     """Return how many register tiles meet one panel of weights before the next panel's turn."""
+    l2_bytes = target.l2_bytes
     # Small weights stay in L2 anyway, so a block need only fit L1. Large ones are read per block.
     budget = 16 * 1024 if weight_bytes <= l2_bytes // 8 else l2_bytes // 2
     blocks = ceil_div(tiles, max(4, budget // max(1, tile_bytes)))
     if blocks > 1 or tiles * tile_bytes > weight_bytes or weight_bytes <= l2_bytes // 4:
-        blocks += blocks % 2  # threads then divide the pixels, not the weights
+        blocks += -blocks % target.threads  # threads then divide the pixels, not the weights
     return max(1, ceil_div(tiles, max(1, blocks)))

@@ -137,7 +137,7 @@ def best_rows(
         # Each height is one more kernel to compile, so another must be clearly better.
         return ceil_div(pixels, rows) * step_cycles(rows) * (1.03 if rows < tallest else 1)
 
-    return min([tallest, *(rows for rows in (8, 7, 5, 4) if rows < tallest)], key=cycles)
+    return min([tallest, *(rows for rows in (9, 8, 7, 5, 4) if rows < tallest)], key=cycles)
 
 
 def tile_cycles(rows: int, panels: Panels) -> float:

@@ -1,8 +1,9 @@
-"""Winograd's F(m x m, r x r) convolution, with its three stages fused so that tiles stay in cache.
+"""Winograd's F(m, r) convolution on two axes, its three stages fused so that tiles stay in cache.
 
-A block of tiles is spread into (m + r - 1)^2 planes. For each panel of output channels, every plane
-is one matrix product, and the products are collected into output tiles. A third spatial axis joins
-the channels: its taps are summed directly.
+A block of tiles is spread into planes, one for each element of an input tile. For each panel of
+output channels, every plane is one matrix product, and the products are collected into output
+tiles. The taps of a third axis, and of one whose tile is 1, join the channels: they are summed
+directly, which takes more arithmetic but fewer weights.
 
 The transforms would smear NaN and infinity over a tile, so the kernel doubts a result that has any.
 """
@@ -48,62 +49,78 @@ from convolt.kernels.pairing import (
 from convolt.kernels.patch import as_volume, filler, input_patch, output_patch, volume_pads
 from convolt.kernels.sweeps import Rows, tile_sweep, window_rows
 from convolt.kernels.tile import Panels, Prefetcher, Tile, tile_cycles, tile_rows
-from convolt.kernels.winograd_transforms import collect_outputs, spread_inputs, transforms
-from convolt.runtime import Call, Kernel, KernelBuilder, Sweep, Tensor, Work
+from convolt.kernels.winograd_transforms import Matrix, collect_outputs, spread_inputs, transforms
+from convolt.runtime import Call, Kernel, KernelBuilder, Shape, Sweep, Tensor, Work
+
+_FEWEST_TILES_TO_SHARE = 20
+_PANELS_IN_GROUP = 4
 
 
 class Form(NamedTuple):
-    size: int
-    """The side of an output tile."""
+    sizes: tuple[int, int]
+    """The height and width of an output tile."""
+    kernel: Shape
     is_paired: bool = False
     """Whether the products are paired, for which the inputs must have whole vectors."""
+
+    @property
+    def taps(self) -> list[int]:
+        """Those that are transformed, down and across."""
+        pairs = zip(self.sizes, self.kernel[-2:], strict=True)
+        return [taps if size > 1 else 1 for size, taps in pairs]
+
+    @property
+    def sides(self) -> list[int]:
+        """Those of an input tile."""
+        return [size + taps - 1 for size, taps in zip(self.sizes, self.taps, strict=True)]
+
+    @property
+    def planes(self) -> int:
+        return math.prod(self.sides)
+
+    @property
+    def summed_taps(self) -> int:
+        return math.prod(self.kernel) // math.prod(self.taps)
+
+    def tiles(self, grid: Sequence[int]) -> int:
+        """Count those of a result's [batch, *spatial]."""
+        return math.prod(grid[:-2]) * math.prod(map(ceil_div, grid[-2:], self.sizes))
+
+    def __str__(self) -> str:
+        return "winograd {}x{}".format(*self.sizes) + " (paired)" * self.is_paired
 
 
 @dataclass(frozen=True)
 class Schedule:
-    size: int
-    """The side of an output tile."""
-    taps: int
+    form: Form
     depth: int
     rows: int
     strips: int
     """The most register tiles in a block."""
     panels: Panels
-    is_paired: bool
 
     @staticmethod
     def derive(
-        target: Target, form: Form, taps: int, depth: int, panels: Panels, channels: int, tiles: int
+        target: Target, form: Form, depth: int, panels: Panels, channels: int, tiles: int
     ) -> Schedule:
-        planes, tiles = (form.size + taps - 1) ** 2, max(4, tiles)
-        if form.is_paired:
-            rows = paired_rows(target, panels, tiles)
-        else:
-            rows = tile_rows(target, panels, tiles, most=14)
-        weight_bytes = target.itemsize * planes * depth * channels
         # Weights beyond L2 are read again for each block, so those blocks are large.
-        wanted = 12 if weight_bytes <= target.l2_bytes // 2 else 28
-        strips = max(1, ceil_div(wanted, rows))
-        return Schedule(form.size, taps, depth, rows, strips, panels, form.is_paired)
-
-    @property
-    def side(self) -> int:
-        """That of an input tile."""
-        return self.size + self.taps - 1
-
-    @property
-    def planes(self) -> int:
-        return self.side**2
+        is_small = target.itemsize * form.planes * depth * channels <= target.l2_bytes // 2
+        share = ceil_div(tiles, _sharers(target, tiles))
+        if form.is_paired:
+            rows = paired_rows(target, panels, max(4, share))
+        else:
+            rows = tile_rows(target, panels, max(4, share), most=14)
+        return Schedule(form, depth, rows, ceil_div(12 if is_small else 28, rows), panels)
 
     @property
     def tile_pitch(self) -> int:
         """The elements between tiles in a strip of spread inputs. The last store may overhang."""
         lanes = self.panels.lanes
-        return lanes if self.is_paired else (ceil_div(self.depth, lanes) + 1 | 1) * lanes
+        return lanes if self.form.is_paired else (ceil_div(self.depth, lanes) + 1 | 1) * lanes
 
     @property
     def strip_pitch(self) -> int:
-        if self.is_paired:
+        if self.form.is_paired:
             return strip_size(self.depth, self.rows, self.panels.lanes)
         return self.rows * self.tile_pitch
 
@@ -120,9 +137,14 @@ class Schedule:
         return (elements // self.panels.lanes | 1) * self.panels.lanes
 
 
+def _sharers(target: Target, tiles: int) -> int:
+    """Return how many threads divide the tiles. With few tiles they divide the weights instead."""
+    return min(target.threads, max(1, tiles // _FEWEST_TILES_TO_SHARE))
+
+
 def suits_winograd(window: Window) -> bool:
     is_plain = window.strides[-2:] == (1, 1) and set(window.dilations) == {1}
-    return is_plain and len(window.kernel) <= 3 and 3 <= window.kernel[-2] == window.kernel[-1] <= 5
+    return is_plain and len(window.kernel) <= 3 and max(window.kernel[-2:]) >= 3
 
 
 def winograd_panels(target: Target, inputs: int, channels: int) -> Panels:
@@ -132,13 +154,13 @@ def winograd_panels(target: Target, inputs: int, channels: int) -> Panels:
     )
 
 
-def pack_winograd(target: Target, filters: Tensor, size: int, panels: Panels) -> Packing:
+def pack_winograd(target: Target, filters: Tensor, form: Form, panels: Panels) -> Packing:
     """Transform [1, outputs, inputs, *kernel] into [panels, planes, depth, pitch]."""
-    last, side = filters.rank - 1, filters.shape[-1]
-    taps, calls = pack_panels(
-        target, panels, [filters.permute([0, last - 1, last, *range(3, last - 1), 2, 1])]
-    )
-    matrix = _filter_transform(size, side, target.dtype)
+    axes = range(3, filters.rank)
+    transformed = [axis for axis, size in zip(axes[-2:], form.sizes, strict=True) if size > 1]
+    summed = [axis for axis in axes if axis not in transformed]
+    taps, calls = pack_panels(target, panels, [filters.permute([0, *transformed, *summed, 2, 1])])
+    matrix = _filter_transform(form, target.dtype)
     count, (planes, area) = taps.shape[1], matrix.shape
     length = taps.strides[1] // area
     packed = Tensor.empty((count, planes, length // panels.pitch, panels.pitch), target.dtype)
@@ -153,19 +175,19 @@ def pack_winograd(target: Target, filters: Tensor, size: int, panels: Panels) ->
 
 
 def pair_winograd(
-    target: Target, filters: Tensor, size: int, panels: Panels
+    target: Target, filters: Tensor, form: Form, panels: Panels
 ) -> PairedWeights | None:
     """Transform constant filters, and pack them as `pair_matrices` does."""
     one_panel = Panels(filters.shape[1], 1, 1, is_ragged=False)
     return pair_matrices(
-        pack_winograd(target, filters, size, one_panel).now().contents()[0], panels
+        pack_winograd(target, filters, form, one_panel).now().contents()[0], panels
     )
 
 
 @functools.cache
-def _filter_transform(size: int, taps: int, dtype: DType) -> Tensor:
-    matrix = transforms(size, taps).filters
-    return Tensor.wrap(np.kron(matrix, matrix).astype(dtype))
+def _filter_transform(form: Form, dtype: DType) -> Tensor:
+    down, across = map(transforms, form.sizes, form.taps)
+    return Tensor.wrap(np.kron(down.filters, across.filters).astype(dtype))
 
 
 def winograd(
@@ -174,31 +196,36 @@ def winograd(
     weights: Tensor | PairedWeights,
     panels: Panels,
     out: Mapped,
+    form: Form,
     window: Window,
     pads: Sequence[int],
 ) -> Call:
     """Convolve [batch, *spatial, channels]. The sources are joined along their channels."""
     rows = window_rows(window, pads)
     sources, out, window = list(map(as_volume, sources)), out.viewed(as_volume), window.lifted(3)
-    is_paired = isinstance(weights, PairedWeights)
     matrices, gains = weights if isinstance(weights, PairedWeights) else (weights, weights)
     panel_count, planes, *_ = matrices.shape
-    depth, taps = window.kernel[0] * sum([x.shape[-1] for x in sources]), window.kernel[-1]
-    size = math.isqrt(planes) + 1 - taps
-    batch, slices, height, width, channels = out.shape
-    tiles = batch * slices * ceil_div(height, size) * ceil_div(width, size)
-    schedule = Schedule.derive(target, Form(size, is_paired), taps, depth, panels, channels, tiles)
-    strips = ceil_div(tiles, schedule.rows)
-    blocks = ceil_div(strips, schedule.strips)
+    depth = form.summed_taps * sum([source.shape[-1] for source in sources])
+    tiles = form.tiles(out.shape[:-1])
+    schedule = Schedule.derive(target, form, depth, panels, out.shape[-1], tiles)
+    strips, sharers = ceil_div(tiles, schedule.rows), _sharers(target, tiles)
+    blocks = min(strips, ceil_div(strips, schedule.strips * sharers) * sharers)
+
+    groups = panel_count
+    if target.itemsize * planes * schedule.spread_plane > target.l2_bytes // 2:
+        # Each task then reads the spread inputs from far away, so it takes several panels.
+        helpers = ceil_div(target.threads, blocks)
+        groups = min(groups, helpers * ceil_div(groups, _PANELS_IN_GROUP * helpers))
+    group = ceil_div(panel_count, groups)
 
     def sweep(rows: Rows) -> Sweep:
         edges = [strips * block // blocks * schedule.rows for block in range(blocks + 1)]
-        return tile_sweep(sources, out, panel_count, rows, (size, size), edges)
+        return tile_sweep(sources, out, groups, rows, form.sizes, edges)
 
     work = Work(
-        blocks * panel_count,
+        blocks * groups,
         strips * panel_count * planes * (30 + depth * tile_cycles(schedule.rows, panels)),
-        scratch_bytes=target.itemsize * planes * (schedule.spread_plane + schedule.product_plane),
+        target.itemsize * planes * (schedule.spread_plane + group * schedule.product_plane),
         sweep=rows and functools.partial(sweep, rows),
     )
     return _winograd.call(
@@ -211,9 +238,10 @@ def winograd(
         gains=gains,
         out=out.argument(),
         pads=volume_pads(pads),
-        depth_window=(window.kernel[0], window.strides[0]),
+        depth_stride=window.strides[0],
         zeros=filler(target, 0.0, depth),
         blocks=blocks,
+        groups=groups,
     )
 
 
@@ -229,75 +257,92 @@ def _winograd(
     gains: Array,
     out: MappedArray,
     pads: Sequence[Int],
-    depth_window: tuple[Int, Int],
+    depth_stride: Int,
     zeros: Array,
     blocks: Int,
+    groups: Int,
 ) -> None:
     batch, slices, height, width, channels = out.shape
-    size, side, panels = schedule.size, schedule.side, schedule.panels
-    matrices = transforms(size, schedule.taps)
-    grid = batch, slices, ceil_div(height, size), ceil_div(width, size)
-    products = k.scratch + schedule.planes * schedule.spread_plane
+    form, panels = schedule.form, schedule.panels
+    (down, across), matrices = form.sizes, list(map(transforms, form.sizes, form.taps))
+    grid = batch, slices, ceil_div(height, down), ceil_div(width, across)
+    summed = [math.prod(form.kernel[:-2]), *map(operator.floordiv, form.kernel[-2:], form.taps)]
+    products = k.scratch + form.planes * schedule.spread_plane
 
     def spread_tile(tile: Int, index: Int) -> None:
         image, z, band, strip = unravel(tile, grid)
-        rows = [band * size - pads[1] + i for i in range(side)]
-        columns = [strip * size - pads[2] + j for j in range(side)]
         filled = Variable(k.integer(0))
-        for tap in k.range(depth_window[0]):
+        for tap in k.grid(summed):
+            plane = image, z * depth_stride - pads[0] + tap[0]
+            rows = [band * down - pads[1] + tap[1] + i for i in range(form.sides[0])]
+            columns = [strip * across - pads[2] + tap[2] + j for j in range(form.sides[1])]
             for source in k.rows(sources):
-                plane = image, z * depth_window[1] - pads[0] + tap
                 patch = input_patch(source, plane, rows, columns, zeros.pointer)
                 for channel, mask in k.vectors(source.shape[-1], ragged=has_ragged_input):
                     start = _spread_input(k, schedule, 0, index, filled.get() + channel)
-                    for number in range(schedule.planes):
-                        (start + number * schedule.spread_plane).prefetch()
-                    for row in patch[-size:]:  # what the tile after next is the first to read
-                        for pixel in row[-size:]:
-                            (pixel + channel + source.strides[3] * (2 * size)).prefetch(2)
+                    places = [
+                        start + number * schedule.spread_plane for number in range(form.planes)
+                    ]
+                    for place in places:
+                        place.prefetch()
+                    for row in patch[-down:]:  # what the tile after next is the first to read
+                        for pixel in row[-across:]:
+                            (pixel + channel + source.strides[3] * (2 * across)).prefetch(2)
                     square = [[(pixel + channel).load(mask) for pixel in row] for row in patch]
-                    values = _both_axes(functools.partial(spread_inputs, matrices.inputs), square)
-                    for number, value in enumerate(values):
-                        (start + number * schedule.spread_plane).store(value)
+                    values = _both_axes(spread_inputs, [m.inputs for m in matrices], square)
+                    for place, value in zip(places, values, strict=True):
+                        place.store(value)
                 filled.set(filled.get() + source.shape[-1])
 
     def collect_tile(tile: Int, source: Pointer, first_channel: Int, check: Variable[Vec]) -> None:
         image, z, band, strip = unravel(tile, grid)
-        places = output_patch(out, (image, z), band * size, strip * size, size, size)
+        places = output_patch(out, (image, z), band * down, strip * across, down, across)
         count = (channels - first_channel).at_most(panels.width)
         for offset, mask in k.vectors(count, ragged=panels.is_ragged):
             planes = (
                 source + offset + number * schedule.product_plane for number in itertools.count()
             )
-            square = [[next(planes).load() for _ in range(side)] for _ in range(side)]
-            values = _both_axes(functools.partial(collect_outputs, matrices.outputs), square)
+            square = [
+                [next(planes).load() for _ in range(form.sides[1])] for _ in range(form.sides[0])
+            ]
+            values = _both_axes(collect_outputs, [m.outputs for m in matrices], square)
             # Every input of the tile reaches one of its corners.
-            corners = (values[i] for i in (0, size - 1, -size, -1))
+            corners = (values[i] for i in (0, across - 1, -across, -1))
             check.set(functools.reduce(operator.add, corners).fma(0.0, check.get()))
             out.column(places[0], first_channel + offset, mask).store_tile(k, places, values)
 
     tiles = product(grid)
     strips = ceil_div(tiles, schedule.rows)
-    for block, panel in k.tasks(blocks, weights.shape[0]):
+    for block, group in k.tasks(blocks, groups):
         first, last = (strips * edge // blocks * schedule.rows for edge in (block, block + 1))
-        count = last.at_most(tiles) - first
-        is_new = ~k.memo.read().equals(block)
+        start, stop = (weights.shape[0] * edge // groups for edge in (group, group + 1))
+        count, is_new = last.at_most(tiles) - first, ~k.memo.read().equals(block)
         with k.when(is_new):
             k.memo.write(block)
             for index in k.range(count):
                 spread_tile(first + index, index)
-        channels_left = channels - panel * panels.width
-        for plane in k.range(schedule.planes):
-            if schedule.is_paired:
+
+        def products_of(panel: Int, plane: Index, start: Int = start) -> Pointer:
+            return products + ((panel - start) * form.planes + plane) * schedule.product_plane
+
+        for plane in k.range(form.planes):
+            if form.is_paired:
                 with k.when(is_new):
                     _scale_plane(k, schedule, plane, count, gains.at(plane))
-            own = products + plane * schedule.product_plane
-            _multiply(k, schedule, plane, weights, panel, own, count, channels_left)
+            for panel in k.range(start, stop):
+                wrapped = (plane + 1 < form.planes).select(
+                    weights.at(start, plane + 1), weights.at(stop)
+                )
+                following = (panel + 1 < stop).select(weights.at(panel + 1, plane), wrapped)
+                filters, left = weights.at(panel, plane), channels - panel * panels.width
+                _multiply(
+                    k, schedule, plane, (filters, following), products_of(panel, plane), count, left
+                )
         check = Variable(k.constant(0))
-        for index in k.range(count):
-            collect_tile(
-                first + index, products + index * panels.width, panel * panels.width, check
-            )
+        for panel in k.range(start, stop):
+            for index in k.range(count):
+                source = products_of(panel, 0) + index * panels.width
+                collect_tile(first + index, source, panel * panels.width, check)
         k.doubt(check.get().is_nan().any())
 
 
@@ -310,7 +355,7 @@ def _spread_input(
     k: KernelBuilder, schedule: Schedule, plane: Index, tile: Int, channel: Int
 ) -> Pointer:
     """Return where a block's spread inputs lie in scratch."""
-    if schedule.is_paired:
+    if schedule.form.is_paired:
         return _strip(k, schedule, plane, tile).at(channel, tile % schedule.rows)
     return k.scratch + (plane * schedule.spread_plane + tile * schedule.tile_pitch + channel)
 
@@ -329,20 +374,20 @@ def _multiply(
     k: KernelBuilder,
     schedule: Schedule,
     plane: Int,
-    weights: Array,
-    panel: Int,
+    weights: tuple[Pointer, Pointer],
     products: Pointer,
     tiles: Int,
     channels_left: Int,
 ) -> None:
-    rows, panels, filters = schedule.rows, schedule.panels, weights.at(panel, plane)
-    turns = 3 if schedule.is_paired else 1  # of the prefetcher, in each step
-    step_size = 3 * panels.pitch if schedule.is_paired else panels.pitch * panels.fold
+    """Multiply one plane by a panel of weights, while fetching the panel that is needed next."""
+    rows, panels, (filters, following) = schedule.rows, schedule.panels, weights
+    turns = 3 if schedule.form.is_paired else 1  # of the prefetcher, in each step
+    step_size = 3 * panels.pitch if schedule.form.is_paired else panels.pitch * panels.fold
     pace = ceil_div(k.integer(step_size), turns * ceil_div(tiles, rows))
-    ahead = [Prefetcher(filters + weights.strides[1], pace)] * turns
+    ahead = [Prefetcher(following, pace)] * turns
     for masks in panels.masks(k, channels_left):
         for first in k.range(0, tiles, rows):
-            if schedule.is_paired:
+            if schedule.form.is_paired:
                 tile = _strip(k, schedule, plane, first).multiply(filters, panels, masks, ahead)
             else:
                 tile, inputs = (
@@ -355,8 +400,10 @@ def _multiply(
 
 
 def _both_axes(
-    transform: Callable[[Sequence[Vec]], list[Vec]], square: Sequence[Sequence[Vec]]
+    transform: Callable[[Matrix, Sequence[Vec]], list[Vec]],
+    matrices: Sequence[Matrix],
+    square: Sequence[Sequence[Vec]],
 ) -> list[Vec]:
     """Transform the columns and then the rows. Return the result in row-major order."""
-    columns = [transform(column) for column in zip(*square, strict=True)]
-    return [value for row in zip(*columns, strict=True) for value in transform(row)]
+    columns = [transform(matrices[0], column) for column in zip(*square, strict=True)]
+    return [value for row in zip(*columns, strict=True) for value in transform(matrices[1], row)]

@@ -19,7 +19,7 @@ Matrix = NDArray[np.float64]
 
 # Each stands for itself and its negative. All are exact in binary, and lie around 1 to keep the
 # transforms' gain, and with it the rounding error, low.
-_POINT_PAIRS = {4: (1.0,), 6: (0.625, 1.5), 8: (1.0, 0.5, 2.0)}
+_POINT_PAIRS = {4: (1.0,), 6: (0.625, 1.5)}
 
 
 class Transforms(NamedTuple):
@@ -32,6 +32,8 @@ class Transforms(NamedTuple):
 def transforms(outputs: int, taps: int) -> Transforms:
     """Return B, G and A of F(outputs, taps)."""
     size = outputs + taps - 1
+    if size == 1:
+        return Transforms(*np.ones((3, 1, 1)))
     points = [0.0, *(sign * point for point in _POINT_PAIRS[size] for sign in (1, -1))]
     spread, gains = np.zeros((size, size)), np.ones(size)
     for row, point in enumerate(points):
@@ -47,6 +49,8 @@ def transforms(outputs: int, taps: int) -> Transforms:
 
 def spread_inputs(matrix: Matrix, values: Sequence[Vec]) -> list[Vec]:
     """Apply B. The rows of p and -p differ only in the sign of every other term."""
+    if len(values) == 1:
+        return list(values)
     results = [_dot(matrix[0], values)]
     for row in matrix[1:-1:2]:
         even, odd = _dot(row[0::2], values[0::2]), row[1::2]
@@ -59,6 +63,8 @@ def spread_inputs(matrix: Matrix, values: Sequence[Vec]) -> list[Vec]:
 
 def collect_outputs(matrix: Matrix, values: Sequence[Vec]) -> list[Vec]:
     """Apply A. Even rows need only the sum of the values at p and -p, odd rows the difference."""
+    if len(values) == 1:
+        return list(values)
     first, *middle, last = values
     pairs = list(zip(middle[0::2], middle[1::2], strict=True))
     halves = [plus + minus for plus, minus in pairs], [plus - minus for plus, minus in pairs]

@@ -132,19 +132,18 @@ def fitting_form(b: PlanBuilder, layer: Layer, shape: Shape, *, may_pair: bool) 
 def _winograd(
     b: PlanBuilder, image: Bundle, layer: Layer, out: Mapped, form: Form
 ) -> tuple[str, Call]:
-    (filters, window, pads, key, _), size = layer, form.size
-    panels, weights = paired_panels(b.target, out.shape[1]), None
+    filters, window, pads, key, _ = layer
+    panels, paired = paired_panels(b.target, out.shape[1]), None
     if form.is_paired:
-        weights = b.cached((form, key), lambda: pair_winograd(b.target, filters, size, panels))
-    algorithm = f"winograd {size}x{size}" + " (paired)" * bool(weights)
-    if weights is None:
+        paired = b.cached((form, key), lambda: pair_winograd(b.target, filters, form, panels))
+    if paired is None:
+        form = form._replace(is_paired=False)
         panels = winograd_panels(b.target, image.shape[1], out.shape[1])
-    packed = weights or b.packed(
-        ("winograd", key, size), filters, lambda: pack_winograd(b.target, filters, size, panels)
+    weights = paired or b.packed(
+        (form, key), filters, lambda: pack_winograd(b.target, filters, form, panels)
     )
-    sources = [last_channels(part) for part in image.parts]
-    result = out.viewed(last_channels)
-    return algorithm, winograd(b.target, sources, packed, panels, result, window, pads)
+    sources, result = [last_channels(part) for part in image.parts], out.viewed(last_channels)
+    return str(form), winograd(b.target, sources, weights, panels, result, form, window, pads)
 
 
 def _by_phases(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -10,8 +12,8 @@ from convolt.geometry import Window
 from convolt.kernels.winograd import Form
 from convolt.runtime import Shape
 
-_WEIGHT_BYTES_PER_CYCLE = 10  # what one core streams from memory
-_WORTH_A_VARIANT = 50_000  # cycles that another kernel must save to be worth compiling
+_WEIGHT_BYTES_PER_CYCLE = 7  # what a core streams from memory, while others do too
+_WORTH_A_VARIANT = 50_000.0  # cycles that another kernel must save to be worth compiling
 _TRANSFORM_CYCLES = 4.0  # per plane and vector, mostly for the trip through L2
 _WORTH_A_STEP = 5_000
 _SUM_DEPTH = 32  # adding up partial results costs as much as this many more input channels
@@ -19,37 +21,36 @@ _FEWEST_TO_PAIR = 8  # with fewer pixels, reading the weights takes the time
 _SIDES = (4, 6)  # of Winograd's input tiles
 
 
+@functools.lru_cache(maxsize=1024)
 def winograd_form(
     target: Target, filter_shape: Shape, out_shape: Shape, *, is_packed_once: bool, may_pair: bool
 ) -> Form | None:
     """Return the best form of Winograd's algorithm, or None if direct convolution is faster."""
-    filters, channels, *depth_taps, _, taps = filter_shape
-    batch, _, *slices, height, width = out_shape
-    depth, images = channels * math.prod(depth_taps), batch * math.prod(slices)
-    inputs = ceil_div(channels, target.lanes()) * math.prod(depth_taps)
-    outputs = ceil_div(filters, target.lanes())
+    filters, channels, *kernel = filter_shape
+    grid, outputs = (out_shape[0], *out_shape[2:]), ceil_div(filters, target.lanes())
 
-    def cycles(form: Form | None) -> float:
-        size, is_paired = form or (1, False)
-        planes = (size + taps - 1) ** 2
-        tiles = images * ceil_div(height, size) * ceil_div(width, size)
-        transforms = tiles * planes * (inputs + outputs) * _TRANSFORM_CYCLES * bool(form)
-        products = tiles * planes * depth * outputs / 2
-        if is_paired:
-            products = tiles * planes * _paired_cycles(depth, inputs, outputs)
-        streaming = planes * depth * outputs * target.vector_bytes / _WEIGHT_BYTES_PER_CYCLE
-        if form and not is_packed_once:
-            transforms += streaming + 4 * planes * depth * outputs
-        return (
-            (0 if size + taps - 1 == _SIDES[-1] else _WORTH_A_VARIANT)
-            + transforms
-            + max(products, streaming)
-            + min(products, streaming) / 4
-        )
+    def cycles(form: Form) -> float:
+        depth = channels * form.summed_taps
+        inputs = ceil_div(channels, target.lanes()) * form.summed_taps
+        count = form.tiles(grid) * form.planes
+        per_tile = _paired_cycles(depth, inputs, outputs) if form.is_paired else depth * outputs / 2
+        streaming = form.planes * depth * outputs * target.vector_bytes / _WEIGHT_BYTES_PER_CYCLE
+        extra = 0.0 if form.sides == [_SIDES[-1]] * 2 else _WORTH_A_VARIANT
+        if form.planes > 1:
+            extra += count * (inputs + outputs) * _TRANSFORM_CYCLES
+            extra += 0 if is_packed_once else streaming + 4 * form.planes * depth * outputs
+        return extra + max(count * per_tile, streaming) + min(count * per_tile, streaming) / 4
 
     pairings = (False, True) if may_pair and is_packed_once and _can_pair(target) else (False,)
-    forms = [Form(side + 1 - taps, paired) for side in _SIDES if side > taps for paired in pairings]
-    return min((None, *forms), key=cycles)
+    sizes = [[1, *(side + 1 - taps for side in _SIDES if 3 <= taps < side)] for taps in kernel[-2:]]
+    best = min(
+        (
+            Form((down, across), tuple(kernel), bool(paired))
+            for down, across, paired in itertools.product(*sizes, pairings)
+        ),
+        key=cycles,
+    )
+    return best if best.planes > 1 else None
 
 
 def splitting_taps_pays(

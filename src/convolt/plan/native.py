@@ -100,7 +100,7 @@ class NativeStage:
 
     def _new_plan(self, arrays: Sequence[NDArray[Any]], is_exact: bool) -> Plan:
         # A second size suggests a stream of them, which must not keep compiling.
-        target = replace(self._target, fits_tiles=not self._plans)
+        target = replace(self._target, fits_tiles=not self._plans, threads=self._threads)
         builder = PlanBuilder(target, self._wrapped, is_exact=is_exact)
         inputs: list[Value] = [
             np.array(array) if is_static else Tensor.empty(array.shape, array.dtype)
