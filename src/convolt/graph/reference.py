@@ -53,6 +53,7 @@ class ReferenceNode:
         from onnx.reference import ReferenceEvaluator  # slow to import, and often not needed
 
         from convolt.graph.reference_fixes import fixes_for
+        from convolt.graph.reference_speedups import SPEEDUPS
 
         self.node, self.inputs = node, reads(node)
         self.outputs = [value for value in node.outputs if value.name]
@@ -65,7 +66,7 @@ class ReferenceNode:
         )
         try:
             self._evaluator = ReferenceEvaluator(
-                graph, opsets=dict(opsets), new_ops=fixes_for(opsets.get("", 0))
+                graph, opsets=dict(opsets), new_ops=fixes_for(opsets.get("", 0)) + SPEEDUPS
             )
         except Exception as error:
             raise ModelError(f"{describe(node)} has no implementation: {error}") from error
