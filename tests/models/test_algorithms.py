@@ -42,6 +42,14 @@ def test_5x5_layers_use_winograd(target):
     assert uses(g.check(y), "winograd") == 1
 
 
+@pytest.mark.parametrize(("groups", "inputs", "outputs"), [(9, 16, 16), (3, 24, 20), (10, 32, 72)])
+def test_grouped_layers_use_winograd(target, groups, inputs, outputs):
+    g = Graph()
+    x = g.input(2, groups * inputs, 27, 30)
+    y = g.conv(x, groups * outputs, inputs, 3, 3, pads=(1,) * 4, group=groups)
+    assert uses(g.check(g.op("Relu", y)), "winograd")
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize(("channels", "side"), [(512, 7), (256, 14), (384, 30)])
 def test_deep_layers_give_the_same_bits_however_they_are_divided(channels, side, threads):

@@ -15,7 +15,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +53,7 @@ from convolt.kernels.winograd_transforms import Matrix, collect_outputs, spread_
 from convolt.runtime import Call, Kernel, KernelBuilder, Shape, Sweep, Tensor, Work
 
 _FEWEST_TILES_TO_SHARE = 20
-_PANELS_IN_GROUP = 4
+_PANELS_IN_TURN = 4
 
 
 class Form(NamedTuple):
@@ -155,13 +155,13 @@ def winograd_panels(target: Target, inputs: int, channels: int) -> Panels:
 
 
 def pack_winograd(target: Target, filters: Tensor, form: Form, panels: Panels) -> Packing:
-    """Transform [1, outputs, inputs, *kernel] into [panels, planes, depth, pitch]."""
+    """Transform [groups, outputs, inputs, *kernel] into [groups * panels, planes, depth, pitch]."""
     axes = range(3, filters.rank)
     transformed = [axis for axis, size in zip(axes[-2:], form.sizes, strict=True) if size > 1]
     summed = [axis for axis in axes if axis not in transformed]
     taps, calls = pack_panels(target, panels, [filters.permute([0, *transformed, *summed, 2, 1])])
     matrix = _filter_transform(form, target.dtype)
-    count, (planes, area) = taps.shape[1], matrix.shape
+    count, (planes, area) = math.prod(taps.shape[:2]), matrix.shape
     length = taps.strides[1] // area
     packed = Tensor.empty((count, planes, length // panels.pitch, panels.pitch), target.dtype)
     # Transforming both axes of every filter is one matrix product per panel.
@@ -199,49 +199,54 @@ def winograd(
     form: Form,
     window: Window,
     pads: Sequence[int],
+    groups: int = 1,
 ) -> Call:
-    """Convolve [batch, *spatial, channels]. The sources are joined along their channels."""
+    """Convolve [batch, *spatial, channels]. The sources are joined along their channels.
+
+    With several groups there is one source, and the products are not paired.
+    """
     rows = window_rows(window, pads)
     sources, out, window = list(map(as_volume, sources)), out.viewed(as_volume), window.lifted(3)
     matrices, gains = weights if isinstance(weights, PairedWeights) else (weights, weights)
-    panel_count, planes, *_ = matrices.shape
-    depth = form.summed_taps * sum([source.shape[-1] for source in sources])
+    panel_count, planes = matrices.shape[0] // groups, form.planes
+    first_groups = [source.slice(-1, 0, source.shape[-1] // groups) for source in sources]
+    depth = form.summed_taps * sum([source.shape[-1] for source in first_groups])
     tiles = form.tiles(out.shape[:-1])
-    schedule = Schedule.derive(target, form, depth, panels, out.shape[-1], tiles)
+    schedule = Schedule.derive(target, form, depth, panels, out.shape[-1] // groups, tiles)
     strips, sharers = ceil_div(tiles, schedule.rows), _sharers(target, tiles)
     blocks = min(strips, ceil_div(strips, schedule.strips * sharers) * sharers)
 
-    groups = panel_count
+    turns = panel_count
     if target.itemsize * planes * schedule.spread_plane > target.l2_bytes // 2:
         # Each task then reads the spread inputs from far away, so it takes several panels.
         helpers = ceil_div(target.threads, blocks)
-        groups = min(groups, helpers * ceil_div(groups, _PANELS_IN_GROUP * helpers))
-    group = ceil_div(panel_count, groups)
+        turns = min(turns, helpers * ceil_div(turns, _PANELS_IN_TURN * helpers))
+    turn_panels = ceil_div(panel_count, turns)
 
     def sweep(rows: Rows) -> Sweep:
         edges = [strips * block // blocks * schedule.rows for block in range(blocks + 1)]
-        return tile_sweep(sources, out, groups, rows, form.sizes, edges)
+        return tile_sweep(sources, out, groups * turns, rows, form.sizes, edges)
 
     work = Work(
-        blocks * groups,
-        strips * panel_count * planes * (30 + depth * tile_cycles(schedule.rows, panels)),
-        target.itemsize * planes * (schedule.spread_plane + group * schedule.product_plane),
+        blocks * groups * turns,
+        groups * strips * panel_count * planes * (30 + depth * tile_cycles(schedule.rows, panels)),
+        target.itemsize * planes * (schedule.spread_plane + turn_panels * schedule.product_plane),
         sweep=rows and functools.partial(sweep, rows),
     )
     return _winograd.call(
         target,
         work,
         schedule,
-        any(source.shape[-1] % panels.lanes for source in sources),
-        sources=sources,
-        weights=matrices,
+        any(source.shape[-1] % panels.lanes for source in first_groups),
+        sources=first_groups,
+        weights=matrices.split_axis(0, groups),
         gains=gains,
         out=out.argument(),
         pads=volume_pads(pads),
         depth_stride=window.strides[0],
         zeros=filler(target, 0.0, depth),
         blocks=blocks,
-        groups=groups,
+        turns=turns,
     )
 
 
@@ -260,16 +265,18 @@ def _winograd(
     depth_stride: Int,
     zeros: Array,
     blocks: Int,
-    groups: Int,
+    turns: Int,
 ) -> None:
-    batch, slices, height, width, channels = out.shape
+    batch, slices, height, width, all_channels = out.shape
+    groups, panel_count, *_ = weights.shape
+    channels = all_channels // groups
     form, panels = schedule.form, schedule.panels
     (down, across), matrices = form.sizes, list(map(transforms, form.sizes, form.taps))
     grid = batch, slices, ceil_div(height, down), ceil_div(width, across)
     summed = [math.prod(form.kernel[:-2]), *map(operator.floordiv, form.kernel[-2:], form.taps)]
     products = k.scratch + form.planes * schedule.spread_plane
 
-    def spread_tile(tile: Int, index: Int) -> None:
+    def spread_tile(tile: Int, index: Int, group: Int) -> None:
         image, z, band, strip = unravel(tile, grid)
         filled = Variable(k.integer(0))
         for tap in k.grid(summed):
@@ -277,7 +284,8 @@ def _winograd(
             rows = [band * down - pads[1] + tap[1] + i for i in range(form.sides[0])]
             columns = [strip * across - pads[2] + tap[2] + j for j in range(form.sides[1])]
             for source in k.rows(sources):
-                patch = input_patch(source, plane, rows, columns, zeros.pointer)
+                own = replace(source, pointer=source.pointer + group * source.shape[-1])
+                patch = input_patch(own, plane, rows, columns, zeros.pointer)
                 for channel, mask in k.vectors(source.shape[-1], ragged=has_ragged_input):
                     start = _spread_input(k, schedule, 0, index, filled.get() + channel)
                     places = [
@@ -294,10 +302,12 @@ def _winograd(
                         place.store(value)
                 filled.set(filled.get() + source.shape[-1])
 
-    def collect_tile(tile: Int, source: Pointer, first_channel: Int, check: Variable[Vec]) -> None:
+    def collect_tile(
+        tile: Int, source: Pointer, channel_range: tuple[Int, Int], check: Variable[Vec]
+    ) -> None:
         image, z, band, strip = unravel(tile, grid)
         places = output_patch(out, (image, z), band * down, strip * across, down, across)
-        count = (channels - first_channel).at_most(panels.width)
+        first_channel, count = channel_range
         for offset, mask in k.vectors(count, ragged=panels.is_ragged):
             planes = (
                 source + offset + number * schedule.product_plane for number in itertools.count()
@@ -313,14 +323,14 @@ def _winograd(
 
     tiles = product(grid)
     strips = ceil_div(tiles, schedule.rows)
-    for block, group in k.tasks(blocks, groups):
+    for block, group, turn in k.tasks(blocks, groups, turns):
         first, last = (strips * edge // blocks * schedule.rows for edge in (block, block + 1))
-        start, stop = (weights.shape[0] * edge // groups for edge in (group, group + 1))
-        count, is_new = last.at_most(tiles) - first, ~k.memo.read().equals(block)
+        start, stop = (panel_count * edge // turns for edge in (turn, turn + 1))
+        count, is_new = last.at_most(tiles) - first, ~k.memo.read().equals(block * groups + group)
         with k.when(is_new):
-            k.memo.write(block)
+            k.memo.write(block * groups + group)
             for index in k.range(count):
-                spread_tile(first + index, index)
+                spread_tile(first + index, index, group)
 
         def products_of(panel: Int, plane: Index, start: Int = start) -> Pointer:
             return products + ((panel - start) * form.planes + plane) * schedule.product_plane
@@ -331,18 +341,20 @@ def _winograd(
                     _scale_plane(k, schedule, plane, count, gains.at(plane))
             for panel in k.range(start, stop):
                 wrapped = (plane + 1 < form.planes).select(
-                    weights.at(start, plane + 1), weights.at(stop)
+                    weights.at(group, start, plane + 1), weights.at(group, stop)
                 )
-                following = (panel + 1 < stop).select(weights.at(panel + 1, plane), wrapped)
-                filters, left = weights.at(panel, plane), channels - panel * panels.width
+                following = (panel + 1 < stop).select(weights.at(group, panel + 1, plane), wrapped)
+                filters, left = weights.at(group, panel, plane), channels - panel * panels.width
                 _multiply(
                     k, schedule, plane, (filters, following), products_of(panel, plane), count, left
                 )
         check = Variable(k.constant(0))
         for panel in k.range(start, stop):
+            left = channels - panel * panels.width
+            channel_range = (group + 1) * channels - left, left.at_most(panels.width)
             for index in k.range(count):
                 source = products_of(panel, 0) + index * panels.width
-                collect_tile(first + index, source, panel * panels.width, check)
+                collect_tile(first + index, source, channel_range, check)
         k.doubt(check.get().is_nan().any())
 
 
@@ -381,10 +393,10 @@ def _multiply(
 ) -> None:
     """Multiply one plane by a panel of weights, while fetching the panel that is needed next."""
     rows, panels, (filters, following) = schedule.rows, schedule.panels, weights
-    turns = 3 if schedule.form.is_paired else 1  # of the prefetcher, in each step
+    lines = 3 if schedule.form.is_paired else 1  # prefetched in each step
     step_size = 3 * panels.pitch if schedule.form.is_paired else panels.pitch * panels.fold
-    pace = ceil_div(k.integer(step_size), turns * ceil_div(tiles, rows))
-    ahead = [Prefetcher(following, pace)] * turns
+    pace = ceil_div(k.integer(step_size), lines * ceil_div(tiles, rows))
+    ahead = [Prefetcher(following, pace)] * lines
     for masks in panels.masks(k, channels_left):
         for first in k.range(0, tiles, rows):
             if schedule.form.is_paired:

@@ -122,10 +122,15 @@ def _stem(b: PlanBuilder, x: Tensor, layer: Layer, out: Mapped) -> Call:
 def fitting_form(b: PlanBuilder, layer: Layer, shape: Shape, *, may_pair: bool) -> Form | None:
     """Return the form of Winograd's algorithm to use, if any."""
     filters = layer.filters
-    if filters.shape[0] > 1 or not (suits_winograd(layer.window) and b.may_reorder):
+    groups = filters.shape[0]
+    if not (suits_winograd(layer.window) and b.may_reorder):
         return None
     return winograd_form(
-        b.target, filters.shape[1:], shape, is_packed_once=filters.is_constant, may_pair=may_pair
+        b.target,
+        filters.shape,
+        shape,
+        is_packed_once=filters.is_constant,
+        may_pair=may_pair and groups == 1,
     )
 
 
@@ -138,12 +143,14 @@ def _winograd(
         paired = b.cached((form, key), lambda: pair_winograd(b.target, filters, form, panels))
     if paired is None:
         form = form._replace(is_paired=False)
-        panels = winograd_panels(b.target, image.shape[1], out.shape[1])
+        panels = winograd_panels(b.target, filters.shape[2], filters.shape[1])
     weights = paired or b.packed(
         (form, key), filters, lambda: pack_winograd(b.target, filters, form, panels)
     )
     sources, result = [last_channels(part) for part in image.parts], out.viewed(last_channels)
-    return str(form), winograd(b.target, sources, weights, panels, result, form, window, pads)
+    return str(form), winograd(
+        b.target, sources, weights, panels, result, form, window, pads, filters.shape[0]
+    )
 
 
 def _by_phases(

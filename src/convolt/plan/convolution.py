@@ -156,7 +156,9 @@ def _suits_subgrids(b: PlanBuilder, x: Image, layer: Layer, shape: Shape) -> boo
         )
     plain = layer._replace(window=Window.checked(kernel))
     return (
-        smallest >= 7 and fitting_form(b, plain, (*shape[:2], *sides), may_pair=False) is not None
+        smallest >= 7
+        and filters.shape[0] == 1
+        and fitting_form(b, plain, (*shape[:2], *sides), may_pair=False) is not None
     )
 
 

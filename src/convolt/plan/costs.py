@@ -26,7 +26,7 @@ def winograd_form(
     target: Target, filter_shape: Shape, out_shape: Shape, *, is_packed_once: bool, may_pair: bool
 ) -> Form | None:
     """Return the best form of Winograd's algorithm, or None if direct convolution is faster."""
-    filters, channels, *kernel = filter_shape
+    groups, filters, channels, *kernel = filter_shape
     grid, outputs = (out_shape[0], *out_shape[2:]), ceil_div(filters, target.lanes())
 
     def cycles(form: Form) -> float:
@@ -35,7 +35,7 @@ def winograd_form(
         count = form.tiles(grid) * form.planes
         per_tile = _paired_cycles(depth, inputs, outputs) if form.is_paired else depth * outputs / 2
         streaming = form.planes * depth * outputs * target.vector_bytes / _WEIGHT_BYTES_PER_CYCLE
-        extra = 0.0 if form.sides == [_SIDES[-1]] * 2 else _WORTH_A_VARIANT
+        extra = 0.0 if form.sides == [_SIDES[-1]] * 2 else _WORTH_A_VARIANT / groups
         if form.planes > 1:
             extra += count * (inputs + outputs) * _TRANSFORM_CYCLES
             extra += 0 if is_packed_once else streaming + 4 * form.planes * depth * outputs
