@@ -43,9 +43,7 @@ class _Link(NamedTuple):
     """The most that one part spans, of each buffer that it moves through."""
 
 
-def choose_runs(
-    target: Target, calls: Sequence[Call], ports: Collection[Buffer], threads: int
-) -> list[Run]:
+def choose_runs(target: Target, calls: Sequence[Call], ports: Collection[Buffer]) -> list[Run]:
     """Return runs that do not overlap, and together save the most."""
     first_use: dict[Buffer, int] = {}
     last_use: dict[Buffer, int] = {}
@@ -76,7 +74,7 @@ def choose_runs(
                     return
                 inner[written] = None
             if inner and all(first_use[buffer] >= start for buffer in inner):
-                bands, gain = _weigh(target, links, inner, threads)
+                bands, gain = _weigh(target, links, inner)
                 yield Run(start, stop, [link.sweep for link in links], list(inner), bands, gain)
 
     best: list[tuple[float, list[Run]]] = [(0, [])]
@@ -103,11 +101,9 @@ def _link(call: Call) -> _Link | None:
     )
 
 
-def _weigh(
-    target: Target, links: Sequence[_Link], inner: Collection[Buffer], threads: int
-) -> tuple[int, float]:
+def _weigh(target: Target, links: Sequence[_Link], inner: Collection[Buffer]) -> tuple[int, float]:
     """Return the fewest bands whose memory fits the cache, and the cycles saved."""
-    halos = dict.fromkeys(inner, 0)
+    halos, threads = dict.fromkeys(inner, 0), target.threads
     for link in links:
         for buffer, size in link.part_bytes.items():
             if buffer in halos:

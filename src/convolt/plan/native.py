@@ -31,6 +31,8 @@ from convolt.plan.trace import Trace
 from convolt.runtime import FLOAT32, Buffer, Tensor, Workspace
 
 MOST_PLANS = 32
+_RUNS_OF_A_DRAFT = 8
+_LARGEST_DRAFT = 2**28  # bytes that its steps write
 
 _Values = dict[ir.Value, Value]
 
@@ -89,16 +91,18 @@ class NativeStage:
         pairs = zip(arrays, self._is_static, strict=True)
         key = (is_exact, *[(x.shape, x.dtype, is_static and x.tobytes()) for x, is_static in pairs])
         plan = self._plans.get(key)
-        if plan is None:
+        if plan is None or (plan.is_draft and plan.runs >= _RUNS_OF_A_DRAFT):
             with compiling, _collector_paused():
-                plan = self._plans[key] = self._plans.get(key) or self._new_plan(arrays, is_exact)
+                if self._plans.get(key) in (None, plan):  # else another thread was first
+                    self._plans[key] = self._new_plan(arrays, is_exact, may_draft=plan is None)
+                plan = self._plans[key]
                 if len(self._plans) > MOST_PLANS:
                     self._plans.popitem(last=False)
         with contextlib.suppress(KeyError):  # another thread may have dropped it meanwhile
             self._plans.move_to_end(key)
         return plan
 
-    def _new_plan(self, arrays: Sequence[NDArray[Any]], is_exact: bool) -> Plan:
+    def _new_plan(self, arrays: Sequence[NDArray[Any]], is_exact: bool, *, may_draft: bool) -> Plan:
         # A second size suggests a stream of them, which must not keep compiling.
         target = replace(self._target, fits_tiles=not self._plans, threads=self._threads)
         builder = PlanBuilder(target, self._wrapped, is_exact=is_exact)
@@ -117,7 +121,12 @@ class NativeStage:
         ports = [value for value in inputs if isinstance(value, Tensor)]
         taken = {port.buffer for port in ports}
         outputs = [_as_output(builder, value, values[value], taken) for value in self.outputs]
-        return Plan(target, builder.steps, ports, outputs, self._threads, chains=self._chains)
+        # Nor may it spend more on finding chains than they save in the runs that a size gets.
+        traffic = sum([step.result.buffer.nbytes for step in builder.steps])
+        is_draft = may_draft and self._chains and bool(self._plans) and traffic < _LARGEST_DRAFT
+        plan = Plan(target, builder.steps, ports, outputs, chains=self._chains and not is_draft)
+        plan.is_draft = is_draft
+        return plan
 
 
 @contextlib.contextmanager

@@ -27,7 +27,6 @@ class Plan:
         steps: Sequence[Step],
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor | Static],
-        threads: int,
         *,
         chains: bool,
     ) -> None:
@@ -38,17 +37,21 @@ class Plan:
         clocks = Tensor.empty((1 + len(calls),), _NO_CLOCKS.dtype)
         ports = [port.buffer for port in (clocks, *inputs, *outputs) if isinstance(port, Tensor)]
         self._lengths = [1] * len(calls)  # how many of the steps' calls each linked call stands for
-        for run in reversed(choose_runs(target, calls, set(ports), threads) if chains else []):
+        for run in reversed(choose_runs(target, calls, set(ports)) if chains else []):
             span = slice(run.start, run.stop)
             timing = clocks, clocks.slice(0, 1 + run.start, run.stop - run.start)
             calls[span] = [chain(target, calls[span], run.sweeps, run.inner, run.bands, timing)]
             self._lengths[span] = [run.stop - run.start]
-        self._program = Program(calls, ports, threads)
+        self._program = Program(calls, ports, target.threads)
+        self.runs = 0
+        self.is_draft = False
+        """Whether it was made in haste, and is worth making again if its shapes recur."""
 
     def run(
         self, workspace: Workspace, inputs: Sequence[NDArray[Any]], trace: Trace | None = None
     ) -> list[NDArray[Any]] | None:
         """Return new output arrays, or None if a kernel doubted them."""
+        self.runs += 1
         ports, results = [_NO_CLOCKS, *inputs], []
         for output in self._outputs:
             if isinstance(output, Tensor):
