@@ -6,7 +6,6 @@ padding for a whole tile are skipped. Without a window this is a matrix product.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +20,14 @@ from convolt.codegen import (
 )
 from convolt.geometry import Window
 from convolt.kernels.mapped import Mapped, MappedArray
-from convolt.kernels.pixels import Pixels, block_tiles, consecutive, read_pixels
+from convolt.kernels.pixels import (
+    Pixels,
+    block_tiles,
+    consecutive,
+    prefetch_tile,
+    read_pixels,
+    tile_places,
+)
 from convolt.kernels.tile import Panels, Prefetcher, Tile, tile_cycles, tile_rows
 from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
 
@@ -107,13 +113,13 @@ def _direct(
         )
         for masks in schedule.panels.masks(k, channels - panel * width):
             for index in k.range(number * block + start, (number * block + stop).at_most(tiles)):
-                points = consecutive(index * rows, rows, grid)
-                places = [out.at(group, *point) for point in points]
-                for place, column in itertools.product(places, range(len(masks))):
-                    out.prefetch(place, panel * width + column * k.lanes)
+                first, channel = index * rows, panel * width
+                prefetch_tile(out, group, first, rows, channel, len(masks))
                 tile, row = Tile(k, rows, schedule.panels, masks), Variable(filters)
+                tile.start_from_bias(out, out.at(group), channel)
+                points = consecutive(first, rows, grid)
                 for inputs, depth, is_inside in pixels.segments(k, group, points):
                     with k.when(is_inside):
                         tile.accumulate(inputs, row.get(), depth, row_stride, [ahead])
                     row.set(row.get() + depth * row_stride)
-                tile.store(out, places, panel * width)
+                tile.store(out, tile_places(out, group, first, rows), channel)

@@ -11,13 +11,11 @@ from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-import numpy as np
-
-from convolt.codegen import Array, Builder, Index, Int, Mask, Pointer, Vec, ceil_div
+from convolt.codegen import Array, Bool, Builder, Index, Int, Mask, Pointer, Vec, ceil_div
 from convolt.kernels.functions import FUNCTIONS
 from convolt.runtime import Composite, Tensor, coalesce
 
-_INTERLEAVED = 5
+_INTERLEAVED = 5  # epilogues; more would run out of registers
 
 
 class Apply(NamedTuple):
@@ -148,6 +146,26 @@ class MappedArray:
         pairs = zip(place, self.arrays, strict=True)
         return [p + array.strides[axis] * count if array.shape else p for p, array in pairs]
 
+    def stepped(self, place: Place, axis: int, is_moving: Bool | None = None) -> Place:
+        """Return the next place along an axis, or the same one unless is_moving."""
+
+        def step(pointer: Pointer, stride: Int) -> Pointer:
+            moved = pointer + stride
+            return (moved if is_moving is None else is_moving.select(moved, pointer)).opaque()
+
+        triples = zip(place, self.arrays, self.accesses, strict=True)
+        return [p if a.is_fixed else step(p, array.strides[axis]) for p, array, a in triples]
+
+    @property
+    def is_biased(self) -> bool:
+        """Whether the expression begins by adding a bias, from which a sum can start instead."""
+        reads_own = [0 in call.arguments for call in self.expression]
+        is_first = self.expression[:1] == (Apply("Add", (0, -1)),) and not any(reads_own[1:])
+        return is_first and self.accesses[1].is_fixed
+
+    def bias(self, origin: Place, offset: Int, mask: Mask | None) -> Vec:
+        return self.column(origin, offset, mask).fixed[1]
+
     def prefetch(self, place: Place, offset: Index, level: int = 1) -> None:
         """Ask for the lines that a vector at this place will read or write."""
         for index, (pointer, access) in enumerate(zip(place, self.accesses, strict=True)):
@@ -164,7 +182,7 @@ class Column:
 
     def __init__(self, owner: MappedArray, origin: Place, offset: Int, mask: Mask | None) -> None:
         self._owner, self._offset, self._mask = owner, offset, mask
-        self._fixed = {
+        self.fixed = {
             index: self._read(origin, index)
             for index, access in enumerate(owner.accesses)
             if index and access.is_fixed
@@ -179,34 +197,40 @@ class Column:
         (place[0] + self._offset).store(self._evaluate(value, place), self._mask)
 
     def store_tile(
-        self, k: Builder, places: Sequence[Place], values: Sequence[Vec], scale: Vec | None = None
+        self,
+        k: Builder,
+        places: Sequence[Place],
+        values: Sequence[Vec],
+        *,
+        scale: Vec | None = None,
+        has_bias: bool = False,
     ) -> None:
         """Store many values, the last first: a surplus one shares the place of an earlier one.
 
-        Scale holds powers of two, by which the values are first multiplied.
+        The values are yet to be multiplied by scale, powers of two, or they include the `bias`.
         """
-        pairs = list(zip(places, values, strict=True))[::-1]
-        for group in np.array_split(range(len(pairs)), ceil_div(len(pairs), _INTERLEAVED)):
-            chosen = [pairs[index] for index in group]
-            results = k.interleaved(
-                [functools.partial(self._evaluate, v, p, scale) for p, v in chosen]
-            )
-            for (place, _), result in zip(chosen, results, strict=True):
-                (place[0] + self._offset).store(result, self._mask)
 
-    def _evaluate(self, own: Vec, place: Place, scale: Vec | None = None) -> Vec:
-        value = own if scale is None else own * scale
+        def result(place: Place, value: Vec) -> Vec:
+            if scale is None:
+                return self._evaluate(value, place, has_bias=has_bias)
+            if self._owner.is_biased:  # the product is exact, so fusing it changes nothing
+                return self._evaluate(value.fma(scale, self.fixed[1]), place, has_bias=True)
+            return self._evaluate(value * scale, place)
+
+        pairs = list(zip(places, values, strict=True))[::-1]
+        size = ceil_div(len(pairs), ceil_div(len(pairs), _INTERLEAVED))
+        for group in (pairs[start : start + size] for start in range(0, len(pairs), size)):
+            results = k.interleaved([functools.partial(result, *pair) for pair in group])
+            for (place, _), finished in zip(group, results, strict=True):
+                (place[0] + self._offset).store(finished, self._mask)
+
+    def _evaluate(self, value: Vec, place: Place, *, has_bias: bool = False) -> Vec:
         values: dict[int | None, Vec | None] = {0: value, None: None}
         for index in range(1, len(place)):
-            values[-index] = (
-                self._fixed[index] if index in self._fixed else self._read(place, index)
-            )
+            values[-index] = self.fixed[index] if index in self.fixed else self._read(place, index)
         for number, (name, arguments, attributes) in enumerate(self._owner.expression, 1):
-            given = [values[argument] for argument in arguments]
-            if scale is not None and name == "Add" and arguments[0] == 0:
-                value = FUNCTIONS["MulAdd"](own, scale, given[1])  # the product is exact
-            else:
-                value = FUNCTIONS[name](*given, **dict(attributes))
+            if not (has_bias and number == 1):
+                value = FUNCTIONS[name](*map(values.get, arguments), **dict(attributes))
             values[number] = value
         return value
 

@@ -5,7 +5,6 @@ Each block of pixels is scaled into scratch once, and then meets every panel of 
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from enum import Enum
@@ -22,7 +21,14 @@ from convolt.kernels.pairing import (
     strip_size,
 )
 from convolt.kernels.patch import filler
-from convolt.kernels.pixels import Pixels, block_tiles, consecutive, read_pixels
+from convolt.kernels.pixels import (
+    Pixels,
+    block_tiles,
+    consecutive,
+    prefetch_tile,
+    read_pixels,
+    tile_places,
+)
 from convolt.kernels.tile import Panels, Prefetcher
 from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
 
@@ -144,12 +150,9 @@ def _paired(
             )
         for masks in panels.masks(k, channels - panel * panels.width):
             for index in k.range(start, stop.at_most(count)):
-                places = [
-                    out.at(0, *point) for point in consecutive((first + index) * rows, rows, grid)
-                ]
-                for place, column in itertools.product(places, range(len(masks))):
-                    out.prefetch(place, panel * panels.width + column * k.lanes)
+                group, pixel, channel = k.integer(0), (first + index) * rows, panel * panels.width
+                prefetch_tile(out, group, pixel, rows, channel, len(masks))
                 tile = Strip(k, k.scratch + index * size, rows, depth).multiply(
                     filters, panels, masks, [ahead, ahead, *inputs_ahead]
                 )
-                tile.store(out, places, panel * panels.width)
+                tile.store(out, tile_places(out, group, pixel, rows), channel)

@@ -228,7 +228,7 @@ class Strip:
         for row, sums in enumerate(tile.sums):
             scale, offset = (self._scales + row).broadcast(), (self._offsets + row).broadcast()
             for total in sums:
-                total.set(total.get().fma(scale, offset))
+                total.set(total.get().fma(scale, offset).pinned())
         tile.scales = [(weights + (steps * 3 + 1) * width + column).load() for column in columns]
         return tile
 

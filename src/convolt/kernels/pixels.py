@@ -23,7 +23,7 @@ from convolt.codegen import (
     unravel,
 )
 from convolt.geometry import Window
-from convolt.kernels.mapped import Formula, Mapped, coalesce_mapped
+from convolt.kernels.mapped import Formula, Mapped, MappedArray, Place, coalesce_mapped
 from convolt.kernels.patch import filler
 from convolt.kernels.sweeps import pixel_sweep, window_rows
 from convolt.runtime import Composite, Sweep, Tensor
@@ -126,6 +126,28 @@ def consecutive(first: Int, count: int, grid: Sequence[Int]) -> list[list[Int]]:
             point[axis] = carry.select(zero, moved)
         points.append(point)
     return points
+
+
+def tile_places(
+    out: MappedArray, group: Int, first: Int, count: int, *, clamped: bool = True
+) -> list[Place]:
+    """Return the places of `consecutive` pixels. Unless clamped, they may run past the end."""
+    _, *grid, _ = out.shape
+    if len(grid) > 1:
+        return [out.at(group, *point) for point in consecutive(first, count, grid)]
+    places, remaining = [out.at(group, first)], grid[0] - first
+    for offset in range(1, count):
+        places.append(out.stepped(places[-1], 1, remaining > offset if clamped else None))
+    return places
+
+
+def prefetch_tile(
+    out: MappedArray, group: Int, first: Int, count: int, channel: Int, vectors: int
+) -> None:
+    """Ask for the lines that a tile will read and write as it is stored."""
+    for place in tile_places(out, group, first, count, clamped=False):
+        for vector in range(vectors):
+            out.prefetch(place, channel + vector * first.emitter.lanes)
 
 
 def block_tiles(target: Target, tiles: int, tile_bytes: int, weight_bytes: int) -> int:

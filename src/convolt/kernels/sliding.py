@@ -210,11 +210,15 @@ def _sliding(
             for number, (pointer, count) in enumerate(streams):
                 for line in range(0, count * k.lanes, CACHE_LINE // k.dtype.itemsize):
                     (pointer + channel * count + line).prefetch(to_write=number < rows)
-            sums = [Variable(k.constant(_neutral(operation))) for _ in places]
+            has_bias = operation == "convolve" and out.is_biased
+            start = (
+                out.bias(places[0], channel, mask) if has_bias else k.constant(_neutral(operation))
+            )
+            sums = [Variable(start) for _ in places]
             for tap in k.grid(looped):
                 gather(sums, image, corner, tap, channel, mask)
             totals = [total.get() for total in sums]
-            out.column(places[0], channel, mask).store_tile(k, places, totals)
+            out.column(places[0], channel, mask).store_tile(k, places, totals, has_bias=has_bias)
 
 
 def readers(

@@ -114,6 +114,7 @@ def _stem(
             for masks in schedule.panels.masks(k, channels - panel * panel_width):
                 for first in k.range(0, count, rows):
                     tile, filters = Tile(k, rows, schedule.panels, masks), weights.at(0, panel)
+                    tile.start_from_bias(out, start, panel * panel_width)
                     for row, column in itertools.product(range(rows), range(len(masks))):
                         out.prefetch(
                             out.moved(start, 3, left + first + row),

@@ -163,10 +163,19 @@ class Tile:
 
     def __init__(self, k: Builder, rows: int, panels: Panels, masks: Sequence[Mask | None]) -> None:
         self._k, self._masks, self._fold = k, masks, panels.fold
+        self._has_bias = False
         vectors = panels.folded_vectors or len(masks)
         self.scales: Sequence[Vec | None] = [None] * len(masks)
         """Powers of two by which each vector of channels is still to be multiplied."""
         self.sums = [[Variable(k.constant(0)) for _ in range(vectors)] for _ in range(rows)]
+
+    def start_from_bias(self, out: MappedArray, origin: Place, channel: Int) -> None:
+        """Spare the epilogue its first addition."""
+        self._has_bias = out.is_biased and self._fold == 1
+        for index, mask in enumerate(self._masks if self._has_bias else ()):
+            bias = out.bias(origin, channel + index * self._k.lanes, mask)
+            for sums in self.sums:
+                sums[index].set(bias)
 
     def step(self, inputs: Sequence[Pointer], weights: Pointer, *, is_packed: bool = True) -> None:
         """Add the products of one input element per pixel, or a fold of them, and their weights."""
@@ -216,4 +225,6 @@ class Tile:
         columns = zip(*self.values(), strict=True)
         for index, (mask, values) in enumerate(zip(self._masks, columns, strict=False)):
             column = out.column(places[0], channel + index * self._k.lanes, mask)
-            column.store_tile(self._k, places, values, self.scales[index])
+            column.store_tile(
+                self._k, places, values, scale=self.scales[index], has_bias=self._has_bias
+            )
