@@ -195,7 +195,7 @@ def scaled_convolutions(draw):
 @st.composite
 def activations(draw):
     miss = near_miss(draw, "offset", "factor", "inner", "other input", "reader", "more axes")
-    g, name = Graph(), draw(st.sampled_from(["HardSwish", "Gelu"]))
+    g, name = Graph(), draw(st.sampled_from(["HardSwish", "Gelu", "Swish"]))
     x, other = (
         g.input(draw(SIDES), 1, generate=lambda r, s: r.normal(0, 3, s).astype("f")),
         g.input(1),
@@ -217,6 +217,10 @@ def activations(draw):
             else commuted("Mul", value, np.asarray(1 / divisor))
         )
 
+    if name == "Swish":
+        gate = g.op("Sigmoid", other if miss and miss != "reader" else x)
+        g.outputs = [commuted("Mul", x, gate), *[gate] * (miss == "reader")]
+        return expecting(g, None if miss else [name])
     if name == "HardSwish":
         shifted = commuted("Add", x, number(3, "offset"))
         gate, divisor = g.op("Clip", shifted, number(0, "-"), number(6, "inner")), 6

@@ -51,7 +51,14 @@ def test_gelu_over_the_whole_range(target):
     with np.errstate(all="ignore"):
         expected = POINTS * (1 + erf(POINTS.astype(np.float64) / math.sqrt(2))) / 2
     actual = evaluate(target, Formula().then("Gelu"), POINTS)
-    np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=3e-7)
+    np.testing.assert_allclose(actual, expected, rtol=4e-6, atol=2e-6)
+
+
+def test_swish_over_the_whole_range(target):
+    with np.errstate(all="ignore"):
+        expected = POINTS / (1 + np.exp(-POINTS.astype(np.float64)))
+    actual = evaluate(target, Formula().then("Swish"), POINTS)
+    np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-30)
 
 
 def test_erf_reaches_exactly_one(target):

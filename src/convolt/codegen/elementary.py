@@ -27,17 +27,9 @@ _LOG_ERFC_SLOPE = (
     0.000380999176,
     -4.07077305e-05,
 )
-# A minimax fit of log2(1 - normal_cdf(x)), weighted by its effect on GELU. At the end it is -127.
-_NORMAL_TAIL_IS_ZERO = 12.98
-_LOG2_NORMAL_TAIL = (
-    -1.0,
-    -1.15112184,
-    -0.459041521,
-    -0.0530276584,
-    0.00782349973,
-    -0.000689340102,
-    2.38614799e-05,
-)
+# Minimax fits of 2 ** x from 0 to 1, and of log2(1 - normal_cdf(x)) weighted by its effect on GELU.
+_EXP2 = (1.0, 0.693032207, 0.241379098, 0.0520337549, 0.0135549071)
+_LOG2_NORMAL_TAIL = (-1.0, -1.15107016, -0.459368184, -0.052388065, 0.00730067982, -0.000502870828)
 
 
 def exp(x: Vec) -> Vec:
@@ -84,12 +76,14 @@ def sigmoid(x: Vec) -> Vec:
     return 1 / _approximate(_exp_slope, rest, _REST_RANGE, 4).fma(rest, 1.0).fma(scale, 1.0)
 
 
+def quick_exp2(x: Vec) -> Vec:
+    """Return 2 ** x to within 4e-6 of itself, which is enough for a gate."""
+    return x.exp2(lambda fraction: _polynomial(_EXP2, fraction))
+
+
 def normal_cdf(x: Vec) -> Vec:
-    """Return the standard normal distribution function, to within 3e-7."""
-    twos = _polynomial(_LOG2_NORMAL_TAIL, abs(x).at_most(_NORMAL_TAIL_IS_ZERO))
-    biased = twos + x.exponent_bias
-    tail = _approximate(math.exp2, twos - (biased - x.exponent_bias), (-0.5, 0.5), 5)
-    tail *= biased.as_exponent()
+    """Return the standard normal distribution function, to within 2e-6."""
+    tail = quick_exp2(_polynomial(_LOG2_NORMAL_TAIL, abs(x)))
     return (x < 0).select(tail, 1 - tail)
 
 

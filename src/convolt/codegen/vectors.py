@@ -12,6 +12,8 @@ from convolt.codegen.scalars import Bool, Value
 _MANTISSA_BITS = {4: 23, 8: 52}
 _EXPONENT_BIAS = {4: 127, 8: 1023}
 _FLOAT32_PERMUTES = {"avx512": "llvm.x86.avx512.permvar.sf.512", "avx2": "llvm.x86.avx2.permps"}
+_AVX512 = "llvm.x86.avx512.mask.{}.ps.512"
+_ROUND_DOWN, _CURRENT_ROUNDING = 9, 4
 
 
 class Mask(Value):
@@ -153,6 +155,24 @@ class Vec(Value):
         bits = emitter.ir.bitcast(self.value, emitter.bits_type)
         shifted = emitter.ir.shl(bits, emitter.uniform(emitter.bits_type, _MANTISSA_BITS[size]))
         return self.rebound(emitter.ir.bitcast(shifted, emitter.vector_type))
+
+    def exp2(self, of_fraction: Callable[[Vec], Vec]) -> Vec:
+        """Return 2 ** self, given what computes that from 0 to 1."""
+        emitter, kind = self.emitter, self.value.type
+        if emitter.dtype != "float32" or emitter.target.name != "avx512":
+            limit = _EXPONENT_BIAS[emitter.dtype.itemsize]
+            clamped = self.at_least(-limit).at_most(limit + 1)
+            whole = clamped.intrinsic("floor")
+            return of_fraction(clamped - whole) * whole.power_of_two()
+        # These two take infinities as they come, so nothing needs clamping.
+        unmasked = [kind(None), ir.IntType(16)(-1), I32(_CURRENT_ROUNDING)]
+        fraction = emitter.call(
+            _AVX512.format("reduce"), kind, [self.value, I32(_ROUND_DOWN), *unmasked]
+        )
+        power = of_fraction(self.rebound(fraction))
+        return self.rebound(
+            emitter.call(_AVX512.format("scalef"), kind, [power.value, self.value, *unmasked])
+        )
 
     def exponent(self) -> Vec:
         """Return floor(log2(self)) for positive normal numbers."""

@@ -37,6 +37,10 @@ _FUNCTIONS = {
         gate = HardSigmoid<alpha = 0.16666667>(x)
         y = Mul(x, gate)
     }""",
+    "Swish": """Swish (x) => (y) {
+        gate = Sigmoid(x)
+        y = Mul(x, gate)
+    }""",
     "Gelu": """Gelu (x) => (y) {
         root = Constant<value = float {0.70710678}>()
         half = Constant<value = float {0.5}>()

@@ -133,7 +133,7 @@ def hard_swish(x: Vec) -> Vec:
 
 @function("Swish")
 def swish(x: Vec, *, alpha: float = 1.0) -> Vec:
-    return x * elementary.sigmoid(x * alpha)
+    return x / (1 + elementary.quick_exp2(x * (-alpha * math.log2(math.e))))
 
 
 @function("LeakyRelu")

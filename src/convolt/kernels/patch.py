@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from convolt.codegen import Array, Bool, DType, Int, Pointer, Target
+from convolt.codegen import Array, Builder, DType, Int, Pointer, Target, Variable
 from convolt.kernels.mapped import MappedArray, Place
 from convolt.runtime import Tensor, aligned_empty
 
@@ -23,20 +23,24 @@ def _filler(value: float, dtype: DType, size: int) -> Tensor:
 
 
 def input_patch(
-    image: Array, plane: Sequence[Int], rows: Sequence[Int], columns: Sequence[Int], fill: Pointer
+    k: Builder, image: Array, corner: Sequence[Int], sides: Sequence[int], fill: Pointer
 ) -> list[list[Pointer]]:
-    """Return the pixels at some rows and columns of [batch, depth, height, width, channels].
+    """Return a rectangle of pixels of [batch, depth, height, width, channels].
 
     Those outside the image are fill.
     """
-    _, depth, height, width, _ = image.shape
-    is_present: Bool = plane[1].within(depth)
-    across = [(column.within(width), column * image.strides[3]) for column in columns]
-    patch = []
-    for row in rows:
-        start, is_inside = image.at(*plane, row), is_present & row.within(height)
-        patch.append([(is_inside & fits).select(start + offset, fill) for fits, offset in across])
-    return patch
+    (_, z, top, left), (_, depth, height, width, _) = corner, image.shape
+    rows = [z.within(depth) & (top + offset).within(height) for offset in range(sides[0])]
+    columns = [(left + offset).within(width) for offset in range(sides[1])]
+    patch = [[Variable(fill) for _ in columns] for _ in rows]
+    for is_inside in k.either(rows[0] & rows[-1] & columns[0] & columns[-1]):
+        start = image.at(*corner)
+        for has_row, pixels in zip(rows, patch, strict=True):
+            pixel, start = start, (start + image.strides[2]).opaque()
+            for has_column, place in zip(columns, pixels, strict=True):
+                place.set(pixel if is_inside else (has_row & has_column).select(pixel, fill))
+                pixel = (pixel + image.strides[3]).opaque()
+    return [[place.get() for place in pixels] for pixels in patch]
 
 
 def output_patch(

@@ -280,12 +280,11 @@ def _winograd(
         image, z, band, strip = unravel(tile, grid)
         filled = Variable(k.integer(0))
         for tap in k.grid(summed):
-            plane = image, z * depth_stride - pads[0] + tap[0]
-            rows = [band * down - pads[1] + tap[1] + i for i in range(form.sides[0])]
-            columns = [strip * across - pads[2] + tap[2] + j for j in range(form.sides[1])]
+            starts = z * depth_stride, band * down, strip * across
+            corner = [at - pad + shift for at, pad, shift in zip(starts, pads, tap, strict=True)]
             for source in k.rows(sources):
                 own = replace(source, pointer=source.pointer + group * source.shape[-1])
-                patch = input_patch(own, plane, rows, columns, zeros.pointer)
+                patch = input_patch(k, own, [image, *corner], form.sides, zeros.pointer)
                 for channel, mask in k.vectors(source.shape[-1], ragged=has_ragged_input):
                     start = _spread_input(k, schedule, 0, index, filled.get() + channel)
                     places = [

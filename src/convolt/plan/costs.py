@@ -100,5 +100,5 @@ def pairing_pays(
     )
     # Plain tiles fold a few channels, and so waste no lanes on them.
     plain = inside * depth * (channels / target.lanes() if vectors <= 3 else vectors) / 2
-    scaling = 8 + depth / target.lanes() * (3 if window is None and sources == 1 else 5)
+    scaling = 8 + depth / target.lanes() * (3.6 if window is None and sources == 1 else 5)
     return scaling + vectors * (depth / 3 + 1.5) < 0.95 * plain

@@ -1,4 +1,4 @@
-"""Recognise HardSwish and GELU where exporters spell them out, with a division that is slow."""
+"""Recognise HardSwish, Swish and GELU where exporters spell them out: whole, they are faster."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ _MOST_NESTED = 2
 
 
 def detect_activation(node: ir.Node, facts: Facts) -> Verdict:
-    """Replace x * Clip(x + 3, 0, 6) / 6 and x * (Erf(x / sqrt(2)) + 1) / 2, in any grouping.
+    """Replace x * Clip(x + 3, 0, 6) / 6, x * Sigmoid(x) and x * (Erf(x / sqrt(2)) + 1) / 2.
 
-    Products whose parts have other readers, and types other than float32, are left alone.
+    Any grouping will do. Products whose parts have other readers, and types other than float32,
+    are left alone.
     """
     if not is_op(node, "Mul", "Div") or node.outputs[0].dtype != ir.DataType.FLOAT:
         return None
@@ -24,6 +25,8 @@ def detect_activation(node: ir.Node, facts: Facts) -> Verdict:
     for x, gate in (factors, factors[::-1]) if len(factors) == 2 else ():
         if _is_near(scale, 1 / 6) and _added_to(_clipped(gate), 3) is x:
             return Replace.by(ir.node("HardSwish", [x], domain=OWN_DOMAIN))
+        if scale == 1 and (sigmoid := _only_for_this(gate, "Sigmoid")) and sigmoid.inputs[0] is x:
+            return Replace.by(ir.node("Swish", [x], domain=OWN_DOMAIN))
         if _is_near(scale, 1 / 2) and _erf_argument(_added_to(gate, 1)) is x:
             return Replace.by(ir.node("Gelu", [x], domain=OWN_DOMAIN))
     return None
