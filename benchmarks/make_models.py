@@ -101,6 +101,35 @@ class Segmenter(nn.Module):
         return self.net(x)["out"]
 
 
+class Detector(nn.Module):
+    """SSDLite up to its raw boxes and scores."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        net = get_model("ssdlite320_mobilenet_v3_large", weights=None, weights_backbone=None)
+        self.backbone, self.head = net.backbone, net.head
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat(list(self.head(list(self.backbone(x).values())).values()), dim=2)
+
+
+class CRNN(nn.Module):
+    """A text recogniser: convolutions down to one row, then two bidirectional LSTM layers."""
+
+    def __init__(self, widths: Shape = (64, 128, 256, 256, 512), classes: int = 97) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        for number, (inputs, outputs) in enumerate(pairwise((3, *widths))):
+            layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU()]
+            layers.append(nn.MaxPool2d((2, 2 if number < 2 else 1)))
+        self.features = nn.Sequential(*layers)
+        self.sequence = nn.LSTM(widths[-1], 256, num_layers=2, bidirectional=True)
+        self.head = nn.Linear(512, classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.sequence(self.features(x).squeeze(2).permute(2, 0, 1))[0])
+
+
 def classifier(name: str, shape: Shape = (1, 3, 224, 224), **options: object) -> Spec:
     """Describe a torchvision classifier with random weights."""
     return Spec(partial(get_model, name, weights=None, **options), shape)
@@ -302,6 +331,8 @@ MODELS: dict[str, Spec] = {
     "googlenet": classifier("googlenet", aux_logits=False, init_weights=False),
     "regnet_y_800mf": classifier("regnet_y_800mf"),
     "squeezenet1_1": classifier("squeezenet1_1"),
+    "ssdlite": Spec(Detector, (1, 3, 320, 320)),
+    "crnn": Spec(CRNN, (1, 3, 32, 256)),
     # The same weights, as the other exporter and dynamic shapes spell them.
     "shufflenet_v2_x1_0_dynamo": replace(SHUFFLENET, dynamo=True),
     "shufflenet_v2_x1_0_dynamic": replace(SHUFFLENET, dynamic=True),

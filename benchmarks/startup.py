@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import importlib
 import os
 import statistics
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,6 @@ import workloads
 
 from convolt.bench.models import installed_engines
 
-MODELS = ["resnet50", "resnet18", "mobilenet_v2", "unet"]
 THREADS, REPEATS = 2, 3
 
 
@@ -25,32 +26,40 @@ def memory(field: str) -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
-def start(engine: str, model: str, shape: str) -> None:
+def start(engine: str, model: str, name: str, shape: str) -> None:
     sys.modules["openvino_telemetry"] = None
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     importlib.import_module(engine)
-    feeds = {"input": np.ones([int(size) for size in shape.split("x")], np.float32)}
+    feeds = {name: np.ones([int(size) for size in shape.split("x")], np.float32)}
     before, began = memory("VmRSS"), time.perf_counter()
     installed_engines()[engine](workloads.path_of(model), feeds, THREADS)(feeds)
     print(time.perf_counter() - began, memory("VmHWM") - before)
 
 
-def in_new_process(engine: str, model: str, shape: str, cache: str) -> list[float]:
-    command = [sys.executable, __file__, engine, model, shape]
+def in_new_process(engine: str, model: str, feed: Sequence[str], cache: str) -> list[float]:
+    command = [sys.executable, __file__, "--child", engine, model, *feed]
     printed = subprocess.check_output(command, env=os.environ | {"CONVOLT_CACHE": cache})
     return [float(number) for number in printed.split()]
 
 
 def main() -> None:
-    workloads.fetch(MODELS)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=workloads.SUITE)
+    parser.add_argument("--child", nargs=4, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.child:
+        start(*options.child)
+        return
+    workloads.fetch(options.models)
     print("| model | onnxruntime | openvino | convolt, empty cache | convolt, warm cache |")
     print(f"| --- |{' ---: |' * 4}")
-    for model in MODELS:
-        shape, rounds = "x".join(map(str, workloads.samples(model)[0]["input"].shape)), []
+    for model in options.models:
+        ((name, sample),) = workloads.samples(model)[0].items()
+        feed, rounds = (name, "x".join(map(str, sample.shape))), []
         for _ in range(REPEATS):
             with tempfile.TemporaryDirectory() as cache:
                 engines = ("onnxruntime", "openvino", "convolt", "convolt")
-                rounds.append([in_new_process(engine, model, shape, cache) for engine in engines])
+                rounds.append([in_new_process(engine, model, feed, cache) for engine in engines])
         medians = [
             map(statistics.median, zip(*runs, strict=True)) for runs in zip(*rounds, strict=True)
         ]
@@ -60,4 +69,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    start(*sys.argv[1:]) if sys.argv[1:] else main()
+    main()

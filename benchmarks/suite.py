@@ -14,6 +14,7 @@ import workloads
 
 from convolt.bench.model_engines import PEERS, open_openvino
 from convolt.bench.models import installed_engines, race_model
+from convolt.bench.roofline import Roofline
 
 BF16 = "openvino bf16"
 
@@ -21,7 +22,12 @@ BF16 = "openvino bf16"
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "models", nargs="*", default=["suite"], help="names, or suite, others, variants"
+        "models", nargs="*", default=["suite"], help=f"names, or {', '.join(workloads.GROUPS)}"
+    )
+    parser.add_argument("--batch", type=int, default=1, help="for the resizable models")
+    parser.add_argument("--pixels", type=float, default=1, help="times the usual number, likewise")
+    parser.add_argument(
+        "--engines", nargs="+", choices=PEERS, default=list(PEERS), help="the peers"
     )
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=5)
@@ -32,42 +38,39 @@ def main() -> int:
     names = [name for given in options.models for name in workloads.GROUPS.get(given, [given])]
     workloads.fetch(names)
     engines = installed_engines()
-    if missing := set(PEERS) - set(engines):
+    if missing := set(options.engines) - set(engines):
         parser.error(f"install the bench extra: {', '.join(missing)} missing")
+    engines = {name: engines[name] for name in (*options.engines, "convolt")}
     if options.bf16:
         engines[BF16] = functools.partial(open_openvino, precision=None)
 
     status = 0
     for threads in options.threads:
         print(f"\n{threads} thread(s), milliseconds:\n")
-        print(
-            f"| model | {' | '.join(engines)} | speed-up |\n| --- |{' ---: |' * (len(engines) + 1)}"
-        )
-        ratios = []
+        print(f"| model | floor | {' | '.join(engines)} | speed-up |")
+        print(f"| --- |{' ---: |' * (len(engines) + 2)}")
+        ratios, peak = [], Roofline(threads).gflops
         for name in names:
+            samples = workloads.samples(name, options.batch, options.pixels)
+            is_usual = options.batch == options.pixels == 1
+            model = workloads.path_of(name) if is_usual else workloads.fitted(name, samples[0])
             skip = functools.partial(print, name, file=sys.stderr)
             results = race_model(
-                workloads.path_of(name),
-                workloads.samples(name),
-                threads,
-                engines,
-                rounds=options.rounds,
-                on_skip=skip,
+                model, samples, threads, engines, rounds=options.rounds, on_skip=skip
             )
             times = {result.engine: result.timing.ms for result in results}
             ratios.append(min(times[peer] for peer in PEERS if peer in times) / times["convolt"])
+            floor = workloads.product_flops(model, samples[0]) / peak / 1e6
             cells = " | ".join(
                 f"{times[engine]:.2f}" if engine in times else "-" for engine in engines
             )
-            print(f"| {name} | {cells} | {ratios[-1]:.2f}x |", flush=True)
+            print(f"| {name} | {floor:.2f} | {cells} | {ratios[-1]:.2f}x |", flush=True)
             for result in results:
                 if result.problem and result.engine != BF16:
                     print(f"{name}: {result.engine}: {result.problem}", file=sys.stderr)
                     status |= result.engine == "convolt"
-        print(
-            f"| **geometric mean** |{' |' * len(engines)} "
-            f"**{statistics.geometric_mean(ratios):.2f}x** |"
-        )
+        mean = statistics.geometric_mean(ratios)
+        print(f"| **geometric mean** |{' |' * (len(engines) + 1)} **{mean:.2f}x** |")
     return status
 
 

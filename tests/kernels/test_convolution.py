@@ -14,7 +14,9 @@ from convolt.kernels.planar_depthwise import planar_depthwise
 from convolt.kernels.sliding import fits_in_lanes, pack_sliding, sliding
 from convolt.kernels.stem import stem
 from convolt.kernels.tile import Panels, tile_rows
-from convolt.kernels.winograd import Form, pack_winograd, pair_winograd, winograd
+from convolt.kernels.winograd import winograd
+from convolt.kernels.winograd_form import Form
+from convolt.kernels.winograd_weights import pack_winograd, pair_winograd
 from tests.support import oracles
 from tests.support.guarded import Output, around, given, small_integers
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import itertools
 import os
 import threading
@@ -38,6 +39,7 @@ def compile_function(name: str, target: Target, build: Callable[[], Emitter]) ->
         if code is None:
             code = _object_code(build())
             cache.write(key, code)
+            gc.collect(0)  # the builder is full of cycles, and planning pauses the collector
         return _load(code)
 
 

@@ -172,9 +172,9 @@ class Strip:
                 gain, target = (gains + channel).load(), self.at(channel)
                 if gate is not None:
                     gain *= (gate + channel).load(is_real)
-                for row, source, square, product in zip(
-                    rows, inputs, squares, products, strict=True
-                ):
+                # Backwards, since in place a surplus row reads one that comes before it.
+                for row in reversed(rows):
+                    source, square, product = inputs[row], squares[row], products[row]
                     x = (source + vector * spread).load(is_real) * gain
                     (target + row * k.lanes).store(x)
                     square.set(x.fma(x, square.get()))

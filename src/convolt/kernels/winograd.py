@@ -15,14 +15,10 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
-
-import numpy as np
+from dataclasses import replace
 
 from convolt.codegen import (
     Array,
-    DType,
     Index,
     Int,
     Pointer,
@@ -35,159 +31,19 @@ from convolt.codegen import (
     unravel,
 )
 from convolt.geometry import Window
-from convolt.kernels.direct import direct
-from convolt.kernels.mapped import Formula, Mapped, MappedArray
-from convolt.kernels.packing import Packing, pack_panels
+from convolt.kernels.mapped import Mapped, MappedArray
 from convolt.kernels.pairing import (
     PairedWeights,
     Segment,
     Strip,
-    pair_matrices,
-    paired_rows,
-    strip_size,
 )
 from convolt.kernels.patch import as_volume, filler, input_patch, output_patch, volume_pads
 from convolt.kernels.sweeps import Rows, tile_sweep, window_rows
-from convolt.kernels.tile import Panels, Prefetcher, Tile, tile_cycles, tile_rows
+from convolt.kernels.tile import Panels, Prefetcher, Tile, tile_cycles
+from convolt.kernels.winograd_form import Form
+from convolt.kernels.winograd_schedule import Division, Schedule
 from convolt.kernels.winograd_transforms import Matrix, collect_outputs, spread_inputs, transforms
-from convolt.runtime import Call, Kernel, KernelBuilder, Shape, Sweep, Tensor, Work
-
-_FEWEST_TILES_TO_SHARE = 20
-_PANELS_IN_TURN = 4
-
-
-class Form(NamedTuple):
-    sizes: tuple[int, int]
-    """The height and width of an output tile."""
-    kernel: Shape
-    is_paired: bool = False
-    """Whether the products are paired, for which the inputs must have whole vectors."""
-
-    @property
-    def taps(self) -> list[int]:
-        """Those that are transformed, down and across."""
-        pairs = zip(self.sizes, self.kernel[-2:], strict=True)
-        return [taps if size > 1 else 1 for size, taps in pairs]
-
-    @property
-    def sides(self) -> list[int]:
-        """Those of an input tile."""
-        return [size + taps - 1 for size, taps in zip(self.sizes, self.taps, strict=True)]
-
-    @property
-    def planes(self) -> int:
-        return math.prod(self.sides)
-
-    @property
-    def summed_taps(self) -> int:
-        return math.prod(self.kernel) // math.prod(self.taps)
-
-    def tiles(self, grid: Sequence[int]) -> int:
-        """Count those of a result's [batch, *spatial]."""
-        return math.prod(grid[:-2]) * math.prod(map(ceil_div, grid[-2:], self.sizes))
-
-    def __str__(self) -> str:
-        return "winograd {}x{}".format(*self.sizes) + " (paired)" * self.is_paired
-
-
-@dataclass(frozen=True)
-class Schedule:
-    form: Form
-    depth: int
-    rows: int
-    strips: int
-    """The most register tiles in a block."""
-    panels: Panels
-
-    @staticmethod
-    def derive(
-        target: Target, form: Form, depth: int, panels: Panels, channels: int, tiles: int
-    ) -> Schedule:
-        # Weights beyond L2 are read again for each block, so those blocks are large.
-        is_small = target.itemsize * form.planes * depth * channels <= target.l2_bytes // 2
-        share = ceil_div(tiles, _sharers(target, tiles))
-        if form.is_paired:
-            rows = paired_rows(target, panels, max(4, share))
-        else:
-            rows = tile_rows(target, panels, max(4, share), most=14)
-        return Schedule(form, depth, rows, ceil_div(12 if is_small else 28, rows), panels)
-
-    @property
-    def tile_pitch(self) -> int:
-        """The elements between tiles in a strip of spread inputs. The last store may overhang."""
-        lanes = self.panels.lanes
-        return lanes if self.form.is_paired else (ceil_div(self.depth, lanes) + 1 | 1) * lanes
-
-    @property
-    def strip_pitch(self) -> int:
-        if self.form.is_paired:
-            return strip_size(self.depth, self.rows, self.panels.lanes)
-        return self.rows * self.tile_pitch
-
-    @property
-    def spread_plane(self) -> int:
-        return self._odd_vectors(self.strips * self.strip_pitch)
-
-    @property
-    def product_plane(self) -> int:
-        return self._odd_vectors(self.rows * self.strips * self.panels.width)
-
-    def _odd_vectors(self, elements: int) -> int:
-        """Round up so that planes do not share cache sets."""
-        return (elements // self.panels.lanes | 1) * self.panels.lanes
-
-
-def _sharers(target: Target, tiles: int) -> int:
-    """Return how many threads divide the tiles. With few tiles they divide the weights instead."""
-    return min(target.threads, max(1, tiles // _FEWEST_TILES_TO_SHARE))
-
-
-def suits_winograd(window: Window) -> bool:
-    is_plain = window.strides[-2:] == (1, 1) and set(window.dilations) == {1}
-    return is_plain and len(window.kernel) <= 3 and max(window.kernel[-2:]) >= 3
-
-
-def winograd_panels(target: Target, inputs: int, channels: int) -> Panels:
-    """Return narrow panels for deep layers: taller tiles read their many weights less often."""
-    return Panels.derive(target, channels, 2 if channels >= 128 else None).folded(
-        target, channels, inputs
-    )
-
-
-def pack_winograd(target: Target, filters: Tensor, form: Form, panels: Panels) -> Packing:
-    """Transform [groups, outputs, inputs, *kernel] into [groups * panels, planes, depth, pitch]."""
-    axes = range(3, filters.rank)
-    transformed = [axis for axis, size in zip(axes[-2:], form.sizes, strict=True) if size > 1]
-    summed = [axis for axis in axes if axis not in transformed]
-    taps, calls = pack_panels(target, panels, [filters.permute([0, *transformed, *summed, 2, 1])])
-    matrix = _filter_transform(form, target.dtype)
-    count, (planes, area) = math.prod(taps.shape[:2]), matrix.shape
-    length = taps.strides[1] // area
-    packed = Tensor.empty((count, planes, length // panels.pitch, panels.pitch), target.dtype)
-    # Transforming both axes of every filter is one matrix product per panel.
-    columns = Panels.derive(target, length)
-    by_tap = columns.view(taps.view((count, area, length), (area * length, length, 1)))
-    result = Formula().over(packed.view((count, planes, length), (planes * length, length, 1)))
-    matrices = matrix.broadcast_to((count, planes, area))
-    return Packing(
-        packed, [*calls, direct(target, [matrices], by_tap, columns, result, is_packed=False)]
-    )
-
-
-def pair_winograd(
-    target: Target, filters: Tensor, form: Form, panels: Panels
-) -> PairedWeights | None:
-    """Transform constant filters, and pack them as `pair_matrices` does."""
-    one_panel = Panels(filters.shape[1], 1, 1, is_ragged=False)
-    return pair_matrices(
-        pack_winograd(target, filters, form, one_panel).now().contents()[0], panels
-    )
-
-
-@functools.cache
-def _filter_transform(form: Form, dtype: DType) -> Tensor:
-    down, across = map(transforms, form.sizes, form.taps)
-    return Tensor.wrap(np.kron(down.filters, across.filters).astype(dtype))
+from convolt.runtime import Call, Kernel, KernelBuilder, Sweep, Tensor, Work
 
 
 def winograd(
@@ -213,14 +69,7 @@ def winograd(
     depth = form.summed_taps * sum([source.shape[-1] for source in first_groups])
     tiles = form.tiles(out.shape[:-1])
     schedule = Schedule.derive(target, form, depth, panels, out.shape[-1] // groups, tiles)
-    strips, sharers = ceil_div(tiles, schedule.rows), _sharers(target, tiles)
-    blocks = min(strips, ceil_div(strips, schedule.strips * sharers) * sharers)
-
-    turns = panel_count
-    if target.itemsize * planes * schedule.spread_plane > target.l2_bytes // 2:
-        # Each task then reads the spread inputs from far away, so it takes several panels.
-        helpers = ceil_div(target.threads, blocks)
-        turns = min(turns, helpers * ceil_div(turns, _PANELS_IN_TURN * helpers))
+    strips, blocks, turns = Division.derive(target, schedule, tiles, panel_count)
     turn_panels = ceil_div(panel_count, turns)
 
     def sweep(rows: Rows) -> Sweep:
@@ -401,10 +250,8 @@ def _multiply(
             if schedule.form.is_paired:
                 tile = _strip(k, schedule, plane, first).multiply(filters, panels, masks, ahead)
             else:
-                tile, inputs = (
-                    Tile(k, rows, panels, masks),
-                    _spread_input(k, schedule, plane, first, k.integer(0)),
-                )
+                tile = Tile(k, rows, panels, masks)
+                inputs = _spread_input(k, schedule, plane, first, k.integer(0))
                 pointers = [inputs + row * schedule.tile_pitch for row in range(rows)]
                 tile.accumulate(pointers, filters, schedule.depth, panels.pitch, ahead)
             tile.spill(products + first * panels.width, panels.width)

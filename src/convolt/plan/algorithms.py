@@ -17,14 +17,9 @@ from convolt.kernels.phases import phased_filters, phased_taps, split_phases
 from convolt.kernels.sliding import fits_in_lanes, pack_sliding, sliding
 from convolt.kernels.stem import stem, suits_stem
 from convolt.kernels.tile import Panels
-from convolt.kernels.winograd import (
-    Form,
-    pack_winograd,
-    pair_winograd,
-    suits_winograd,
-    winograd,
-    winograd_panels,
-)
+from convolt.kernels.winograd import winograd
+from convolt.kernels.winograd_form import Form, suits_winograd
+from convolt.kernels.winograd_weights import pack_winograd, pair_winograd, winograd_panels
 from convolt.plan.builder import PlanBuilder, last_channels, split_like
 from convolt.plan.bundle import Bundle
 from convolt.plan.costs import winograd_form

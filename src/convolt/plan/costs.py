@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from convolt.codegen import Target, ceil_div
 from convolt.geometry import Window
-from convolt.kernels.winograd import Form
+from convolt.kernels.winograd_form import Form
 from convolt.runtime import Shape
 
 _WEIGHT_BYTES_PER_CYCLE = 7  # what a core streams from memory, while others do too

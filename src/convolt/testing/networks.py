@@ -16,7 +16,7 @@ from convolt.geometry import Window, place_transposed, place_windows
 from convolt.graph.program import Program, floats, ints
 
 _T = TypeVar("_T")
-_CHANNELS = (8, 16, 3, 1, 6, 24, 34, 72)
+_CHANNELS = (8, 16, 3, 1, 6, 24, 34, 64, 72)
 _ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "HardSwish", "LeakyRelu", "Erf", "Softplus", "Abs")
 _LARGEST_SIDE, _MOST_CHANNELS = 48, 160
 
@@ -85,9 +85,9 @@ class _Grower:
         groups = self.pick([1, 1, x.channels, self.divisor(x.channels)])
         channels = self.pick(_CHANNELS) if groups == 1 else x.channels
         window = Window(
-            self.pick([(1, 1), (3, 3), (3, 3), (5, 5), (1, 3)]),
+            self.pick([(1, 1), (3, 3), (3, 3), (5, 5), (1, 3), (7, 7), (4, 4)]),
             self.pick([(1, 1), (1, 1), (2, 2)]),
-            self.pick([(1, 1), (1, 1), (2, 2)]),
+            self.pick([(1, 1), (1, 1), (1, 1), (2, 2), (7, 9)]),
         )
         pads = [span // 2 for span in window.spans] * 2
         filters = self.program.weight(channels, x.channels // groups, *window.kernel)

@@ -1,0 +1,92 @@
+"""How Winograd's tiles are grouped into strips, blocks and tasks, and laid out in scratch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from convolt.codegen import (
+    Target,
+    ceil_div,
+)
+from convolt.kernels.pairing import (
+    paired_rows,
+    strip_size,
+)
+from convolt.kernels.tile import Panels, tile_rows
+from convolt.kernels.winograd_form import Form
+
+_FEWEST_TILES_TO_SHARE = 20
+_PANELS_IN_TURN = 4
+
+
+@dataclass(frozen=True)
+class Schedule:
+    form: Form
+    depth: int
+    rows: int
+    strips: int
+    """The most register tiles in a block."""
+    panels: Panels
+
+    @staticmethod
+    def derive(
+        target: Target, form: Form, depth: int, panels: Panels, channels: int, tiles: int
+    ) -> Schedule:
+        # Weights beyond L2 are read again for each block, so those blocks are large.
+        is_small = target.itemsize * form.planes * depth * channels <= target.l2_bytes // 2
+        share = ceil_div(tiles, _sharers(target, tiles))
+        if form.is_paired:
+            rows = paired_rows(target, panels, max(4, share))
+        else:
+            rows = tile_rows(target, panels, max(4, share), most=14)
+        return Schedule(form, depth, rows, ceil_div(12 if is_small else 28, rows), panels)
+
+    @property
+    def tile_pitch(self) -> int:
+        """The elements between tiles in a strip of spread inputs. The last store may overhang."""
+        lanes = self.panels.lanes
+        return lanes if self.form.is_paired else (ceil_div(self.depth, lanes) + 1 | 1) * lanes
+
+    @property
+    def strip_pitch(self) -> int:
+        if self.form.is_paired:
+            return strip_size(self.depth, self.rows, self.panels.lanes)
+        return self.rows * self.tile_pitch
+
+    @property
+    def spread_plane(self) -> int:
+        return self._odd_vectors(self.strips * self.strip_pitch)
+
+    @property
+    def product_plane(self) -> int:
+        return self._odd_vectors(self.rows * self.strips * self.panels.width)
+
+    def _odd_vectors(self, elements: int) -> int:
+        """Round up so that planes do not share cache sets."""
+        return (elements // self.panels.lanes | 1) * self.panels.lanes
+
+
+class Division(NamedTuple):
+    """A call's tasks: each is one turn of one group of channels, on one block of tiles."""
+
+    strips: int
+    blocks: int
+    turns: int
+    """How many tasks share a block's panels."""
+
+    @staticmethod
+    def derive(target: Target, schedule: Schedule, tiles: int, panels: int) -> Division:
+        strips, sharers = ceil_div(tiles, schedule.rows), _sharers(target, tiles)
+        blocks = min(strips, ceil_div(strips, schedule.strips * sharers) * sharers)
+        if target.itemsize * schedule.form.planes * schedule.spread_plane <= target.l2_bytes // 2:
+            return Division(strips, blocks, panels)
+        # Each task reads the spread inputs from far away, so it takes several panels.
+        helpers = ceil_div(target.threads, blocks)
+        turns = helpers * ceil_div(panels, _PANELS_IN_TURN * helpers)
+        return Division(strips, blocks, min(panels, turns))
+
+
+def _sharers(target: Target, tiles: int) -> int:
+    """Return how many threads divide the tiles. With few tiles they divide the weights instead."""
+    return min(target.threads, max(1, tiles // _FEWEST_TILES_TO_SHARE))
