@@ -54,6 +54,13 @@ def test_every_kind_of_kernel_in_one_chain(target, bands, threads):
     assert max(assert_same_bits(g, [x], bands, threads)) >= 9
 
 
+def test_a_factor_that_is_read_whole_is_not_windowed():
+    g = Graph()
+    x = g.op("Relu", g.input(96, 96))
+    y = g.op("Softplus", g.op("MatMul", x, x))
+    assert_same_bits(g, [g.op("MatMul", y, g.weight(96, 8))], bands=5, threads=1)
+
+
 def expanding_block(side):
     g = Graph()
     wide = g.op("Relu", g.conv(g.input(1, 3, side, side), 64, 3, 3, 3))

@@ -15,6 +15,7 @@ from convolt.runtime import Shape
 _WEIGHT_BYTES_PER_CYCLE = 7  # what a core streams from memory, while others do too
 _WORTH_A_VARIANT = 50_000.0  # cycles that another kernel must save to be worth compiling
 _TRANSFORM_CYCLES = 4.0  # per plane and vector, mostly for the trip through L2
+_WORTH_PAIRING_PLANES = 1.13  # their strips come from further away, and packing them is slow
 _WORTH_A_STEP = 5_000
 _SUM_DEPTH = 32  # adding up partial results costs as much as this many more input channels
 _FEWEST_TO_PAIR = 8  # with fewer pixels, reading the weights takes the time
@@ -33,7 +34,9 @@ def winograd_form(
         depth = channels * form.summed_taps
         inputs = ceil_div(channels, target.lanes()) * form.summed_taps
         count = form.tiles(grid) * form.planes
-        per_tile = _paired_cycles(depth, inputs, outputs) if form.is_paired else depth * outputs / 2
+        per_tile = depth * outputs / 2
+        if form.is_paired:
+            per_tile = _paired_cycles(depth, inputs, outputs) * _WORTH_PAIRING_PLANES
         streaming = form.planes * depth * outputs * target.vector_bytes / _WEIGHT_BYTES_PER_CYCLE
         extra = 0.0 if form.sides == [_SIDES[-1]] * 2 else _WORTH_A_VARIANT / groups
         if form.planes > 1:
@@ -43,13 +46,8 @@ def winograd_form(
 
     pairings = (False, True) if may_pair and is_packed_once and _can_pair(target) else (False,)
     sizes = [[1, *(side + 1 - taps for side in _SIDES if 3 <= taps < side)] for taps in kernel[-2:]]
-    best = min(
-        (
-            Form((down, across), tuple(kernel), bool(paired))
-            for down, across, paired in itertools.product(*sizes, pairings)
-        ),
-        key=cycles,
-    )
+    choices = itertools.product(sizes[0], sizes[1], pairings)
+    best = min([Form((h, w), tuple(kernel), paired) for h, w, paired in choices], key=cycles)
     return best if best.planes > 1 else None
 
 
@@ -75,9 +73,9 @@ def _can_pair(target: Target) -> bool:
     return target.has_spare_adders and target.itemsize == 4
 
 
-def _paired_cycles(depth: int, inputs: int, outputs: int) -> float:
+def _paired_cycles(depth: int, inputs: float, outputs: int) -> float:
     """Estimate one pixel's time, given its vectors of inputs and of outputs."""
-    return 12 + 4 * inputs + outputs * (depth / 2.7 + 1.5)
+    return 8 + 3.6 * inputs + outputs * (depth / 3 + 1.5)
 
 
 def pairing_pays(
@@ -90,7 +88,7 @@ def pairing_pays(
 ) -> bool:
     """Return whether paired tiles beat plain ones, for pixels in a grid of [batch, *spatial]."""
     pixels, vectors = math.prod(grid), ceil_div(channels, target.lanes())
-    if not _can_pair(target) or pixels < _FEWEST_TO_PAIR or vectors < 2 or depth < 4:
+    if not _can_pair(target) or pixels < _FEWEST_TO_PAIR or vectors < 2 or depth < 2:
         return False
     # Per pixel. Plain tiles skip the taps in the padding, which a wide dilation makes many.
     axes = zip(*window, grid[1:], strict=True) if window else ()
@@ -100,5 +98,5 @@ def pairing_pays(
     )
     # Plain tiles fold a few channels, and so waste no lanes on them.
     plain = inside * depth * (channels / target.lanes() if vectors <= 3 else vectors) / 2
-    scaling = 8 + depth / target.lanes() * (3.6 if window is None and sources == 1 else 5)
-    return scaling + vectors * (depth / 3 + 1.5) < 0.95 * plain
+    inputs = depth / target.lanes() * (1 if window is None and sources == 1 else 1.4)  # to gather
+    return _paired_cycles(depth, inputs, vectors) < 0.95 * plain

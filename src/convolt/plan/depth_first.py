@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,11 +13,11 @@ from convolt.runtime import Buffer, Call, Sweep
 DEPTH_FIRST = "depth_first"
 """The name under which this is switched off, like a rewrite."""
 
-_LONGEST = 12
-_SHARE_OF_L2 = 0.9
-_SMALLEST_SHARE = 0.25
-_SPILL_CYCLES_PER_BYTE = 0.08
-_MOVE_CYCLES_PER_BYTE = 0.04
+_LONGEST = 12  # calls
+_SHARE_OF_L2 = 0.9  # that a band may fill
+_SMALLEST_SHARE = 0.25  # a smaller buffer stays in L2 anyway
+_SPILL_CYCLES_PER_BYTE = 0.08  # for a trip beyond L2 and back
+_MOVE_CYCLES_PER_BYTE = 0.04  # for sliding a window
 _TURN_CYCLES = 500
 
 
@@ -80,7 +81,7 @@ def choose_runs(target: Target, calls: Sequence[Call], ports: Collection[Buffer]
     best: list[tuple[float, list[Run]]] = [(0, [])]
     for stop in range(1, len(calls) + 1):
         options = [(best[r.start][0] + r.gain, [*best[r.start][1], r]) for r in runs_until(stop)]
-        best.append(max(best[-1], *options, best[-1], key=lambda option: option[0]))
+        best.append(max([best[-1], *options], key=lambda option: option[0]))
     return best[-1][1]
 
 
@@ -90,8 +91,9 @@ def _link(call: Call) -> _Link | None:
     sweep = call.work.sweep()
     if any(reach.buffer is sweep.written.buffer for reach in sweep.read):
         return None
-    swept = {reach.buffer for reach in (sweep.written, *sweep.read)}
-    whole = {buffer for _, buffer in call.buffers if buffer not in swept}
+    # Counting matters: a matrix times itself is swept as one factor, and read whole as the other.
+    swept = Counter([reach.buffer for reach in (sweep.written, *sweep.read)])
+    whole = set(Counter([buffer for _, buffer in call.buffers]) - swept)
     return _Link(
         sweep,
         call.work.cycles,
@@ -116,6 +118,7 @@ def _weigh(target: Target, links: Sequence[_Link], inner: Collection[Buffer]) ->
     bands = threads * ceil_div(sum(buffer.nbytes for buffer in streamed), int(room) * threads + 1)
     if bands > links[-1].sweep.parts:
         return 0, 0
+    # A thread that starts in the middle repeats each call as far back as its readers lag.
     lag, repeated = 0.0, 0.0
     for link in reversed(links):
         buffer = link.sweep.written.buffer

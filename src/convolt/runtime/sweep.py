@@ -51,7 +51,7 @@ class Sweep(NamedTuple):
     part_tasks: int
     written: Reach
     read: Sequence[Reach]
-    """A buffer that is not listed may be read anywhere, at any time."""
+    """A tensor that is not listed may be read anywhere, at any time."""
 
     @property
     def parts(self) -> int:
