@@ -51,7 +51,7 @@ def test_gelu_over_the_whole_range(target):
     with np.errstate(all="ignore"):
         expected = POINTS * (1 + erf(POINTS.astype(np.float64) / math.sqrt(2))) / 2
     actual = evaluate(target, Formula().then("Gelu"), POINTS)
-    np.testing.assert_allclose(actual, expected, rtol=4e-6, atol=2e-6)
+    np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=3e-7)
 
 
 def test_swish_over_the_whole_range(target):

@@ -27,9 +27,19 @@ _LOG_ERFC_SLOPE = (
     0.000380999176,
     -4.07077305e-05,
 )
-# Minimax fits of 2 ** x from 0 to 1, and of log2(1 - normal_cdf(x)) weighted by its effect on GELU.
+# A minimax fit of 2 ** x from 0 to 1.
 _EXP2 = (1.0, 0.693032207, 0.241379098, 0.0520337549, 0.0135549071)
-_LOG2_NORMAL_TAIL = (-1.0, -1.15107016, -0.459368184, -0.052388065, 0.00730067982, -0.000502870828)
+# A minimax fit of log2(1 - normal_cdf(x)), weighted by its effect on GELU. At the end it is -127.
+_NORMAL_TAIL_IS_ZERO = 12.99
+_LOG2_NORMAL_TAIL = (
+    -1.0,
+    -1.15112184,
+    -0.459041521,
+    -0.0530276584,
+    0.00782349973,
+    -0.000689340102,
+    2.38614799e-05,
+)
 
 
 def exp(x: Vec) -> Vec:
@@ -82,8 +92,9 @@ def quick_exp2(x: Vec) -> Vec:
 
 
 def normal_cdf(x: Vec) -> Vec:
-    """Return the standard normal distribution function, to within 2e-6."""
-    tail = quick_exp2(_polynomial(_LOG2_NORMAL_TAIL, abs(x)))
+    """Return the standard normal distribution function, to within 3e-7."""
+    twos = _polynomial(_LOG2_NORMAL_TAIL, abs(x).at_most(_NORMAL_TAIL_IS_ZERO))
+    tail = twos.exp2(lambda fraction: _approximate(math.exp2, fraction, (0, 1), 5))
     return (x < 0).select(tail, 1 - tail)
 
 

@@ -33,7 +33,8 @@ class Schedule:
     unrolled: tuple[int, int]
     """The taps, down and across, that are straight-line code. Loops cover the others."""
     margin: int | None
-    """How far a tile's inputs may overhang either side. None if it is wider than the image."""
+    """How far a tile's inputs may overhang either side. None if that is not known, as when it
+    is wider than the image."""
     is_ragged: bool
     prefetches: bool
 
@@ -172,6 +173,7 @@ def _sliding(
         )
         number = (tap[0] * window.kernel[1] + tap[1]) * window.kernel[2] + tap[2]
         filters = weights.pointer + channel * (window.taps * group_size) + number * tap_size
+        # Rows in the padding are skipped. Only the outer columns can lie in it, and read fill.
         margin = math.inf if schedule.margin is None else schedule.margin
         for down, readers_down in downs.items():
             with k.when(z.within(x.shape[1]) & (top + down).within(x.shape[2])):

@@ -49,11 +49,8 @@ def convolve_before_upsampling(node: ir.Node, facts: Facts) -> Verdict:
     nodes = [small, ir.node(resize.op_type, [*small.outputs, *arguments], dict(resize.attributes))]
     if rest:
         joined = [ir.node("Concat", rest, {"axis": 1})] if rest[1:] else []
-        image, weights = (
-            (joined[0].outputs if joined else rest)[0],
-            new_constant(np.delete(filters, own, axis=1)),
-        )
-        large = ir.node("Conv", [image, weights, *bias])
+        image = joined[0].outputs[0] if joined else rest[0]
+        large = ir.node("Conv", [image, new_constant(np.delete(filters, own, axis=1)), *bias])
         nodes += [*joined, large, ir.node("Add", [*large.outputs, *nodes[1].outputs])]
     return Replace(nodes[-1].outputs, nodes)
 
