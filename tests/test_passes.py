@@ -186,7 +186,17 @@ def scaled_convolutions(draw):
     shape = draw(st.sampled_from([(), (1,), (4, 1, 1), (1, 4, 1, 1)]))
     numbers = g.random(*{"per column": (4,), "more axes": (1, 1, 4, 1, 1)}.get(miss, shape))
     operator = "Mul" if miss == "zero" else draw(st.sampled_from(["Mul", "Add"]))
-    operands = draw(st.permutations([y, np.asarray(numbers * (miss != "zero"), np.float32)]))
+    operands = draw(
+        st.permutations(
+            [
+                y,
+                np.asarray(
+                    numbers * (draw(st.sampled_from([0, 1e-36])) if miss == "zero" else 1),
+                    np.float32,
+                ),
+            ]
+        )
+    )
     g.outputs = [g.op(operator, *operands)]
     g.outputs += [g.op("Relu", y)] if miss == "reader" else []
     return expecting(g, None if miss else [kind])
@@ -238,7 +248,10 @@ def activations(draw):
 
 @st.composite
 def upsampled_convolutions(draw):
-    miss, g = near_miss(draw, "shrinks", "crop", "window", "norm", "channels", "wide"), Graph()
+    miss, g = (
+        near_miss(draw, "shrinks", "crop", "window", "norm", "channels", "wide", "unsure"),
+        Graph(),
+    )
     x, scale = g.input(2, 4, 4, 6), 0.5 if miss == "shrinks" else 2
     depth, sides = 8 if miss == "channels" else 4, (int(4 * scale), int(6 * scale))
     target = draw(
@@ -256,13 +269,14 @@ def upsampled_convolutions(draw):
     before, after = (
         [g.input(2, 3, *sides) for _ in range(draw(st.integers(0, 1)))] for _ in range(2)
     )
+    after += [g.input(2, 3, *sides, dynamic=(0,))] if miss == "unsure" else []
     others = len(before + after)
     y = g.op("Concat", *before, y, *after, axis=1) if others else y
     filters, side = 9 if miss == "wide" else 5, 2 if miss == "window" else 1
     y = g.conv(y, filters, depth + 3 * others, side, side)
     if miss == "norm":
         g.batch_norm(y, filters)
-    rest = [[], ["Conv", "Add"], ["Concat", "Conv", "Add"]][others]
+    rest = [[], ["Conv", "Add"], ["Concat", "Conv", "Add"]][min(others, 2)]
     return expecting(g, None if miss else ["Conv", "Resize", *rest])
 
 

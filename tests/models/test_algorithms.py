@@ -102,6 +102,14 @@ def test_other_gates(miss):
     g.check(y, *[x] * (miss == "reader"))
 
 
+def test_nan_in_a_gate_stays_out_of_the_padding():
+    g = Graph()
+    gate = g.input(1, 32, 1, 1)
+    y = g.conv(g.op("Mul", g.last(g.input(1, 32, 30, 30)), gate), 8, 32, 1, 1, pads=(1,) * 4)
+    g.feeds[gate][0, 3] = np.nan
+    assert np.isnan(g.session(y).run(None, g.feeds)[0]).sum() == 8 * 30 * 30
+
+
 def test_a_thin_layer_leaves_its_activation_to_a_dense_step():
     g = Graph()
     y = g.op("Sigmoid", g.conv(g.last(g.input(1, 24, 80, 80)), 1, 24, 1, 1))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import convolt
 from convolt.plan import depth_first
-from convolt.testing import floats, networks
+from convolt.testing import floats, ints, networks
 from tests.support.graphs import Graph
 
 
@@ -59,6 +59,16 @@ def test_a_factor_that_is_read_whole_is_not_windowed():
     x = g.op("Relu", g.input(96, 96))
     y = g.op("Softplus", g.op("MatMul", x, x))
     assert_same_bits(g, [g.op("MatMul", y, g.weight(96, 8))], bands=5, threads=1)
+
+
+@pytest.mark.parametrize(("rows", "bad"), [((30, 60, 1), 3), ((0, 30, 1), 56), ((0, 60, 29), 14)])
+def test_nan_in_rows_that_nothing_reads_changes_the_same_bits(rows, bad):
+    g = Graph()
+    x = g.input(1, 32, 60, 100)
+    y = g.op("Relu", g.conv(g.conv(x, 32, 32, 1, 1), 32, 32, 3, 3, pads=(1,) * 4))
+    y = g.conv(g.op("Slice", y, ints(rows[0]), ints(rows[1]), ints(2), ints(rows[2])), 8, 32, 1, 1)
+    g.feeds[x][0, 0, bad, 50] = np.nan
+    assert_same_bits(g, [y], bands=3, threads=3)
 
 
 def expanding_block(side):

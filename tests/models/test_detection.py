@@ -24,10 +24,20 @@ def test_suppression(target, rng, is_centred, most, overlap, least):
     g.check(y, native=False)
 
 
-def test_suppression_names_shapes_that_do_not_fit():
+@pytest.mark.parametrize(
+    ("count", "overlap", "cause"), [(6, 0.5, r"\(1, 5, 4\) do not fit"), (5, -1, "from 0 to 1")]
+)
+def test_suppression_names_what_is_wrong(count, overlap, cause):
     g = Graph()
-    y = g.op("NonMaxSuppression", g.input(1, 5, 4), g.input(1, 2, 6), ints(3))
-    with pytest.raises(ModelError, match=r"\(1, 5, 4\) do not fit"):
+    y = g.op("NonMaxSuppression", g.input(1, 5, 4), g.input(1, 2, count), ints(3), floats(overlap))
+    with pytest.raises(ModelError, match=cause):
+        g.session(y).run(None, g.feeds)
+
+
+def test_scatter_nd_does_not_broadcast():
+    g = Graph()
+    y = g.op("ScatterND", g.input(4, 3), np.array([[0], [2]]), g.input(1, 3))
+    with pytest.raises(ModelError, match=r"must have shape \(2, 3\)"):
         g.session(y).run(None, g.feeds)
 
 

@@ -30,6 +30,9 @@ class GatherND(OpRun):
 
 class ScatterND(op_scatternd.ScatterND):
     def _run(self, data: Any, indices: Any, updates: Any, reduction: str | None = None) -> Any:
+        wanted = (*indices.shape[:-1], *data.shape[indices.shape[-1] :])
+        if updates.shape != wanted:
+            raise ShapeError(f"the updates must have shape {wanted}, got {updates.shape}")
         if reduction not in (None, "none"):
             return super()._run(data, indices, updates, reduction)  # type: ignore[no-untyped-call]
         result = data.copy()
@@ -47,6 +50,8 @@ class NonMaxSuppression(OpRun):
             default if given is None or not given.size else given.flat[0]
             for given, default in zip((*limits, None, None, None), (0, 0, None), strict=False)
         )
+        if not 0 <= (overlap or 0) <= 1:
+            raise ShapeError(f"iou_threshold must be from 0 to 1, got {overlap}")
         is_candidate = np.ones(scores.shape, bool) if least is None else scores > least
         lists, numbers = np.divmod(np.flatnonzero(is_candidate), max(1, scores.shape[2]))
         order = np.lexsort((-scores[is_candidate], lists))

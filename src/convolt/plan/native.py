@@ -58,12 +58,12 @@ class NativeStage:
         self._wrapped: dict[int, Tensor | None] = dict.fromkeys(map(id, self._constants.values()))
         self.decisions: list[Decision] = []
         self._chains = DEPTH_FIRST not in disabled
-        if FUSION not in disabled:
+        if fuses := FUSION not in disabled:
             groups, self.decisions = group_nodes(stage.nodes, roles.elementwise, roles.lowerings)
         else:
             groups = separate_nodes(stage.nodes, roles.elementwise)
         self._units = [
-            _Unit(group, roles, is_final=group.nodes[-1].outputs[0] in self.outputs)
+            _Unit(group, roles, is_final=group.nodes[-1].outputs[0] in self.outputs, fuses=fuses)
             for group in groups
         ]
         self._gathers = [describe(node) for node in stage.nodes if node.op_type == "Gather"]
@@ -144,7 +144,7 @@ def _collector_paused() -> Iterator[None]:
 class _Unit:
     """A group, with all that lowering it needs and that no shape changes."""
 
-    def __init__(self, group: Group, roles: Roles, *, is_final: bool) -> None:
+    def __init__(self, group: Group, roles: Roles, *, is_final: bool, fuses: bool) -> None:
         self.group, self._is_final = group, is_final
         self._names = tuple(node.name or str(node.outputs[0].name) for node in group.nodes)
         self._operators = tuple(node.op_type for node in group.nodes)
@@ -152,7 +152,7 @@ class _Unit:
         self._result = group.nodes[-1].outputs[0]
         self._dtype = _storage(group.nodes[-1]) if group.tail else FLOAT32
         self._tail = group.expression() if group.tail else None
-        self._is_gate = group.is_gate and not is_final
+        self._is_gate = fuses and group.is_gate and not is_final
         self._head = None if group.head is None else _head_lowerer(group.head, roles)
         static = roles.static_inputs(group.head) if group.head else []
         self._cache: dict[Hashable, Any] | None = (

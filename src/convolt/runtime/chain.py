@@ -98,7 +98,9 @@ def _take_turns(sweeps: Sequence[Sweep], inner: Collection[Buffer], bands: int) 
         buffer, starts, stops = sweep.written
         if buffer in needs:
             low, high = needs[buffer]
-            own = _Turns(np.searchsorted(starts, high), np.searchsorted(stops, low, "right"))
+            # Parts that nothing reads run too: whether one doubts must not depend on the bands.
+            edges = np.append(np.searchsorted(starts, high[:-1]), sweep.parts)
+            own = _Turns(edges, np.minimum(np.searchsorted(stops, low, "right"), edges[:-1]))
         else:
             edges = np.arange(bands + 1) * sweep.parts // bands
             own = _Turns(edges, edges[:-1])

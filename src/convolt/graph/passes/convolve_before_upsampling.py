@@ -33,9 +33,12 @@ def convolve_before_upsampling(node: ir.Node, facts: Facts) -> Verdict:
         return None
     if any(is_op(reader, "BatchNormalization") for reader in node.outputs[0].consumers()):
         return Declined("a normalisation follows")
-    counts = [count for part in parts if isinstance(count := _channels(facts, part), int)]
+    shapes = [facts.sizes(part) or [] for part in parts]
+    counts = [count for shape in shapes for count in shape[1:2] if isinstance(count, int)]
     if len(counts) < len(parts) or sum(counts) != filters.shape[1]:
         return Declined("the channels of its input are not known")
+    if len({(shape[0], *shape[2:]) for shape in shapes}) > 1:
+        return Declined("the parts' sizes may differ, which an Add would not refuse")
     if len(filters) > 2 * counts[index]:
         return Declined(f"{len(filters)} channels would be resized instead of {counts[index]}")
     arguments = _upsampling_arguments(resize, facts, len(filters))
@@ -53,11 +56,6 @@ def convolve_before_upsampling(node: ir.Node, facts: Facts) -> Verdict:
         large = ir.node("Conv", [image, new_constant(np.delete(filters, own, axis=1)), *bias])
         nodes += [*joined, large, ir.node("Add", [*large.outputs, *nodes[1].outputs])]
     return Replace(nodes[-1].outputs, nodes)
-
-
-def _channels(facts: Facts, image: ir.Value) -> object:
-    sizes = facts.sizes(image)
-    return sizes[1] if sizes and sizes[1:] else None
 
 
 def _upsampling_arguments(

@@ -10,11 +10,13 @@ from convolt.graph.infer import Facts
 from convolt.graph.nodes import constant, is_op
 from convolt.graph.rules import Declined, Verdict
 
+_LARGEST_FACTOR = 2.0**40
+
 
 def fold_scale(node: ir.Node, facts: Facts) -> Verdict:
     """Fold Mul or Add by one number, or one per channel, into a Conv or ConvTranspose.
 
-    A factor of zero is left alone, since it would hide the NaN that an infinite input gives.
+    An extreme factor is left alone: the weights could overflow, or be flushed to zero.
     """
     for x, other in (node.inputs, node.inputs[::-1]) if is_op(node, "Mul", "Add") else ():
         numbers = constant(other)
@@ -26,7 +28,7 @@ def fold_scale(node: ir.Node, facts: Facts) -> Verdict:
         column = numbers.astype(np.float64).reshape(-1 if numbers.size > 1 else ())
         if node.op_type == "Add":
             return rescaled(x, np.ones_like(column), column)
-        if not column.all():
-            return Declined("a factor is zero")
+        if not ((abs(column) > 1 / _LARGEST_FACTOR) & (abs(column) < _LARGEST_FACTOR)).all():
+            return Declined("a factor is zero, tiny or huge")
         return rescaled(x, column, np.zeros_like(column))
     return None

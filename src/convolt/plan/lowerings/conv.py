@@ -54,11 +54,8 @@ def conv(
     check_filters(x.shape[1], filters.shape, group)
     shape = (x.shape[0], len(filters), *placement.output)
     order, gate, tail = None, None, b.task.tail or Formula()
-    if (
-        isinstance(x, Gated)
-        and window.taps == group == 1
-        and gate_folds(b.target, x.shape, len(filters))
-    ):
+    is_pointwise = window.taps == group == 1 and not any(placement.before + placement.after)
+    if isinstance(x, Gated) and is_pointwise and gate_folds(b.target, x.shape, len(filters)):
         gate, x = b.reshape(b.floats(x.gate, adjacent=1), x.shape[1:2]), x.image
     image = x if isinstance(x, Bundle) else b.tensor(x)
     is_blind = group == x.shape[1] == len(filters) > 1 and not any(o.rank for o in tail.operands)
