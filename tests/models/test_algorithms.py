@@ -28,6 +28,15 @@ def test_large_first_layers_with_stride_2_go_by_phases(target, kernel, pads):
     assert uses(algorithms, "winograd") == 1 or min(kernel[-2:]) < 7
 
 
+@pytest.mark.parametrize("row", [8, 9, 10, 11])
+def test_nan_stays_local_with_stride_2(row):
+    g = Graph()
+    x = g.input(1, 128, 48, 48)
+    y = g.conv(x, 128, 128, 3, 3, strides=(2, 2), pads=(1,) * 4)
+    g.feeds[x][0, 5, row, row] = np.nan
+    assert np.isnan(g.session(y).run(None, g.feeds)[0]).sum() == 128 * (1 + row % 2) ** 2
+
+
 def test_nan_stays_local_in_a_first_layer():
     g = Graph()
     x = g.input(1, 3, 96, 96)
@@ -48,6 +57,15 @@ def test_grouped_layers_use_winograd(target, groups, inputs, outputs):
     x = g.input(2, groups * inputs, 27, 30)
     y = g.conv(x, groups * outputs, inputs, 3, 3, pads=(1,) * 4, group=groups)
     assert uses(g.check(g.op("Relu", y)), "winograd")
+
+
+@pytest.mark.parametrize("strides", [(2, 2), (2, 1), (3, 2), (2, 2, 2)], ids=str)
+@pytest.mark.parametrize("pad", [0, 1])
+def test_layers_with_stride_2_use_winograd(strides, pad):
+    g, rank = Graph(), len(strides)
+    x = g.last(g.input(2, 128, *[4] * (rank - 2), 45, 54))
+    y = g.conv(x, 160, 128, *[3] * rank, pads=(pad,) * 2 * rank, strides=strides)
+    assert uses(g.check(g.op("Relu", y)), "winograd") == 1
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -42,7 +42,7 @@ from convolt.kernels.sweeps import Rows, tile_sweep, window_rows
 from convolt.kernels.tile import Panels, Prefetcher, Tile, tile_cycles
 from convolt.kernels.winograd_form import Form
 from convolt.kernels.winograd_schedule import Division, Schedule
-from convolt.kernels.winograd_transforms import Matrix, collect_outputs, spread_inputs, transforms
+from convolt.kernels.winograd_transforms import Matrix, collect_outputs, spread_inputs
 from convolt.runtime import Call, Kernel, KernelBuilder, Sweep, Tensor, Work
 
 
@@ -120,7 +120,8 @@ def _winograd(
     groups, panel_count, *_ = weights.shape
     channels = all_channels // groups
     form, panels = schedule.form, schedule.panels
-    (down, across), matrices = form.sizes, list(map(transforms, form.sizes, form.taps))
+    (down, across), matrices = form.sizes, form.matrices
+    steps = down * form.strides[0], across * form.strides[1]
     grid = batch, slices, ceil_div(height, down), ceil_div(width, across)
     summed = [math.prod(form.kernel[:-2]), *map(operator.floordiv, form.kernel[-2:], form.taps)]
     products = k.scratch + form.planes * schedule.spread_plane
@@ -129,7 +130,7 @@ def _winograd(
         image, z, band, strip = unravel(tile, grid)
         filled = Variable(k.integer(0))
         for tap in k.grid(summed):
-            starts = z * depth_stride, band * down, strip * across
+            starts = z * depth_stride, band * steps[0], strip * steps[1]
             corner = [at - pad + shift for at, pad, shift in zip(starts, pads, tap, strict=True)]
             for source in k.rows(sources):
                 own = replace(source, pointer=source.pointer + group * source.shape[-1])
@@ -141,9 +142,9 @@ def _winograd(
                     ]
                     for place in places:
                         place.prefetch()
-                    for row in patch[-down:]:  # what the tile after next is the first to read
-                        for pixel in row[-across:]:
-                            (pixel + channel + source.strides[3] * (2 * across)).prefetch(2)
+                    for row in patch[-steps[0] :]:  # what the tile after next is the first to read
+                        for pixel in row[-steps[1] :]:
+                            (pixel + channel + source.strides[3] * (2 * steps[1])).prefetch(2)
                     square = [[(pixel + channel).load(mask) for pixel in row] for row in patch]
                     values = _both_axes(spread_inputs, [m.inputs for m in matrices], square)
                     for place, value in zip(places, values, strict=True):

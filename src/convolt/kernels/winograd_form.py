@@ -10,6 +10,7 @@ from convolt.codegen import (
     ceil_div,
 )
 from convolt.geometry import Window
+from convolt.kernels.winograd_transforms import Transforms, transforms
 from convolt.runtime import Shape
 
 
@@ -17,6 +18,8 @@ class Form(NamedTuple):
     sizes: tuple[int, int]
     """The height and width of an output tile."""
     kernel: Shape
+    strides: Shape = (1, 1)
+    """Down and across."""
     is_paired: bool = False
     """Whether the products are paired, for which the inputs must have whole vectors."""
 
@@ -29,7 +32,12 @@ class Form(NamedTuple):
     @property
     def sides(self) -> list[int]:
         """Those of an input tile."""
-        return [size + taps - 1 for size, taps in zip(self.sizes, self.taps, strict=True)]
+        axes = zip(self.sizes, self.taps, self.strides, strict=True)
+        return [(size - 1) * stride + taps for size, taps, stride in axes]
+
+    @property
+    def matrices(self) -> list[Transforms]:
+        return list(map(transforms, self.sizes, self.taps, self.strides))
 
     @property
     def planes(self) -> int:
@@ -47,6 +55,13 @@ class Form(NamedTuple):
         return "winograd {}x{}".format(*self.sizes) + " (paired)" * self.is_paired
 
 
+def tile_sizes(taps: int, stride: int) -> list[int]:
+    """Return the sizes that an output tile can have along one axis."""
+    if stride > 1:
+        return [1, 2] if (taps, stride) == (3, 2) else [1]
+    return [1, *(side + 1 - taps for side in (4, 6) if 3 <= taps < side)]
+
+
 def suits_winograd(window: Window) -> bool:
-    is_plain = window.strides[-2:] == (1, 1) and set(window.dilations) == {1}
-    return is_plain and len(window.kernel) <= 3 and max(window.kernel[-2:]) >= 3
+    is_plain = 2 <= len(window.kernel) <= 3 and set(window.dilations) == {1}
+    return is_plain and max(window.kernel[-2:]) >= 3

@@ -17,7 +17,7 @@ from convolt.kernels.tile import Panels, tile_rows
 from convolt.kernels.winograd_form import Form
 
 _FEWEST_TILES_TO_SHARE = 20
-_PANELS_IN_TURN = 4
+_PANELS_IN_TURN = 8
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from convolt.codegen import Vec
 
 Matrix = NDArray[np.float64]
 
-# Each stands for itself and its negative. All are exact in binary, and lie around 1 to keep the
+# Those besides 0, by the size of the tile. All are exact in binary, and lie around 1 to keep the
 # transforms' gain, and with it the rounding error, low.
-_POINT_PAIRS = {4: (1.0,), 6: (0.625, 1.5)}
+_POINTS = {3: (1.0,), 4: (1.0, -1.0), 6: (0.625, -0.625, 1.5, -1.5)}
 
 
 class Transforms(NamedTuple):
@@ -29,12 +29,14 @@ class Transforms(NamedTuple):
 
 
 @functools.cache
-def transforms(outputs: int, taps: int) -> Transforms:
+def transforms(outputs: int, taps: int, stride: int = 1) -> Transforms:
     """Return B, G and A of F(outputs, taps)."""
+    if outputs == 1 or taps == 1:
+        return Transforms(np.eye(outputs), np.ones((outputs, 1)), np.eye(outputs))
+    if stride > 1:
+        return _by_phases(outputs, taps, stride)
     size = outputs + taps - 1
-    if size == 1:
-        return Transforms(*np.ones((3, 1, 1)))
-    points = [0.0, *(sign * point for point in _POINT_PAIRS[size] for sign in (1, -1))]
+    points = [0.0, *_POINTS[size]]
     spread, gains = np.zeros((size, size)), np.ones(size)
     for row, point in enumerate(points):
         others = polyfromroots([other for other in points if other != point])
@@ -47,10 +49,21 @@ def transforms(outputs: int, taps: int) -> Transforms:
     return Transforms(spread, evaluation(taps) / gains[:, None], evaluation(outputs).T)
 
 
+def _by_phases(outputs: int, taps: int, stride: int) -> Transforms:
+    """Every stride-th tap, on every stride-th input, is a shorter filter with stride 1."""
+    inputs, filters = np.eye((outputs - 1) * stride + taps), np.eye(taps)
+    phases = [transforms(outputs, len(filters[first::stride])) for first in range(stride)]
+    return Transforms(
+        np.vstack([phase.inputs @ inputs[first::stride] for first, phase in enumerate(phases)]),
+        np.vstack([phase.filters @ filters[first::stride] for first, phase in enumerate(phases)]),
+        np.hstack([phase.outputs for phase in phases]),
+    )
+
+
 def spread_inputs(matrix: Matrix, values: Sequence[Vec]) -> list[Vec]:
-    """Apply B. The rows of p and -p differ only in the sign of every other term."""
-    if len(values) == 1:
-        return list(values)
+    """Apply B. In an even tile, the rows of p and -p differ in the sign of every other term."""
+    if len(values) % 2:
+        return [_dot(row, values) for row in matrix]
     results = [_dot(matrix[0], values)]
     for row in matrix[1:-1:2]:
         even, odd = _dot(row[0::2], values[0::2]), row[1::2]
@@ -63,8 +76,8 @@ def spread_inputs(matrix: Matrix, values: Sequence[Vec]) -> list[Vec]:
 
 def collect_outputs(matrix: Matrix, values: Sequence[Vec]) -> list[Vec]:
     """Apply A. Even rows need only the sum of the values at p and -p, odd rows the difference."""
-    if len(values) == 1:
-        return list(values)
+    if len(values) % 2:
+        return [_dot(row, values) for row in matrix]
     first, *middle, last = values
     pairs = list(zip(middle[0::2], middle[1::2], strict=True))
     halves = [plus + minus for plus, minus in pairs], [plus - minus for plus, minus in pairs]

@@ -20,7 +20,6 @@ from convolt.kernels.pairing import (
 )
 from convolt.kernels.tile import Panels
 from convolt.kernels.winograd_form import Form
-from convolt.kernels.winograd_transforms import transforms
 from convolt.runtime import Tensor
 
 
@@ -63,5 +62,5 @@ def pair_winograd(
 
 @functools.cache
 def _filter_transform(form: Form, dtype: DType) -> Tensor:
-    down, across = map(transforms, form.sizes, form.taps)
+    down, across = form.matrices
     return Tensor.wrap(np.kron(down.filters, across.filters).astype(dtype))

@@ -123,6 +123,7 @@ def fitting_form(b: PlanBuilder, layer: Layer, shape: Shape, *, may_pair: bool) 
     return winograd_form(
         b.target,
         filters.shape,
+        layer.window.strides[-2:],
         shape,
         is_packed_once=filters.is_constant,
         may_pair=may_pair and groups == 1,

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from convolt.codegen import Target, ceil_div
 from convolt.geometry import Window
-from convolt.kernels.winograd_form import Form
+from convolt.kernels.winograd_form import Form, tile_sizes
 from convolt.runtime import Shape
 
 _WEIGHT_BYTES_PER_CYCLE = 7  # what a core streams from memory, while others do too
@@ -19,12 +19,17 @@ _WORTH_PAIRING_PLANES = 1.13  # their strips come from further away, and packing
 _WORTH_A_STEP = 5_000
 _SUM_DEPTH = 32  # adding up partial results costs as much as this many more input channels
 _FEWEST_TO_PAIR = 8  # with fewer pixels, reading the weights takes the time
-_SIDES = (4, 6)  # of Winograd's input tiles
 
 
 @functools.lru_cache(maxsize=1024)
 def winograd_form(
-    target: Target, filter_shape: Shape, out_shape: Shape, *, is_packed_once: bool, may_pair: bool
+    target: Target,
+    filter_shape: Shape,
+    strides: Shape,
+    out_shape: Shape,
+    *,
+    is_packed_once: bool,
+    may_pair: bool,
 ) -> Form | None:
     """Return the best form of Winograd's algorithm, or None if direct convolution is faster."""
     groups, filters, channels, *kernel = filter_shape
@@ -34,20 +39,23 @@ def winograd_form(
         depth = channels * form.summed_taps
         inputs = ceil_div(channels, target.lanes()) * form.summed_taps
         count = form.tiles(grid) * form.planes
-        per_tile = depth * outputs / 2
+        per_tile = _plain_cycles(target, depth, filters)
         if form.is_paired:
             per_tile = _paired_cycles(depth, inputs, outputs) * _WORTH_PAIRING_PLANES
         streaming = form.planes * depth * outputs * target.vector_bytes / _WEIGHT_BYTES_PER_CYCLE
-        extra = 0.0 if form.sides == [_SIDES[-1]] * 2 else _WORTH_A_VARIANT / groups
+        extra = 0.0 if form.sides == [6, 6] else _WORTH_A_VARIANT / groups
         if form.planes > 1:
             extra += count * (inputs + outputs) * _TRANSFORM_CYCLES
             extra += 0 if is_packed_once else streaming + 4 * form.planes * depth * outputs
         return extra + max(count * per_tile, streaming) + min(count * per_tile, streaming) / 4
 
     pairings = (False, True) if may_pair and is_packed_once and _can_pair(target) else (False,)
-    sizes = [[1, *(side + 1 - taps for side in _SIDES if 3 <= taps < side)] for taps in kernel[-2:]]
-    choices = itertools.product(sizes[0], sizes[1], pairings)
-    best = min([Form((h, w), tuple(kernel), paired) for h, w, paired in choices], key=cycles)
+    downs, acrosses = map(tile_sizes, kernel[-2:], strides)
+    choices = itertools.product(downs, acrosses, pairings)
+    forms = [
+        Form((down, across), tuple(kernel), strides, paired) for down, across, paired in choices
+    ]
+    best = min(forms, key=cycles)
     return best if best.planes > 1 else None
 
 
@@ -73,6 +81,12 @@ def _can_pair(target: Target) -> bool:
     return target.has_spare_adders and target.itemsize == 4
 
 
+def _plain_cycles(target: Target, depth: int, channels: int) -> float:
+    """Estimate one pixel's time. Plain tiles fold a few channels, and so waste no lanes on them."""
+    vectors = ceil_div(channels, target.lanes())
+    return depth * (max(1, channels / target.lanes()) if vectors <= 3 else vectors) / 2
+
+
 def _paired_cycles(depth: int, inputs: float, outputs: int) -> float:
     """Estimate one pixel's time, given its vectors of inputs and of outputs."""
     return 8 + 3.6 * inputs + outputs * (depth / 3 + 1.5)
@@ -96,7 +110,6 @@ def pairing_pays(
         max(1 / taps, 1 - (taps - 1) * dilation / (3 * stride * size))
         for taps, stride, dilation, size in axes
     )
-    # Plain tiles fold a few channels, and so waste no lanes on them.
-    plain = inside * depth * (channels / target.lanes() if vectors <= 3 else vectors) / 2
+    plain = inside * _plain_cycles(target, depth, channels)
     inputs = depth / target.lanes() * (1 if window is None and sources == 1 else 1.4)  # to gather
     return _paired_cycles(depth, inputs, vectors) < 0.95 * plain
