@@ -37,6 +37,7 @@ _SMALLEST_SQUARE = 2.0**-80  # stands in for the size of what is all zeros
 _LARGEST_SQUARE = 2.0**80
 _NEGLIGIBLE = 2.0**-10
 _MOST_NEGLIGIBLE = 0.05
+_PANELS_AT_ONCE = 32  # which bounds the memory that packing takes
 _SAMPLED = 128  # rows and columns
 
 _Floats = NDArray[np.float32]
@@ -91,19 +92,31 @@ def pair_matrices(matrices: _Floats, panels: Panels) -> PairedWeights | None:
     steps, width = ceil_div(depth, 3), panels.width
     packed = aligned_empty((panels.count(channels), count, 3 * steps + 2, width))
     all_gains = aligned_zeros((count, ceil_div(depth, panels.lanes) * panels.lanes))
-    rows = np.zeros((3 * steps + 2, len(packed) * width), np.float32)
     for number, weights in enumerate(matrices):
         balanced = _balanced(weights)
         if balanced is None:
             return None
-        scaled, all_gains[number, :depth], rows[-1, :channels] = balanced
-        pairs = 2 * steps
-        rows[0:-2:3, :channels], rows[1:-2:3, :channels] = scaled[0:pairs:2], scaled[1:pairs:2]
-        # The first plain channels may be in a pair already, and keep their weights of zero.
-        rows[2 + 3 * (3 * steps - depth) : -2 : 3, :channels] = scaled[pairs:]
-        rows[-2] = -np.einsum("sc,sc->c", rows[0:-2:3], rows[1:-2:3])
-        packed[:, number] = rows.reshape(len(rows), -1, width).swapaxes(0, 1)
+        scaled, all_gains[number, :depth], scales = balanced
+        for first in range(0, len(packed), _PANELS_AT_ONCE):
+            some = packed[first : first + _PANELS_AT_ONCE, number]
+            columns = slice(first * width, (first + len(some)) * width)
+            rows = _arranged(scaled[:, columns], scales[columns], len(some) * width)
+            some[...] = rows.reshape(len(rows), -1, width).swapaxes(0, 1)
     return PairedWeights(Tensor.wrap(packed), Tensor.wrap(all_gains))
+
+
+def _arranged(scaled: _Floats, scales: _Floats, width: int) -> _Floats:
+    """Return the rows of `PairedWeights.panels` for some filters, padded to a width."""
+    depth, channels = scaled.shape
+    steps = ceil_div(depth, 3)
+    padded = np.zeros((3 * steps + 2, width), np.float32)
+    rows = padded[:, :channels]
+    firsts, seconds = scaled[0 : 2 * steps : 2], scaled[1 : 2 * steps : 2]
+    rows[0:-2:3], rows[1:-2:3] = firsts, seconds
+    # The first plain channels may be in a pair already, and keep their weights of zero.
+    rows[2 + 3 * (3 * steps - depth) : -2 : 3] = scaled[2 * steps :]
+    rows[-2], rows[-1] = -np.einsum("sc,sc->c", firsts, seconds), scales
+    return padded
 
 
 def _balanced(weights: _Floats) -> tuple[_Floats, _Floats, _Floats] | None:
