@@ -22,7 +22,7 @@ Provider = str | tuple[str, Mapping[Any, Any]]
 
 
 class SlowOperatorWarning(UserWarning):
-    """Some nodes of a model have no kernel, and run through `onnx.reference`."""
+    """Some nodes of a model have no kernel, and run in NumPy."""
 
 
 class InferenceSession:
@@ -182,11 +182,11 @@ class InferenceSession:
             self._warn(f"convolt runs on the CPU, without {', '.join(unmet)}", UserWarning)
 
     def _warn_of_slow_nodes(self) -> None:
-        counts = Counter(node.op_type for node in self._engine.reference_nodes)
+        counts = Counter(node.op_type for node in self._engine.host_nodes)
         if counts:
             listed = ", ".join(f"{op_type} ({count})" for op_type, count in counts.items())
             self._warn(
-                f"these nodes have no kernel, and run slowly through onnx.reference: {listed}",
+                f"these nodes have no kernel, and run more slowly, in NumPy: {listed}",
                 SlowOperatorWarning,
             )
 

@@ -13,9 +13,9 @@ import onnx_ir as ir
 
 from convolt.codegen import Target
 from convolt.errors import ModelError, ShapeError
-from convolt.graph import RULES, rewrite
+from convolt.graph import RULES, rewrite, rules_without
+from convolt.graph.evaluation import HostNode
 from convolt.graph.nodes import constant
-from convolt.graph.reference import ReferenceNode
 from convolt.plan.depth_first import DEPTH_FIRST
 from convolt.plan.fusion import FUSION
 from convolt.plan.native import NativeStage
@@ -27,12 +27,12 @@ REWRITES = (*(rule.__name__ for rule in RULES), FUSION, DEPTH_FIRST)
 """The names of all that can be disabled."""
 
 
-class ReferenceStage:
+class HostStage:
     """Nodes without a kernel, evaluated one by one."""
 
     def __init__(self, stage: Stage, roles: Roles) -> None:
         self.inputs, self.outputs = stage.inputs, stage.outputs
-        self.nodes = [ReferenceNode(node, roles.opsets) for node in stage.nodes]
+        self.nodes = [HostNode(node, roles.opsets) for node in stage.nodes]
 
     def run(
         self, workspace: Workspace, arrays: Sequence[Any], trace: Trace | None = None
@@ -58,7 +58,7 @@ class Engine:
         self, model: ir.Model, target: Target, threads: int, disabled: Collection[str] = ()
     ) -> None:
         """Take over a loaded model, and apply all rewrites but the disabled ones."""
-        self.decisions = rewrite(model, [rule for rule in RULES if rule.__name__ not in disabled])
+        self.decisions = rewrite(model, rules_without(disabled))
         self.model = model
         # A graph is full of cycles, so its weights would otherwise wait for the garbage collector.
         weakref.finalize(self, _drop_weights, model.graph).atexit = False
@@ -68,7 +68,7 @@ class Engine:
         self.stages = [
             NativeStage(stage, roles, target, threads, disabled)
             if stage.is_native
-            else ReferenceStage(stage, roles)
+            else HostStage(stage, roles)
             for stage in partition(model.graph, roles)
         ]
         for stage in self.stages:
@@ -76,8 +76,8 @@ class Engine:
         self._idle_workspaces: list[Workspace] = []
 
     @property
-    def reference_nodes(self) -> list[ir.Node]:
-        stages = [stage for stage in self.stages if isinstance(stage, ReferenceStage)]
+    def host_nodes(self) -> list[ir.Node]:
+        stages = [stage for stage in self.stages if isinstance(stage, HostStage)]
         return [reference.node for stage in stages for reference in stage.nodes]
 
     def prepare(self) -> None:

@@ -18,8 +18,8 @@ from convolt.codegen import DType, Target, compiling
 from convolt.errors import ConvoltError, InputError, ModelError
 from convolt.geometry import broadcast_shape
 from convolt.graph import Decision
+from convolt.graph.evaluation import HostNode
 from convolt.graph.nodes import INTEGRAL, attributes, constant, describe, reads
-from convolt.graph.reference import ReferenceNode
 from convolt.kernels.mapped import Formula
 from convolt.limits import HIGHEST_RANK, check_limit, check_memory
 from convolt.plan.builder import Gated, PlanBuilder, Static, Task, Value, is_channels_last
@@ -200,7 +200,7 @@ def _head_lowerer(
 ) -> Callable[[PlanBuilder, _Values], Mapping[ir.Value, Value]]:
     options, outputs = attributes(node), node.outputs
     if node not in roles.lowerings:
-        evaluate = ReferenceNode(node, roles.opsets)
+        evaluate = HostNode(node, roles.opsets)
         return lambda _, values: dict(
             zip(evaluate.outputs, evaluate([values[v] for v in evaluate.inputs]), strict=True)
         )

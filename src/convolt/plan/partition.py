@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from convolt.graph.evaluation import prefers_kernel
 from convolt.graph.nodes import NUMBERS, constant, is_deterministic, is_op, reads
-from convolt.graph.reference import prefers_kernel
 from convolt.plan import lowerings  # noqa: F401 (fills the registry)
 from convolt.plan.fusion import is_elementwise
 from convolt.plan.registry import Lowering, find_lowering

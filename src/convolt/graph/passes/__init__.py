@@ -1,5 +1,7 @@
 """The rewrites, one per file, in the order in which each node meets them."""
 
+from collections.abc import Collection
+
 from convolt.errors import InputError
 from convolt.graph.passes.convolve_before_upsampling import convolve_before_upsampling
 from convolt.graph.passes.detect_activation import detect_activation
@@ -32,6 +34,11 @@ RULES: tuple[Rule, ...] = (
 
 PORTABLE_RULES = tuple(rule for rule in RULES if rule not in (expand_quantized, detect_activation))
 """The rules that help any engine. Others have integer kernels, and find activations."""
+
+
+def rules_without(disabled: Collection[str]) -> list[Rule]:
+    """Return the rules that prepare a model for the engine, less the named ones."""
+    return [rule for rule in RULES if rule.__name__ not in disabled]
 
 
 def find_rule(name: str) -> Rule:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from convolt.graph.evaluation import HostNode, prefers_kernel
 from convolt.graph.infer import Facts
 from convolt.graph.nodes import attributes, blaming, constant, is_deterministic, is_op, reads
-from convolt.graph.reference import ReferenceNode, prefers_kernel
 from convolt.graph.rules import Declined, Replace, Verdict, new_constant
 from convolt.limits import MOST_FOLDED_BYTES, check_limit
 
@@ -28,7 +28,7 @@ def fold_constants(node: ir.Node, facts: Facts) -> Verdict:
         if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING:
             return Declined(f"{value.name} is not a tensor of numbers")
     evaluate, arguments = (
-        ReferenceNode(node, facts.opsets),
+        HostNode(node, facts.opsets),
         [constant(value) for value in reads(node)],
     )
     with blaming(node):

@@ -46,7 +46,7 @@ def prefers_kernel(node: ir.Node) -> bool:
     return node.domain == OWN_DOMAIN or node.op_type in _SLOW_OR_WRONG
 
 
-class ReferenceNode:
+class HostNode:
     """A node that can be called on the values that it `reads`."""
 
     def __init__(self, node: ir.Node, opsets: Mapping[str, int]) -> None:
@@ -57,6 +57,8 @@ class ReferenceNode:
 
         self.node, self.inputs = node, reads(node)
         self.outputs = [value for value in node.outputs if value.name]
+        self.is_borrowed = True
+        """Whether `onnx.reference` computes it."""
         self._proto, self._opsets = ir.to_proto(node), opsets
         graph = onnx.helper.make_graph(
             [self._proto],
