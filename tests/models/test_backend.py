@@ -20,11 +20,9 @@ KNOWN_FAILURES = {
     r"logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?": (
         "the expanded graph itself loses a probability of 3e-8"
     ),
-    r"attention_4d_causal_fp16_expanded": "expects float16 rounding after every node",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "expects the overhang in the divisor; ONNX Runtime agrees with convolt"
     ),
-    r"scan_sum": "onnx.reference cannot run Scan of opset 8",
     r"loop16_seq_none": "onnx's comparison cannot take a scalar in a sequence",
 }
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx
 
-import convolt.plan  # noqa: F401 (fills the registry)
+import convolt.execute  # noqa: F401 (fills the registry)
 from convolt.graph.passes.expand_quantized import _EXPANSIONS
 from convolt.kernels.functions import FUNCTIONS
 from convolt.plan.registry import FLOATS, LOWERINGS

@@ -11,7 +11,7 @@ import pytest
 
 import convolt
 from convolt.codegen import jit
-from convolt.plan.native import MOST_PLANS
+from convolt.execute.native import MOST_PLANS
 from convolt.testing import floats
 from tests.support.graphs import Graph, dynamic_network, parsed
 
@@ -202,7 +202,7 @@ def test_new_sizes_stop_compiling_and_plans_are_bounded():
         g.feeds["x0"] = g.random(1 + count % 2, 3, 60 + count, 200 - count)
         (result,) = session.run(None, g.feeds)
     assert len(jit._libraries) == compiled
-    assert len(session._engine.stages[0]._plans) == MOST_PLANS
+    assert len(session._engine._runner.stages[0]._plans) == MOST_PLANS
     np.testing.assert_allclose(result, g.by_onnxruntime(y)[0], atol=1e-4)
 
 

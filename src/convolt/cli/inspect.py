@@ -47,7 +47,7 @@ def inspect(
     slow = sum(not step.native for step in trace.steps)
     total = sum(step.flops for step in trace.steps)
     say(
-        f"{len(trace.steps)} steps ({slow} through onnx.reference), {total / 1e9:.3g} "
+        f"{len(trace.steps)} steps ({slow} outside the kernels), {total / 1e9:.3g} "
         f"GFLOP, arena {trace.arena_bytes / 2**20:.1f} MiB"
     )
     show_decisions(session.decisions)

@@ -10,8 +10,8 @@ import typer
 
 from convolt.cli.terminal import progress
 from convolt.errors import InputError
+from convolt.execute import REWRITES
 from convolt.inference import InferenceSession
-from convolt.plan import REWRITES
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="Threads to use. Default: one per core.")]

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from convolt.graph.load import Source, load
-from convolt.graph.nodes import OWN_DOMAIN
+from convolt.graph.nodes import OWN_DOMAIN, is_op
 from convolt.graph.passes import PORTABLE_RULES
 from convolt.graph.rewrite import Decision, rewrite
 from convolt.graph.rules import Rule
@@ -62,7 +62,8 @@ def optimize(
     declared = [value.shape for value in (*graph.inputs, *graph.outputs)]
     decisions = rewrite(model, rules)
     # Inference makes up names for sizes, which mean nothing outside it.
-    for value in (value for node in graph for value in node.outputs):
+    inner_inputs = [value for body in graph.subgraphs() for value in body.inputs]
+    for value in (*inner_inputs, *(value for node in graph.all_nodes() for value in node.outputs)):
         if value.shape is not None:
             value.shape = ir.Shape(
                 [size if isinstance(size, int) else None for size in value.shape]
@@ -77,9 +78,13 @@ def as_standard(model: ir.Model) -> onnx.ModelProto:
     """Serialise a rewritten model, with convolt's own operators as model-local functions."""
     graph = model.graph
     common.NameFixPass()(model)  # the nodes that stand for one node share its name
+    for loop in (node for node in graph.all_nodes() if is_op(node, "Loop")):
+        loop.resize_inputs(max(2, len(loop.inputs)))  # an omitted condition must still be listed
     proto = ir.to_proto(model)
     header = f'<domain: "{OWN_DOMAIN}", opset_import: ["": {model.opset_imports.get("")}]>'
-    for op_type in sorted({node.op_type for node in graph if node.domain == OWN_DOMAIN}):
+    for op_type in sorted(
+        {node.op_type for node in graph.all_nodes() if node.domain == OWN_DOMAIN}
+    ):
         proto.functions.append(onnx.parser.parse_function(header + _FUNCTIONS[op_type]))
     # Older files must list every initializer as an input, which new constants are not.
     proto.ir_version = max(proto.ir_version, _FIRST_IR_WITH_FUNCTIONS)

@@ -14,7 +14,7 @@ import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from convolt.errors import ModelError
+from convolt.errors import LimitError, ModelError
 from convolt.geometry import Window, count_offsets, resolve_slice
 from convolt.graph.extents import Extent, Size, Symbols
 from convolt.graph.nodes import OWN_DOMAIN, attributes, blaming, constant, is_op, reads
@@ -44,7 +44,7 @@ class Facts:
                     for d in value.shape
                 ]
                 value.shape = self._symbols.shape(sizes)
-        for value in model.graph.initializers.values():
+        for value in (value for graph in model.graphs() for value in graph.initializers.values()):
             if value.const_value is not None and not value.is_graph_input():
                 value.type = ir.TensorType(value.const_value.dtype)
                 value.shape = ir.Shape(value.const_value.shape.numpy())
@@ -73,8 +73,41 @@ class Facts:
         array = np.array(contents, value.dtype.numpy())
         return array if value.shape else array.reshape(())
 
-    def infer(self, node: ir.Node) -> None:
-        """Give a node's outputs their types and shapes, or raise if the node is invalid."""
+    def describe(
+        self, value: ir.Value, kind: ir.TypeProtocol | None, sizes: Sequence[Size | None] | None
+    ) -> None:
+        """Give a value its type and shape. Each size of None equals no other."""
+        check_limit("the rank", len(sizes or ()), HIGHEST_RANK)
+        known = [self._symbols.fresh() if size is None else size for size in sizes or ()]
+        value.type = kind or value.type
+        value.shape = None if sizes is None else self._symbols.shape(known)
+
+    def twin(self, value: ir.Value) -> ir.Value:
+        """Return a value of no graph, of which all the same is known."""
+        twin = ir.Value(name=value.name, type=value.type, shape=value.shape)
+        if value in self._contents:
+            self._contents[twin] = self._contents[value]
+        return twin
+
+    def infer(self, node: ir.Node, *, may_not_run: bool = False) -> None:
+        """Give a node's outputs their types and shapes, or raise if the node is invalid.
+
+        In a branch or body, sizes that do not fit are no fault until the node runs.
+        """
+        for value in node.outputs:
+            value.shape = None
+            self._contents.pop(value, None)
+        try:
+            self._infer(node)
+        except ModelError as error:
+            if not may_not_run or isinstance(error, LimitError):
+                raise
+            with blaming(node):
+                self._infer_by_schema(node, has_sizes=False)
+            for value in node.outputs:
+                value.shape = None
+
+    def _infer(self, node: ir.Node) -> None:
         with blaming(node):
             if node.domain == OWN_DOMAIN:
                 # So far these all keep their input's type and shape.
@@ -83,11 +116,9 @@ class Facts:
                     reads(node)[0].shape,
                 )
                 return
-            self._infer_by_schema(node)
+            self._infer_by_schema(node, has_sizes=True)
             for value in node.outputs:
-                sizes = self._refined(node, self.sizes(value))
-                check_limit("the rank", len(sizes or ()), HIGHEST_RANK)
-                value.shape = None if sizes is None else self._symbols.shape(sizes)
+                self.describe(value, None, self._refined(node, self.sizes(value)))
             result = node.outputs[0]
             if result.dtype in _INTEGERS and result.shape is not None and len(result.shape) <= 1:
                 contents = self._computed(node)
@@ -98,7 +129,7 @@ class Facts:
                 ):
                     self._contents[result] = contents
 
-    def _infer_by_schema(self, node: ir.Node) -> None:
+    def _infer_by_schema(self, node: ir.Node, *, has_sizes: bool) -> None:
         inputs = reads(node)
         schema = onnx.defs.get_schema(node.op_type, self.opsets[node.domain], node.domain)
         for position, value in enumerate(node.inputs):
@@ -107,8 +138,9 @@ class Facts:
                 raise ModelError(f"its input {position} ({formal.name}) is missing")
         if any(value.type is None for value in inputs):
             return
-        types = {str(value.name): ir.to_proto(value).type for value in inputs}
-        arrays = {str(value.name): self.array(value) for value in inputs}
+        seen = inputs if has_sizes else [ir.Value(name=v.name, type=v.type) for v in inputs]
+        types = {str(value.name): ir.to_proto(value).type for value in seen}
+        arrays = {str(value.name): self.array(value) for value in seen}
         inferred = infer_outputs(ir.to_proto(node), self.opsets, types, arrays)
         for value in node.outputs:
             proto = inferred.get(str(value.name), onnx.TypeProto())

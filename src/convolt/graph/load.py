@@ -29,10 +29,10 @@ def load(source: Source) -> ir.Model:
     """Return a checked model with no functions, Constant nodes or dead nodes."""
     proto = _parse(source)
     _check_nodes(proto)
-    for node in proto.graph.node:
-        node.name = node.name or "".join(node.output[:1])
     try:
         model = ir.from_proto(proto)
+        for node in model.graph.all_nodes():
+            node.name = node.name or next((value.name for value in node.outputs), None)
         common.InlinePass()(model)
         model.functions.clear()
         _check_opset(model)
@@ -41,6 +41,10 @@ def load(source: Source) -> ir.Model:
         _check_initializers(model)
         if model.ir_version < _FIRST_IR_WITH_DEFAULTS:
             freeze_defaults(model, overridden=frozenset())
+        for body in model.graph.subgraphs():
+            # Old files list a body's weights among its inputs, which nothing could feed.
+            for value in [value for value in body.inputs if value.is_initializer()]:
+                body.inputs.remove(value)
         ir.passes.Sequential(
             common.TopologicalSortPass(),
             common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
@@ -166,7 +170,7 @@ def _check_wiring(model: ir.Model) -> None:
         for value in node.inputs:
             if value is not None and not is_defined(value):
                 raise ModelError(f"{describe(node)} reads {value.name!r}, which nothing defines")
-    for value in model.graph.outputs:
+    for value in (value for graph in model.graphs() for value in graph.outputs):
         if not is_defined(value):
             raise ModelError(f"nothing defines the output {value.name!r}")
     for value in model.graph.inputs:
@@ -177,12 +181,12 @@ def _check_wiring(model: ir.Model) -> None:
 
 def _check_initializers(model: ir.Model) -> None:
     """Decode each tensor once, so that the file's bytes can be freed."""
-    constants = [node for node in model.graph if "value" in node.attributes]
+    constants = [node for node in model.graph.all_nodes() if "value" in node.attributes]
     for node in constants:
         if node.attributes["value"].type == ir.AttributeType.TENSOR:
             tensor = _decoded(node.attributes["value"].as_tensor(), describe(node))
             node.attributes["value"] = ir.AttrTensor("value", tensor)
-    for name, value in model.graph.initializers.items():
+    for name, value in (item for graph in model.graphs() for item in graph.initializers.items()):
         if value.const_value is not None:
             value.const_value = _decoded(value.const_value, f"the initializer {name!r}")
 

@@ -52,22 +52,32 @@ def attributes(node: ir.Node) -> dict[str, Any]:
     return {name: tuple(v) if isinstance(v, list) else v for name, v in values.items()}
 
 
+def is_control(node: ir.Node) -> bool:
+    return is_op(node, "If", "Loop", "Scan")
+
+
+def bodies(node: ir.Node) -> dict[str, ir.Graph]:
+    """Return a node's branches or body, by the names of their attributes."""
+    held = node.attributes.items()
+    return {name: given.as_graph() for name, given in held if given.type == ir.AttributeType.GRAPH}
+
+
 def nested_nodes(node: ir.Node) -> Iterator[ir.Node]:
     """Yield the nodes inside the branches or body of a control-flow node."""
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH:
-            yield from ir.traversal.RecursiveGraphIterator(attribute.as_graph())
+    for graph in bodies(node).values():
+        yield from graph.all_nodes()
+
+
+def captured(graph: ir.Graph) -> list[ir.Value]:
+    """Return the values of outer scopes that a graph reads, at any depth."""
+    read = (value for node in graph for value in reads(node))
+    return list(dict.fromkeys(value for value in read if value.graph is not graph))
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
     """Return the values that a node needs, including those that its subgraphs capture."""
-    captured = [
-        value
-        for inner in nested_nodes(node)
-        for value in inner.inputs
-        if value is not None and value.graph is node.graph
-    ]
-    return list(dict.fromkeys([value for value in node.inputs if value is not None] + captured))
+    outer = [value for graph in bodies(node).values() for value in captured(graph)]
+    return list(dict.fromkeys([value for value in node.inputs if value is not None] + outer))
 
 
 def why_needed_elsewhere(value: ir.Value) -> str | None:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from convolt.errors import ConvoltError, LimitError
+from convolt.graph.control import infer_control
 from convolt.graph.infer import Facts
-from convolt.graph.nodes import describe, nested_nodes
+from convolt.graph.nodes import captured, constant, describe, is_control, nested_nodes, reads
 from convolt.graph.passes import RULES
+from convolt.graph.passes.inline_branch import inline_branch
 from convolt.graph.rules import Declined, Replace, Rule
 
 
@@ -24,46 +28,93 @@ class Decision:
 
 
 def rewrite(model: ir.Model, rules: Sequence[Rule] = RULES) -> list[Decision]:
-    """Infer shapes and rewrite the model in place.
+    """Infer shapes and rewrite the model in place, with its subgraphs.
 
     A rule looks back from the last node of its pattern, so it sees producers in their final form.
     New nodes go after the old one, where the sweep meets them next.
     """
-    facts, editor = Facts(model), _Editor(model.graph)
-    decisions = []
-    for node in model.graph:
-        facts.infer(node)
+    driver = _Driver(model, rules)
+    driver.sweep(model.graph, may_not_run=False)
+    return driver.decisions
+
+
+class _Driver:
+    def __init__(self, model: ir.Model, rules: Sequence[Rule]) -> None:
+        self._facts, self._editor, self._rules = Facts(model), _Editor(model), rules
+        self.decisions: list[Decision] = []
+
+    def sweep(self, graph: ir.Graph, *, may_not_run: bool) -> None:
+        for node in graph:
+            if not is_control(node):
+                self._facts.infer(node, may_not_run=may_not_run)
+                self._offer(node, self._rules, may_not_run)
+            elif not self._offer(node, {inline_branch}.intersection(self._rules), may_not_run):
+                infer_control(node, self._facts, self._sweep_body)
+
+    def _sweep_body(self, body: ir.Graph) -> None:
+        outer = captured(body)
+        with self._closed(body, [value for value in outer if constant(value) is None]):
+            self.sweep(body, may_not_run=True)
+        _remove_dead(outer)
+
+    @contextmanager
+    def _closed(self, body: ir.Graph, outer: Sequence[ir.Value]) -> Iterator[None]:
+        """Hide where outer values come from, or a rule might pull their work into a loop."""
+        stand_ins = {value: self._facts.twin(value) for value in outer}
+        _substitute(body, stand_ins)
+        yield
+        _substitute(body, {twin: value for value, twin in stand_ins.items()})
+
+    def _offer(self, node: ir.Node, rules: Iterable[Rule], may_not_run: bool) -> bool:
+        """Return whether a rule replaced the node."""
         for rule in rules:
-            verdict = rule(node, facts)
+            try:
+                verdict = rule(node, self._facts)
+            except ConvoltError as error:
+                if not may_not_run or isinstance(error, LimitError):
+                    raise
+                verdict = Declined(f"it will fail if it runs: {error}")
             if isinstance(verdict, Declined):
-                decisions.append(Decision(rule.__name__, describe(node), verdict.reason))
+                self.decisions.append(Decision(rule.__name__, describe(node), verdict.reason))
             elif verdict is not None:
-                decisions.append(Decision(rule.__name__, describe(node)))
-                editor.replace(node, verdict)
-                break
-    return decisions
+                self.decisions.append(Decision(rule.__name__, describe(node)))
+                self._editor.replace(node, verdict)
+                return True
+        return False
 
 
 class _Editor:
-    def __init__(self, graph: ir.Graph) -> None:
-        self._graph = graph
-        taken = set(ir.convenience.create_value_mapping(graph))
+    """Keeps the names of values distinct across all graphs, so that nodes can move among them."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._opsets = model.opset_imports
+        values = dict.fromkeys(
+            value
+            for graph in model.graphs()
+            for group in (graph.inputs, graph.initializers.values(), *(n.outputs for n in graph))
+            for value in group
+            if value.name
+        )
+        owners = {value.name: value for value in reversed(values)}
         candidates = (f"folded_{number}" for number in itertools.count())
-        self._names = (name for name in candidates if name not in taken)
+        self._names = (name for name in candidates if name not in owners)
+        for value in [value for value in values if owners[value.name] is not value]:
+            value.name = next(self._names)
 
     def replace(self, node: ir.Node, replacement: Replace) -> None:
-        graph, nodes = self._graph, list(replacement.nodes)
+        graph, nodes = node.graph, list(replacement.nodes)
+        assert graph is not None
         for value in (
             *replacement.values,
-            *(v for new in nodes for v in (*new.inputs, *new.outputs)),
+            *(value for new in nodes for value in (*reads(new), *new.outputs)),
         ):
-            if value is not None and value.name is None:
+            if value.name is None:
                 value.name = next(self._names)
-                if value.const_value is not None:
-                    graph.register_initializer(value)
+            if value.const_value is not None and value.graph is None:
+                graph.register_initializer(value)
         for new in nodes:
             new.name = new.name or node.name
-            graph.opset_imports.setdefault(new.domain, 1)
+            self._opsets.setdefault(new.domain, 1)
         graph.insert_after(node, nodes)
         for old, value in zip(node.outputs, replacement.values, strict=False):
             if old.is_graph_output() or value.producer() in nodes:
@@ -71,21 +122,29 @@ class _Editor:
                 name, old.name = old.name, next(self._names)
                 value.name = name
             old.replace_all_uses_with(value, replace_graph_outputs=True)
-        self._remove_dead(node)
+        _remove_dead(node.outputs)
 
-    def _remove_dead(self, node: ir.Node) -> None:
-        """Remove a node and all that only it needed, so that later rules count readers rightly."""
-        pending = [node]
-        while pending:
-            node = pending.pop()
-            if node.graph is None or any(v.uses() or v.is_graph_output() for v in node.outputs):
-                continue
-            inputs = dict.fromkeys(value for value in node.inputs if value is not None)
+
+def _substitute(graph: ir.Graph, values: Mapping[ir.Value, ir.Value]) -> None:
+    for node in graph.all_nodes():
+        for index, value in enumerate(node.inputs):
+            if value is not None and value in values:
+                node.replace_input_with(index, values[value])
+
+
+def _remove_dead(values: Iterable[ir.Value]) -> None:
+    """Remove what nothing reads, and all that only it needed, so that rules count readers right."""
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        node, graph = value.producer(), value.graph
+        made = [value] if node is None else node.outputs
+        if graph is None or any(v.uses() or v.is_graph_output() for v in made):
+            continue
+        if node is not None:
+            pending += reads(node)
             for inner in nested_nodes(node):
                 inner.resize_inputs(0)
-            self._graph.remove(node, safe=True)
-            for value in inputs:
-                if (producer := value.producer()) is not None:
-                    pending.append(producer)
-                elif not (value.uses() or value.is_graph_output() or value.is_graph_input()):
-                    del self._graph.initializers[str(value.name)]
+            graph.remove(node, safe=True)
+        elif not value.is_graph_input():
+            del graph.initializers[str(value.name)]

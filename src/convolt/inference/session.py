@@ -11,11 +11,12 @@ import onnx_ir as ir
 
 from convolt.codegen import current_target
 from convolt.errors import InputError
+from convolt.execute import Engine
 from convolt.graph import Source, freeze_defaults, load
 from convolt.graph.export import as_standard
 from convolt.inference.options import CPU_PROVIDER, RunOptions, SessionOptions, shows_warnings
 from convolt.inference.signature import ModelMetadata, NodeArg, Port
-from convolt.plan import Engine, Trace
+from convolt.plan import Trace
 from convolt.runtime import thread_count
 
 Provider = str | tuple[str, Mapping[Any, Any]]

@@ -1,6 +1,5 @@
 """From a rewritten graph and input shapes to steps, layouts, algorithms and buffers."""
 
-from convolt.plan.engine import REWRITES, Engine
 from convolt.plan.trace import StepReport, Trace
 
-__all__ = ["REWRITES", "Engine", "StepReport", "Trace"]
+__all__ = ["StepReport", "Trace"]

@@ -1,14 +1,15 @@
-"""Divide a graph into stages of generated code, and stages for the reference evaluator."""
+"""Divide a graph into stages of generated code, and stages of nodes that run in Python."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from convolt.graph.evaluation import prefers_kernel
-from convolt.graph.nodes import NUMBERS, constant, is_deterministic, is_op, reads
+from convolt.graph.nodes import NUMBERS, constant, is_control, is_deterministic, is_op, reads
 from convolt.plan import lowerings  # noqa: F401 (fills the registry)
 from convolt.plan.fusion import is_elementwise
 from convolt.plan.registry import Lowering, find_lowering
@@ -17,13 +18,13 @@ from convolt.plan.registry import Lowering, find_lowering
 class Roles:
     """How each node will be computed."""
 
-    def __init__(self, model: ir.Model) -> None:
-        self.opsets = dict(model.opset_imports)
+    def __init__(self, graph: ir.Graph, opsets: Mapping[str, int]) -> None:
+        self.opsets = opsets
         self.lowerings: dict[ir.Node, Lowering] = {}
         self.elementwise: set[ir.Node] = set()
         self.static: set[ir.Value] = set()
         """The values that follow from shapes and constants, and are computed when planning."""
-        for node in model.graph:
+        for node in graph:
             found = find_lowering(node, self.opsets.get("", 0))
             if self._is_static(node):
                 self.static.update(node.outputs)
@@ -46,7 +47,7 @@ class Roles:
 
     def _is_static(self, node: ir.Node) -> bool:
         return (
-            not prefers_kernel(node)
+            not (prefers_kernel(node) or is_control(node))
             and all(value in self.static or constant(value) is not None for value in reads(node))
             and all(isinstance(v.type, ir.TensorType) and v.dtype in NUMBERS for v in node.outputs)
             and is_deterministic(node)
@@ -68,7 +69,7 @@ def partition(graph: ir.Graph, roles: Roles) -> list[Stage]:
     for node in graph:
         level = max((levels[value] for value in reads(node)), default=0)
         for value in roles.static_inputs(node):
-            if value.producer() is not None and value not in roles.static:
+            if value.graph is graph and value.producer() is not None and value not in roles.static:
                 level = max(level, levels[value] + 1)  # planning must wait for its contents
         level += level % 2 == roles.is_native(node)
         members[level].append(node)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from convolt.bench.model_engines import Feeds, is_installed, open_onnxruntime, open_reference
+from convolt.execute import REWRITES
 from convolt.inference import InferenceSession
-from convolt.plan import REWRITES
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,13 @@ from convolt.graph.passes.fold_constants import fold_constants
 from convolt.graph.passes.fold_pad import fold_pad
 from convolt.graph.passes.fold_scale import fold_scale
 from convolt.graph.passes.fold_shapes import fold_shapes
+from convolt.graph.passes.inline_branch import inline_branch
 from convolt.graph.passes.pool_before_widening import pool_before_widening
 from convolt.graph.passes.remove_identity import remove_identity
 from convolt.graph.rules import Rule
 
 RULES: tuple[Rule, ...] = (
+    inline_branch,
     remove_identity,
     fold_shapes,
     expand_quantized,

@@ -7,7 +7,7 @@ import gc
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,14 +37,24 @@ _LARGEST_DRAFT = 2**28  # bytes that its steps write
 _Values = dict[ir.Value, Value]
 
 
+@dataclass(frozen=True)
+class Settings:
+    """What all the graphs of a model share."""
+
+    opsets: Mapping[str, int]
+    target: Target
+    threads: int
+    disabled: Collection[str]
+    returned: Collection[ir.Value]
+    """The model's outputs. Only these are rounded if they are half floats."""
+
+
 class NativeStage:
     """Turns input arrays into output arrays through generated code."""
 
-    def __init__(
-        self, stage: Stage, roles: Roles, target: Target, threads: int, disabled: Collection[str]
-    ) -> None:
+    def __init__(self, stage: Stage, roles: Roles, settings: Settings) -> None:
         self.inputs, self.outputs = stage.inputs, stage.outputs
-        self._target, self._threads = target, threads
+        self._settings, disabled = settings, settings.disabled
         # The contents of these inputs shape the plan, so they are part of its key.
         wanted = {value for node in stage.nodes for value in roles.static_inputs(node)}
         self._is_static = [value in wanted or value in roles.static for value in self.inputs]
@@ -104,7 +114,8 @@ class NativeStage:
 
     def _new_plan(self, arrays: Sequence[NDArray[Any]], is_exact: bool, *, may_draft: bool) -> Plan:
         # A second size suggests a stream of them, which must not keep compiling.
-        target = replace(self._target, fits_tiles=not self._plans, threads=self._threads)
+        settings = self._settings
+        target = replace(settings.target, fits_tiles=not self._plans, threads=settings.threads)
         builder = PlanBuilder(target, self._wrapped, is_exact=is_exact)
         inputs: list[Value] = [
             np.array(array) if is_static else Tensor.empty(array.shape, array.dtype)
@@ -120,7 +131,10 @@ class NativeStage:
                 raise type(error)(f"{describe(unit.group.nodes[0])}: {error}") from error
         ports = [value for value in inputs if isinstance(value, Tensor)]
         taken = {port.buffer for port in ports}
-        outputs = [_as_output(builder, value, values[value], taken) for value in self.outputs]
+        outputs = [
+            _as_output(builder, value, values[value], taken, value in settings.returned)
+            for value in self.outputs
+        ]
         # Nor may it spend more on finding chains than they save in the runs that a size gets.
         traffic = sum([step.result.buffer.nbytes for step in builder.steps])
         is_draft = may_draft and self._chains and bool(self._plans) and traffic < _LARGEST_DRAFT
@@ -244,10 +258,12 @@ def _storage(node: ir.Node) -> DType:
 
 
 def _as_output(
-    builder: PlanBuilder, name: ir.Value, value: Value, taken: set[Buffer]
+    builder: PlanBuilder, name: ir.Value, value: Value, taken: set[Buffer], is_returned: bool
 ) -> Tensor | Static:
     """Return a value as a contiguous buffer of its own, which a run can hand to the caller."""
     dtype = _numpy_type(name)
+    if dtype == np.float16 and not is_returned:
+        dtype = value.dtype
     if isinstance(value, np.ndarray):
         return value.astype(dtype, copy=False)
     builder.task = Task((str(name.name),), (), {})

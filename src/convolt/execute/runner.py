@@ -1,0 +1,114 @@
+"""One graph as a list of stages: a model's own, or the branch or body of one of its nodes."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import onnx_ir as ir
+
+from convolt.execute.control import ControlStage
+from convolt.execute.native import NativeStage, Settings
+from convolt.graph import Decision
+from convolt.graph.evaluation import HostNode
+from convolt.graph.nodes import bodies, captured, constant, is_control
+from convolt.plan import StepReport, Trace
+from convolt.plan.partition import Roles, partition
+from convolt.runtime import Workspace
+
+
+class Runnable(Protocol):
+    """Turns the arrays of some values into those of others, and leaves the first unchanged."""
+
+    @property
+    def inputs(self) -> Sequence[ir.Value]: ...
+
+    @property
+    def outputs(self) -> Sequence[ir.Value]: ...
+
+    def run(
+        self, workspace: Workspace, arrays: Sequence[Any], trace: Trace | None
+    ) -> list[Any]: ...
+
+
+class Runner:
+    """Runs a graph on its inputs, followed by the variables that it reads from outer scopes.
+
+    The results may be views of those, or of weights.
+    """
+
+    def __init__(self, graph: ir.Graph, settings: Settings) -> None:
+        self.captured = [value for value in captured(graph) if constant(value) is None]
+        self.inputs, self.outputs = [*graph.inputs, *self.captured], list(graph.outputs)
+        self.stages: list[Runnable] = []
+        self.decisions: list[Decision] = []
+        self.host_nodes: list[HostNode] = []
+        roles = Roles(graph, settings.opsets)
+        for stage in partition(graph, roles):
+            if stage.is_native:
+                self.stages.append(native := NativeStage(stage, roles, settings))
+                self.decisions += native.decisions
+            else:
+                self.stages += [self._outside_kernels(node, settings) for node in stage.nodes]
+        read = [*(value for stage in self.stages for value in stage.inputs), *self.outputs]
+        self._constants = {v: array for v in read if (array := constant(v)) is not None}
+        self._finished = _last_reads(self.stages, kept=set(self.outputs))
+
+    def run(self, workspace: Workspace, arrays: Sequence[Any], trace: Trace | None) -> list[Any]:
+        values = self._constants | dict(zip(self.inputs, arrays, strict=True))
+        for stage, finished in zip(self.stages, self._finished, strict=True):
+            results = stage.run(workspace, [values[value] for value in stage.inputs], trace)
+            values.update(zip(stage.outputs, results, strict=True))
+            for value in finished:
+                del values[value]
+        return [values[value] for value in self.outputs]
+
+    def _outside_kernels(self, node: ir.Node, settings: Settings) -> Runnable:
+        if not is_control(node):
+            self.host_nodes.append(host := HostNode(node, settings.opsets))
+            return _HostStage(host)
+        runners = {name: Runner(graph, settings) for name, graph in bodies(node).items()}
+        for runner in runners.values():
+            self.decisions += runner.decisions
+            self.host_nodes += runner.host_nodes
+        return ControlStage(node, settings.opsets[""], runners)
+
+
+class _HostStage:
+    """A node without a kernel."""
+
+    def __init__(self, host: HostNode) -> None:
+        self._host, self.inputs, self.outputs = host, host.inputs, host.outputs
+
+    def run(self, workspace: Workspace, arrays: Sequence[Any], trace: Trace | None) -> list[Any]:
+        start = time.perf_counter()
+        results = self._host(arrays)
+        if trace is not None:
+            trace.steps.append(self._report(arrays, results, time.perf_counter() - start))
+        return results
+
+    def _report(self, arrays: Sequence[Any], results: Sequence[Any], seconds: float) -> StepReport:
+        node = self._host.node
+        return StepReport(
+            algorithm="onnx.reference" if self._host.is_borrowed else "host",
+            nodes=(node.name or str(self.outputs[0].name),),
+            operators=(node.op_type,),
+            input_shapes=tuple(getattr(x, "shape", ()) for x in arrays),
+            shape=getattr(results[0], "shape", ()),
+            layout="plain",
+            flops=0,
+            bytes=sum(getattr(x, "nbytes", 0) for x in (*arrays, *results)),
+            native=False,
+            seconds=seconds,
+        )
+
+
+def _last_reads(stages: Sequence[Runnable], kept: set[ir.Value]) -> list[list[ir.Value]]:
+    """Return, for each stage, the values whose memory is free after it."""
+    last = {value: stage for stage in stages for value in (*stage.outputs, *stage.inputs)}
+    finished = defaultdict(list)
+    for value in last.keys() - kept:
+        finished[last[value]].append(value)
+    return [finished[stage] for stage in stages]
