@@ -150,7 +150,7 @@ def test_dropping_a_model_frees_it_without_the_garbage_collector():
     g, y = dynamic_network()
     session = g.session(y)
     session.run(None, g.feeds)
-    stage = session._engine.stages[0]
+    stage = session._engine._runner.stages[0]
     (plan,) = stage._plans.values()
     arrays = [array for array in plan._program._constants if array.nbytes > 20_000]
     arrays += [*stage._constants.values(), session._engine._idle_workspaces[0].words]
