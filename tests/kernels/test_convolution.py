@@ -8,7 +8,7 @@ from convolt.kernels.direct import direct
 from convolt.kernels.mapped import Formula
 from convolt.kernels.packing import pack_panels
 from convolt.kernels.paired import paired
-from convolt.kernels.pairing import pack_paired, paired_panels
+from convolt.kernels.pairing import pack_paired, pair_matrices, paired_panels
 from convolt.kernels.phases import split_phases
 from convolt.kernels.planar_depthwise import planar_depthwise
 from convolt.kernels.sliding import fits_in_lanes, pack_sliding, sliding
@@ -16,7 +16,7 @@ from convolt.kernels.stem import stem
 from convolt.kernels.tile import Panels, tile_rows
 from convolt.kernels.winograd import winograd
 from convolt.kernels.winograd_form import Form
-from convolt.kernels.winograd_weights import pack_winograd, pair_winograd
+from convolt.kernels.winograd_weights import WinogradWeights, pack_taps, survey_taps, transform_taps
 from tests.support import oracles
 from tests.support.guarded import Output, around, given, small_integers
 
@@ -251,11 +251,23 @@ def test_planar_depthwise(target, rng, kernel, strides, dilations, pads):
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{height=} {width=}")
 
 
+def winograd_weights(target, form, filters):
+    view, panels = given(filters[None]), Panels.derive(target, len(filters))
+    layout = Panels(len(filters), 1, 1, is_ragged=False) if form.is_paired else panels
+    taps = pack_taps(target, view, form, layout).now()
+    packed = transform_taps(target, taps, form, layout).now()
+    if form.is_paired:
+        panels = paired_panels(target, len(filters))
+        packed = pair_matrices(target, packed.contents()[0], panels)
+    return WinogradWeights(
+        form, panels, packed, view, survey_taps(target, taps, form, layout).now()
+    )
+
+
 def winograd_call(target, sizes, x, filters, pads, out):
-    window, panels = Window.checked(filters.shape[2:]), Panels.derive(target, len(filters))
-    sources, form = [given(part) for part in np.split(x, [3], -1)], Form(sizes, window.kernel)
-    weights = pack_winograd(target, given(filters[None]), form, panels).now()
-    return winograd(target, sources, weights, panels, out, form, window, pads[: x.ndim - 2])
+    window, sources = Window.checked(filters.shape[2:]), [given(p) for p in np.split(x, [2], -1)]
+    weights = winograd_weights(target, Form(sizes, window.kernel), filters)
+    return winograd(target, sources, weights, out, window, pads[: x.ndim - 2])
 
 
 @pytest.mark.parametrize("size", [(2, 2), (4, 4), (2, 4), (1, 2), (4, 1)], ids=str)
@@ -265,7 +277,7 @@ def test_winograd_at_tile_edges(target, rng, size, pads):
     for width, count in itertools.product([*around(max(size)), 70], (4 * target.lanes() + 1,)):
         x, filters = (
             image(rng, rank, width, target.lanes() + 4),
-            small_integers(rng, count, target.lanes() + 4, *[3] * rank),
+            rng.standard_normal((count, target.lanes() + 4, *[3] * rank), np.float32),
         )
         exact = oracles.conv(x, filters, (1,) * rank, (1,) * rank, pads)
         formula, expected = bias_residual_relu(rng, exact)
@@ -281,7 +293,7 @@ def test_winograd_at_tile_edges(target, rng, size, pads):
 )
 def test_winograd_with_larger_kernels(target, rng, size, taps):
     for width in (*around(size[1]), 40):
-        x, filters = image(rng, 2, width, 9), small_integers(rng, 21, 9, *taps)
+        x, filters = image(rng, 2, width, 9), rng.standard_normal((21, 9, *taps), np.float32)
         exact = oracles.conv(x, filters, (1, 1), (1, 1), (2, 1, 1, 3))
         out = Output(*exact.shape)
         actual = out.after(winograd_call(target, size, x, filters, (2, 1), out.mapped()))
@@ -293,17 +305,14 @@ def test_winograd_with_larger_kernels(target, rng, size, taps):
 def test_paired_winograd_at_strip_edges(target, rng, size, rank):
     lanes = target.lanes()
     filters = rng.standard_normal((2 * lanes + 3, 2 * lanes, *[3] * rank), np.float32)
-    panels, window = paired_panels(target, len(filters)), Window.checked((3,) * rank)
-    form = Form(size, window.kernel, is_paired=True)
-    weights = pair_winograd(target, given(filters[None]), form, panels)
+    window = Window.checked((3,) * rank)
+    weights = winograd_weights(target, Form(size, window.kernel, is_paired=True), filters)
     for width in (1, 5, 9, 70):
         x = image(rng, rank, width, 2 * lanes)
         exact = oracles.conv(x, filters, (1,) * rank, (1,) * rank, (1,) * 2 * rank)
         formula, expected = bias_residual_relu(rng, exact)
         out, sources = Output(*expected.shape), [given(part) for part in np.split(x, 2, -1)]
-        call = winograd(
-            target, sources, weights, panels, out.mapped(formula), form, window, (1,) * rank
-        )
+        call = winograd(target, sources, weights, out.mapped(formula), window, (1,) * rank)
         np.testing.assert_allclose(out.after(call), expected, atol=2e-5 * np.abs(exact).max())
 
 
@@ -322,7 +331,7 @@ def test_phases_become_channels(target, rng, channels):
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf, 3e38])
 def test_winograd_doubts_wherever_a_bad_value_stands(target, rng, poison):
-    filters = np.full((4, 4, 3, 3), 100, np.float32)
+    filters = rng.uniform(50, 100, (4, 4, 3, 3)).astype(np.float32)
     for y, x in np.ndindex(6, 6):
         pixels, out = small_integers(rng, 1, 6, 6, 4), Output(1, 4, 4, 4)
         pixels[0, y, x, 3] = poison

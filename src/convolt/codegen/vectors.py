@@ -200,10 +200,10 @@ class Vec(Value):
             result = emitter.ir.insert_element(result, picked, lane)
         return self.rebound(result)
 
-    def across_lanes(self, combine: Callable[[Vec, Vec], Vec]) -> Vec:
-        """Combine all lanes in a fixed tree, and return the result in each of them."""
+    def across_lanes(self, combine: Callable[[Vec, Vec], Vec], run: int | None = None) -> Vec:
+        """Combine all lanes, or each run of them, in a fixed tree. Each lane gets the result."""
         lanes, total = self.emitter.lanes, self
-        for level in range(lanes.bit_length() - 1):
+        for level in range((run or lanes).bit_length() - 1):
             total = combine(total, total.shuffle([lane ^ (1 << level) for lane in range(lanes)]))
         return total
 

@@ -16,11 +16,12 @@ from convolt.execute.native import NativeStage, Settings
 from convolt.execute.runner import Runner
 from convolt.graph import RULES, rewrite, rules_without
 from convolt.plan import Trace
+from convolt.plan.builder import FAST_FORMS
 from convolt.plan.depth_first import DEPTH_FIRST
 from convolt.plan.fusion import FUSION
 from convolt.runtime import Workspace
 
-REWRITES = (*(rule.__name__ for rule in RULES), FUSION, DEPTH_FIRST)
+REWRITES = (*(rule.__name__ for rule in RULES), FUSION, DEPTH_FIRST, *FAST_FORMS)
 """The names of all that can be disabled."""
 
 

@@ -19,7 +19,8 @@ from convolt.errors import ConvoltError, InputError, ModelError
 from convolt.geometry import broadcast_shape
 from convolt.graph import Decision
 from convolt.graph.evaluation import HostNode
-from convolt.graph.nodes import INTEGRAL, attributes, constant, describe, reads
+from convolt.graph.exactness import is_exact
+from convolt.graph.nodes import attributes, constant, describe, reads
 from convolt.kernels.mapped import Formula
 from convolt.limits import HIGHEST_RANK, check_limit, check_memory
 from convolt.plan.builder import Gated, PlanBuilder, Static, Task, Value, is_channels_last
@@ -116,7 +117,7 @@ class NativeStage:
         # A second size suggests a stream of them, which must not keep compiling.
         settings = self._settings
         target = replace(settings.target, fits_tiles=not self._plans, threads=settings.threads)
-        builder = PlanBuilder(target, self._wrapped, is_exact=is_exact)
+        builder = PlanBuilder(target, self._wrapped, is_exact=is_exact, disabled=settings.disabled)
         inputs: list[Value] = [
             np.array(array) if is_static else Tensor.empty(array.shape, array.dtype)
             for array, is_static in zip(arrays, self._is_static, strict=True)
@@ -162,7 +163,7 @@ class _Unit:
         self.group, self._is_final = group, is_final
         self._names = tuple(node.name or str(node.outputs[0].name) for node in group.nodes)
         self._operators = tuple(node.op_type for node in group.nodes)
-        self._is_integral = any(INTEGRAL in node.metadata_props for node in group.nodes)
+        self._is_exact = is_exact(group.nodes[0].outputs[0])
         self._result = group.nodes[-1].outputs[0]
         self._dtype = _storage(group.nodes[-1]) if group.tail else FLOAT32
         self._tail = group.expression() if group.tail else None
@@ -176,7 +177,7 @@ class _Unit:
     def lower(self, builder: PlanBuilder, values: _Values) -> None:
         cache = {} if self._cache is None else self._cache
         builder.task = task = Task(
-            self._names, self._operators, cache, self._dtype, self._is_final, self._is_integral
+            self._names, self._operators, cache, self._dtype, self._is_final, self._is_exact
         )
         if self._tail is not None:
             _, expression, operands = self._tail

@@ -6,7 +6,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from convolt.graph.nodes import INTEGRAL, attributes, constant, is_op, why_needed_elsewhere
+from convolt.graph.exactness import is_exact
+from convolt.graph.nodes import attributes, constant, is_op, why_needed_elsewhere
 from convolt.graph.rules import Declined, Replace, Verdict, new_constant
 
 
@@ -16,7 +17,7 @@ def is_convolution(value: ir.Value) -> bool:
 
 def dense_filters(node: ir.Node | None) -> NDArray[np.float32] | None:
     """Return the filters of a Conv with one group, if rewrites may rearrange them."""
-    if node is None or not is_op(node, "Conv") or INTEGRAL in node.metadata_props:
+    if node is None or not is_op(node, "Conv") or is_exact(node.outputs[0]):
         return None
     filters = constant(node.inputs[1])
     if filters is None or filters.dtype != np.float32 or filters.ndim < 3 or not filters.size:
@@ -43,8 +44,8 @@ def rescaled(result: ir.Value, scale: NDArray[np.float64], shift: NDArray[np.flo
     assert conv is not None
     if reason := why_needed_elsewhere(result):
         return Declined(reason)
-    if INTEGRAL in conv.metadata_props:
-        return Declined("its sums are integers, which must come out exactly")
+    if is_exact(result):
+        return Declined("a later node could tell that its sums were rounded differently")
     arrays = [constant(value) for value in conv.inputs[1:]]
     known = [array for array in arrays if array is not None]
     if len(known) < len(arrays):

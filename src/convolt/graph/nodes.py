@@ -15,7 +15,7 @@ OWN_DOMAIN = "convolt"
 """The domain of the operators that rewrites introduce."""
 
 INTEGRAL = "convolt.integral"
-"""The key, in a node's metadata, that says that it computes exactly on integers held as floats."""
+"""The key, in a Cast's metadata, that says that its floats are integers of its type already."""
 
 FLOATS = frozenset({ir.DataType.FLOAT, ir.DataType.FLOAT16})
 NUMBERS = FLOATS | {ir.DataType.DOUBLE, ir.DataType.BOOL}

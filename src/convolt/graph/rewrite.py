@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from convolt.errors import ConvoltError, LimitError
 from convolt.graph.control import infer_control
+from convolt.graph.exactness import mark_exact_values
 from convolt.graph.infer import Facts
 from convolt.graph.nodes import captured, constant, describe, is_control, nested_nodes, reads
 from convolt.graph.passes import RULES
@@ -34,7 +35,9 @@ def rewrite(model: ir.Model, rules: Sequence[Rule] = RULES) -> list[Decision]:
     New nodes go after the old one, where the sweep meets them next.
     """
     driver = _Driver(model, rules)
+    mark_exact_values(model)
     driver.sweep(model.graph, may_not_run=False)
+    mark_exact_values(model)  # among the new nodes too
     return driver.decisions
 
 
@@ -121,6 +124,7 @@ class _Editor:
                 # Outputs keep their names. Rules give them values of their own.
                 name, old.name = old.name, next(self._names)
                 value.name = name
+            value.meta.update(old.meta)
             old.replace_all_uses_with(value, replace_graph_outputs=True)
         _remove_dead(node.outputs)
 

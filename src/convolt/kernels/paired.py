@@ -78,6 +78,7 @@ def paired(
         pixels=reading.argument,
         weights=weights.panels.move_axis(1, 0),
         gains=weights.gains,
+        needed=weights.needed,
         gate=filler(target, 1.0, depth) if gate is None else gate,
         out=reading.out.argument(fixed_axes=1),
         depth=depth,
@@ -97,6 +98,7 @@ def _paired(
     pixels: Pixels,
     weights: Array,
     gains: Array,
+    needed: Array,
     gate: Array,
     out: MappedArray,
     depth: Int,
@@ -133,7 +135,7 @@ def _paired(
             k.memo.write(number)
             for index in k.range(count):
                 strip = Strip(k, k.scratch + index * size, rows, depth)
-                strip.fill(segments(first + index), gains.pointer, gate.pointer)
+                strip.fill(segments(first + index), gains.pointer, needed.pointer, gate.pointer)
         filters, pace = weights.at(0, panel), ceil_div(k.integer(3 * panels.width), 2 * block)
         pace = is_cold.get().select(pace, k.integer(0))
         ahead = Prefetcher(

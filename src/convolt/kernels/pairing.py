@@ -9,10 +9,12 @@ are separate from the multipliers, one such pair and one plain product keep all 
 
 Adding inputs to weights is accurate only if they are of one size. So filters, input channels and
 pixels are each scaled by a power of two, which is exact, and the results are scaled back.
+A pixel in which too few channels matter, as `survey` explains, is multiplied plainly instead.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -30,15 +32,14 @@ from convolt.codegen import (
     run_sums,
 )
 from convolt.kernels.packing import pack_panels
+from convolt.kernels.survey import IGNORED, SMALLEST_SQUARE, margin, most_ignored, survey
 from convolt.kernels.tile import Panels, Prefetcher, Tile, best_rows
 from convolt.runtime import KernelBuilder, Tensor, aligned_empty, aligned_zeros
 
-_SMALLEST_SQUARE = 2.0**-80  # stands in for the size of what is all zeros
 _LARGEST_SQUARE = 2.0**80
-_NEGLIGIBLE = 2.0**-10
-_MOST_NEGLIGIBLE = 0.05
+_LEAST_BALANCED = 2.0**-8  # the mean square of a filter that was not too small to be scaled up
+_MATTERS = 2.0**-3  # the size from which a scaled input counts fully
 _PANELS_AT_ONCE = 32  # which bounds the memory that packing takes
-_SAMPLED = 128  # rows and columns
 
 _Floats = NDArray[np.float32]
 
@@ -48,6 +49,8 @@ class PairedWeights(NamedTuple):
     """[panels, matrices, rows, width]. The rows: three per step, the offset, and the scale."""
     gains: Tensor
     """[matrices, depth in whole vectors]: what each input channel is multiplied by."""
+    needed: Tensor
+    """One number: how many channels must matter in a pixel."""
 
 
 class Segment(NamedTuple):
@@ -83,26 +86,38 @@ def paired_cycles(rows: int, vectors: int) -> float:
 def pack_paired(target: Target, parts: Sequence[Tensor], panels: Panels) -> PairedWeights | None:
     """Pack constant weights, which come as `pack_panels` takes them. See `pair_matrices`."""
     one_panel = Panels(parts[0].shape[-1], 1, 1, is_ragged=False)
-    return pair_matrices(pack_panels(target, one_panel, parts).now().contents()[:, 0], panels)
+    return pair_matrices(
+        target, pack_panels(target, one_panel, parts).now().contents()[:, 0], panels
+    )
 
 
-def pair_matrices(matrices: _Floats, panels: Panels) -> PairedWeights | None:
+def pair_matrices(target: Target, matrices: _Floats, panels: Panels) -> PairedWeights | None:
     """Pack [matrices, depth, channels], or return None if pairing them would be inaccurate."""
     count, depth, channels = matrices.shape
     steps, width = ceil_div(depth, 3), panels.width
     packed = aligned_empty((panels.count(channels), count, 3 * steps + 2, width))
     all_gains = aligned_zeros((count, ceil_div(depth, panels.lanes) * panels.lanes))
+    idle = np.full(count, 3 * steps - depth)
     for number, weights in enumerate(matrices):
         balanced = _balanced(weights)
         if balanced is None:
             return None
         scaled, all_gains[number, :depth], scales = balanced
+        faint = scaled[np.square(all_gains[number, :depth]) <= SMALLEST_SQUARE]
+        idle[number] += np.count_nonzero((abs(faint) < IGNORED / 2).all(axis=1))
         for first in range(0, len(packed), _PANELS_AT_ONCE):
             some = packed[first : first + _PANELS_AT_ONCE, number]
             columns = slice(first * width, (first + len(some)) * width)
             rows = _arranged(scaled[:, columns], scales[columns], len(some) * width)
             some[...] = rows.reshape(len(rows), -1, width).swapaxes(0, 1)
-    return PairedWeights(Tensor.wrap(packed), Tensor.wrap(all_gains))
+    result = Tensor.wrap(packed)
+    counts = survey(target, result.slice(2, 0, 3 * steps), least=_LEAST_BALANCED).now().contents()
+    # Idle rows stand for no channel, or for one too faint to matter, which all filters ignore.
+    ignored = max(0, (counts.max(axis=(0, 2)) - idle).max())
+    if ignored > most_ignored(depth):
+        return None
+    needed = np.array(ignored + margin(depth), np.float32)
+    return PairedWeights(result, Tensor.wrap(all_gains), Tensor.wrap(needed))
 
 
 def _arranged(scaled: _Floats, scales: _Floats, width: int) -> _Floats:
@@ -122,8 +137,7 @@ def _arranged(scaled: _Floats, scales: _Floats, width: int) -> _Floats:
 def _balanced(weights: _Floats) -> tuple[_Floats, _Floats, _Floats] | None:
     """Factor [depth, channels] into weights of one size, the inputs' gains and the scales.
 
-    Return None when many weights are next to nothing: a large input, which their filters should
-    ignore, would leave its rounding error in them.
+    Channels and filters of zeros get a factor of 0, so that they carry no rounding error.
     """
     depth, channels = weights.shape
     with np.errstate(over="ignore"):
@@ -131,18 +145,17 @@ def _balanced(weights: _Floats) -> tuple[_Floats, _Floats, _Floats] | None:
     sizes = squares.mean(axis=0)
     if not (sizes < _LARGEST_SQUARE).all():
         return None
-    gain_squares = np.einsum("dc,c->d", squares, 1 / np.maximum(sizes, _SMALLEST_SQUARE)) / channels
+    gain_squares = np.einsum("dc,c->d", squares, 1 / np.maximum(sizes, SMALLEST_SQUARE)) / channels
     gains = _root_as_power_of_two(gain_squares)
     sizes = np.einsum("dc,d->c", squares, gains**-2) / depth
     scales = _root_as_power_of_two(sizes)
     gains[::4] *= -1  # inputs after a ReLU then give products that cancel
     scaled = np.multiply(weights, 1 / gains[:, None], out=squares)
     scaled *= 1 / scales
-    down, across = (slice(None, None, ceil_div(size, _SAMPLED)) for size in weights.shape)
-    is_live = np.outer(gain_squares[down] > _SMALLEST_SQUARE, sizes[across] > _SMALLEST_SQUARE)
-    negligible = np.count_nonzero(is_live & (abs(scaled[down, across]) < _NEGLIGIBLE))
-    is_dense = negligible <= _MOST_NEGLIGIBLE * np.count_nonzero(is_live)
-    return (scaled, gains, scales) if is_dense else None
+    for factors, squared, vectors in ((gains, gain_squares, weights), (scales, sizes, weights.T)):
+        faint = np.flatnonzero(squared < SMALLEST_SQUARE)
+        factors[faint[~vectors[faint].any(axis=1)]] = 0
+    return scaled, gains, scales
 
 
 def strip_size(depth: int, rows: int, lanes: int) -> int:
@@ -154,7 +167,8 @@ class Strip:
     """The scaled inputs of one register tile: a vector of offsets, one of scales, and the channels.
 
     Each vector of channels follows the same one of the row before. The first two thirds of the
-    channels form the pairs, and the last third is multiplied plainly.
+    channels form the pairs, and the last third is multiplied plainly. A negative scale marks
+    a row that is multiplied plainly throughout.
     """
 
     def __init__(self, k: KernelBuilder, start: Pointer, rows: int, depth: Index) -> None:
@@ -168,7 +182,11 @@ class Strip:
         return self._start + (vector + channel % lanes) + (row + 2) * lanes
 
     def fill(
-        self, segments: Iterable[Segment], gains: Pointer, gate: Pointer | None = None
+        self,
+        segments: Iterable[Segment],
+        gains: Pointer,
+        needed: Pointer,
+        gate: Pointer | None = None,
     ) -> None:
         """Take the channels, of which all segments but the last have whole vectors.
 
@@ -199,17 +217,21 @@ class Strip:
         (all_squares,), (twice_products,) = (
             run_sums([v.get() for v in sums], k.lanes) for sums in (squares, products)
         )
-        size = all_squares.fma(1 / k.to_float(self._depth), _SMALLEST_SQUARE)
+        size = all_squares.fma(1 / k.to_float(self._depth), SMALLEST_SQUARE)
         k.doubt((size.is_nan() | (size > _LARGEST_SQUARE)).any())
         twos = (size.exponent() * 0.5).intrinsic("ceil")
         inverse = (-twos).power_of_two()
-        self._offsets.store(twice_products * -0.5 * inverse)
-        self._scales.store(twos.power_of_two())
+        self._offsets.store(0 - twice_products * 0.5 * inverse)
         shrinks = [inverse.shuffle([row] * k.lanes) for row in rows]
+        mattering = [Variable(k.constant(0)) for _ in rows]
         for vector in k.range(ceil_div(self._depth, k.lanes)):
-            for row, shrink in enumerate(shrinks):
+            for row, shrink, total in zip(rows, shrinks, mattering, strict=True):
                 place = self.at(vector * k.lanes, row)
-                place.store(place.load() * shrink)
+                place.store(x := place.load() * shrink)
+                total.set(total.get() + (x * x).at_most(_MATTERS**2))
+        (counted,), scale = run_sums([v.get() for v in mattering], k.lanes), twos.power_of_two()
+        signed = (counted < needed.broadcast() * _MATTERS**2).select(-scale, scale)
+        self._scales.store((counted > 0).select(signed, 0.0))
 
     def multiply(
         self,
@@ -226,7 +248,8 @@ class Strip:
         for sums in tile.sums:
             for total, offset in zip(sums, offsets, strict=True):
                 total.set(offset)
-        for step in k.range(steps):
+        scales = self._scales.load()
+        for step in k.range((scales > 0).any().select(steps, k.integer(0))):
             filters = [
                 [(weights + step * (3 * width) + (part * width + c)).load() for part in range(3)]
                 for c in columns
@@ -242,10 +265,29 @@ class Strip:
             scale, offset = (self._scales + row).broadcast(), (self._offsets + row).broadcast()
             for total in sums:
                 total.set(total.get().fma(scale, offset).pinned())
+        with k.when((scales < 0).any()):
+            self._redo(tile, weights, width)
         tile.scales = [(weights + (steps * 3 + 1) * width + column).load() for column in columns]
         return tile
 
+    def _redo(self, tile: Tile, weights: Pointer, width: int) -> None:
+        """Multiply plainly, and take the marked rows from that: no row depends on its tile."""
+        k, steps = self._k, self._steps
+        kept = k.local(self._rows * width).opaque()  # or they would compete for the registers
+        tile.spill(kept, width)
+        for total in itertools.chain(*tile.sums):
+            total.set(k.constant(0))
+        for step, part in k.grid([steps, 3]):
+            first = self.at((part < 2).select(2 * step + part, self._depth - steps + step))
+            inputs = [first + row * k.lanes for row in range(self._rows)]
+            tile.step(inputs, weights + (3 * step + part) * width)
+        for row, sums in enumerate(tile.sums):
+            scale = (self._scales + row).broadcast()
+            for index, total in enumerate(sums):
+                paired = (kept + row * width + index * k.lanes).load()
+                total.set((scale < 0).select(total.get() * -scale, paired))
+
 
 def _root_as_power_of_two(squares: _Floats) -> _Floats:
-    exponents = np.frexp(np.maximum(squares, _SMALLEST_SQUARE))[1]
+    exponents = np.frexp(np.maximum(squares, SMALLEST_SQUARE))[1]
     return np.asarray(np.ldexp(np.float32(1), exponents // 2))

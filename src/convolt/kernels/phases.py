@@ -10,7 +10,6 @@ import itertools
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from convolt.codegen import Array, Target, ceil_div, transposed
 from convolt.kernels.mapped import Formula
@@ -26,14 +25,18 @@ def phased_taps(kernel: Shape, pads: Shape) -> int:
     )
 
 
-def phased_filters(filters: NDArray[np.float32], pads: Shape) -> NDArray[np.float32]:
-    """Rearrange [1, outputs, inputs, *kernel] for the image that `split_phases` makes."""
+def phased_filters(filters: Tensor, pads: Shape) -> Tensor:
+    """Rearrange constant [1, outputs, inputs, *kernel] for the image that `split_phases` makes.
+
+    The outputs are adjacent in memory, which is quickest for the tiles that are computed directly.
+    """
     *lead, height, width = filters.shape
     taps, top, left = phased_taps(filters.shape, pads), pads[-2] % 2, pads[-1] % 2
     even = np.zeros((*lead, 2 * taps, 2 * taps), filters.dtype)
-    even[..., top : top + height, left : left + width] = filters
+    even[..., top : top + height, left : left + width] = filters.contents()
     by_phase = np.moveaxis(even.reshape(*lead, taps, 2, taps, 2), (-3, -1), (3, 4))
-    return np.ascontiguousarray(by_phase).reshape(*lead[:2], -1, *lead[3:], taps, taps)
+    phased = by_phase.reshape(*lead[:2], -1, *lead[3:], taps, taps)
+    return Tensor.wrap(np.moveaxis(phased, 1, -1).copy()).move_axis(-1, 1)
 
 
 def split_phases(target: Target, x: Tensor, out: Tensor) -> Call:

@@ -5,7 +5,7 @@ output channels, every plane is one matrix product, and the products are collect
 tiles. The taps of a third axis, and of one whose tile is 1, join the channels: they are summed
 directly, which takes more arithmetic but fewer weights.
 
-The transforms would smear NaN and infinity over a tile, so the kernel doubts a result that has any.
+The transforms spread each input's rounding error over its tile: see `winograd_guard`.
 """
 
 from __future__ import annotations
@@ -14,15 +14,13 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 
 from convolt.codegen import (
     Array,
     Index,
     Int,
     Pointer,
-    Table,
     Target,
     Variable,
     Vec,
@@ -38,39 +36,38 @@ from convolt.kernels.pairing import (
     Strip,
 )
 from convolt.kernels.patch import as_volume, filler, input_patch, output_patch, volume_pads
+from convolt.kernels.pixels import Pixels
 from convolt.kernels.sweeps import Rows, tile_sweep, window_rows
-from convolt.kernels.tile import Panels, Prefetcher, Tile, tile_cycles
-from convolt.kernels.winograd_form import Form
+from convolt.kernels.tile import Prefetcher, Tile, tile_cycles
+from convolt.kernels.winograd_guard import Guard, guard_argument
 from convolt.kernels.winograd_schedule import Division, Schedule
 from convolt.kernels.winograd_transforms import Matrix, collect_outputs, spread_inputs
-from convolt.runtime import Call, Kernel, KernelBuilder, Sweep, Tensor, Work
+from convolt.kernels.winograd_weights import WinogradWeights
+from convolt.runtime import Call, Composite, Kernel, KernelBuilder, Sweep, Tensor, Work
 
 
 def winograd(
     target: Target,
     sources: Sequence[Tensor],
-    weights: Tensor | PairedWeights,
-    panels: Panels,
+    weights: WinogradWeights,
     out: Mapped,
-    form: Form,
     window: Window,
     pads: Sequence[int],
-    groups: int = 1,
 ) -> Call:
     """Convolve [batch, *spatial, channels]. The sources are joined along their channels.
 
     With several groups there is one source, and the products are not paired.
     """
-    rows = window_rows(window, pads)
+    rows, (form, panels, packed, filters, ignored) = window_rows(window, pads), weights
     sources, out, window = list(map(as_volume, sources)), out.viewed(as_volume), window.lifted(3)
-    matrices, gains = weights if isinstance(weights, PairedWeights) else (weights, weights)
-    panel_count, planes = matrices.shape[0] // groups, form.planes
-    first_groups = [source.slice(-1, 0, source.shape[-1] // groups) for source in sources]
-    depth = form.summed_taps * sum([source.shape[-1] for source in first_groups])
+    matrices, *pairing = packed if isinstance(packed, PairedWeights) else (packed,)
+    (groups, _, inputs, *_), planes = filters.shape, form.planes
+    panel_count, depth = matrices.shape[0] // groups, form.summed_taps * inputs
+    by_group = [source.split_axis(-1, groups).move_axis(-2, 0) for source in sources]
     tiles = form.tiles(out.shape[:-1])
     schedule = Schedule.derive(target, form, depth, panels, out.shape[-1] // groups, tiles)
     strips, blocks, turns = Division.derive(target, schedule, tiles, panel_count)
-    turn_panels = ceil_div(panel_count, turns)
+    products = planes * ceil_div(panel_count, turns) * schedule.product_plane
 
     def sweep(rows: Rows) -> Sweep:
         edges = [strips * block // blocks * schedule.rows for block in range(blocks + 1)]
@@ -79,21 +76,21 @@ def winograd(
     work = Work(
         blocks * groups * turns,
         groups * strips * panel_count * planes * (30 + depth * tile_cycles(schedule.rows, panels)),
-        target.itemsize * planes * (schedule.spread_plane + turn_panels * schedule.product_plane),
+        target.itemsize
+        * (schedule.products_start + max(products, window.taps * inputs * panels.lanes)),
         sweep=rows and functools.partial(sweep, rows),
     )
+    axes = tuple(zip(*window, volume_pads(pads), strict=True))
     return _winograd.call(
         target,
         work,
         schedule,
-        any(source.shape[-1] % panels.lanes for source in first_groups),
-        sources=first_groups,
+        any(source.shape[-1] % panels.lanes for source in by_group),
+        pixels=Composite(Pixels, (), (by_group, axes, filler(target, 0.0, depth))),
         weights=matrices.split_axis(0, groups),
-        gains=gains,
+        pairing=tuple(pairing),
+        guard=guard_argument(target, form, filters, ignored),
         out=out.argument(),
-        pads=volume_pads(pads),
-        depth_stride=window.strides[0],
-        zeros=filler(target, 0.0, depth),
         blocks=blocks,
         turns=turns,
     )
@@ -106,13 +103,11 @@ def _winograd(
     has_ragged_input: bool,
     /,
     *,
-    sources: Table[Array],
+    pixels: Pixels,
     weights: Array,
-    gains: Array,
+    pairing: Sequence[Array],
+    guard: Guard,
     out: MappedArray,
-    pads: Sequence[Int],
-    depth_stride: Int,
-    zeros: Array,
     blocks: Int,
     turns: Int,
 ) -> None:
@@ -124,17 +119,23 @@ def _winograd(
     steps = down * form.strides[0], across * form.strides[1]
     grid = batch, slices, ceil_div(height, down), ceil_div(width, across)
     summed = [math.prod(form.kernel[:-2]), *map(operator.floordiv, form.kernel[-2:], form.taps)]
-    products = k.scratch + form.planes * schedule.spread_plane
+    products, needed = k.scratch + schedule.products_start, guard.needed_channels(k)
+    # Whether each tile of the block is uneven, after their count.
+    uneven = (k.scratch + form.planes * schedule.spread_plane).cast("int32")
+
+    def first_output(tile: Int) -> list[Int]:
+        image, z, band, strip = unravel(tile, grid)
+        return [image, z, band * down, strip * across]
 
     def spread_tile(tile: Int, index: Int, group: Int) -> None:
-        image, z, band, strip = unravel(tile, grid)
-        filled = Variable(k.integer(0))
+        image, *point = first_output(tile)
+        starts = [at * s - pad for at, (_, s, _, pad) in zip(point, pixels.axes, strict=True)]
+        filled, squares = Variable(k.integer(0)), [Variable(k.constant(0)) for _ in range(2)]
         for tap in k.grid(summed):
-            starts = z * depth_stride, band * steps[0], strip * steps[1]
-            corner = [at - pad + shift for at, pad, shift in zip(starts, pads, tap, strict=True)]
-            for source in k.rows(sources):
-                own = replace(source, pointer=source.pointer + group * source.shape[-1])
-                patch = input_patch(k, own, [image, *corner], form.sides, zeros.pointer)
+            corner = [image, *map(operator.add, starts, tap)]
+            for source in k.rows(pixels.sources):
+                own = Array(source.at(group), source.shape[1:], source.strides[1:])
+                patch = input_patch(k, own, corner, form.sides, pixels.zeros.pointer)
                 for channel, mask in k.vectors(source.shape[-1], ragged=has_ragged_input):
                     start = _spread_input(k, schedule, 0, index, filled.get() + channel)
                     places = [
@@ -144,18 +145,30 @@ def _winograd(
                         place.prefetch()
                     for row in patch[-steps[0] :]:  # what the tile after next is the first to read
                         for pixel in row[-steps[1] :]:
-                            (pixel + channel + source.strides[3] * (2 * steps[1])).prefetch(2)
+                            (pixel + channel + own.strides[3] * (2 * steps[1])).prefetch(2)
                     square = [[(pixel + channel).load(mask) for pixel in row] for row in patch]
+                    inputs = itertools.chain(*zip(*square, strict=True))
+                    for total, x in zip(itertools.cycle(squares), inputs):
+                        total.set(x.fma(x, total.get()))
                     values = _both_axes(spread_inputs, [m.inputs for m in matrices], square)
                     for place, value in zip(places, values, strict=True):
                         place.store(value)
                 filled.set(filled.get() + source.shape[-1])
+        energy = squares[0].get() + squares[1].get()
+        is_uneven = guard.is_uneven(
+            k, pixels, group, [image, *point], energy, needed, is_ragged=has_ragged_input
+        )
+        (uneven + 1 + index).write(flag := is_uneven.select(k.integer(1), k.integer(0)))
+        uneven.write(uneven.read() + flag)
 
-    def collect_tile(
-        tile: Int, source: Pointer, channel_range: tuple[Int, Int], check: Variable[Vec]
-    ) -> None:
-        image, z, band, strip = unravel(tile, grid)
-        places = output_patch(out, (image, z), band * down, strip * across, down, across)
+    def uneven_tiles(first: Int, count: Int) -> Iterator[list[Int]]:
+        for index in k.range(count):
+            with k.when((uneven + 1 + index).read() > 0):
+                yield first_output(first + index)
+
+    def collect_tile(tile: Int, source: Pointer, channel_range: tuple[Int, Int]) -> None:
+        *plane, top, left = first_output(tile)
+        places = output_patch(out, plane, top, left, down, across)
         first_channel, count = channel_range
         for offset, mask in k.vectors(count, ragged=panels.is_ragged):
             planes = (
@@ -165,9 +178,6 @@ def _winograd(
                 [next(planes).load() for _ in range(form.sides[1])] for _ in range(form.sides[0])
             ]
             values = _both_axes(collect_outputs, [m.outputs for m in matrices], square)
-            # Every input of the tile reaches one of its corners.
-            corners = (values[i] for i in (0, across - 1, -across, -1))
-            check.set(functools.reduce(operator.add, corners).fma(0.0, check.get()))
             out.column(places[0], first_channel + offset, mask).store_tile(k, places, values)
 
     tiles = product(grid)
@@ -178,6 +188,7 @@ def _winograd(
         count, is_new = last.at_most(tiles) - first, ~k.memo.read().equals(block * groups + group)
         with k.when(is_new):
             k.memo.write(block * groups + group)
+            uneven.write(0)
             for index in k.range(count):
                 spread_tile(first + index, index, group)
 
@@ -187,7 +198,7 @@ def _winograd(
         for plane in k.range(form.planes):
             if form.is_paired:
                 with k.when(is_new):
-                    _scale_plane(k, schedule, plane, count, gains.at(plane))
+                    _scale_plane(k, schedule, plane, count, *pairing)
             for panel in k.range(start, stop):
                 wrapped = (plane + 1 < form.planes).select(
                     weights.at(group, start, plane + 1), weights.at(group, stop)
@@ -197,14 +208,17 @@ def _winograd(
                 _multiply(
                     k, schedule, plane, (filters, following), products_of(panel, plane), count, left
                 )
-        check = Variable(k.constant(0))
         for panel in k.range(start, stop):
             left = channels - panel * panels.width
             channel_range = (group + 1) * channels - left, left.at_most(panels.width)
             for index in k.range(count):
                 source = products_of(panel, 0) + index * panels.width
-                collect_tile(first + index, source, channel_range, check)
-        k.doubt(check.get().is_nan().any())
+                collect_tile(first + index, source, channel_range)
+        with k.when(uneven.read() > 0):
+            for channel in k.range(
+                start * panels.width, (stop * panels.width).at_most(channels), k.lanes
+            ):
+                guard.redo(k, pixels, group, uneven_tiles(first, count), out, channel, products)
 
 
 def _strip(k: KernelBuilder, schedule: Schedule, plane: Index, tile: Int) -> Strip:
@@ -222,13 +236,17 @@ def _spread_input(
 
 
 def _scale_plane(
-    k: KernelBuilder, schedule: Schedule, plane: Int, tiles: Int, gains: Pointer
+    k: KernelBuilder, schedule: Schedule, plane: Int, tiles: Int, gains: Array, needed: Array
 ) -> None:
     """Prepare a plane's strips for pairing, in place. Surplus rows repeat the last tile."""
     for first in k.range(0, tiles, schedule.rows):
         strip, last = _strip(k, schedule, plane, first), tiles - first - 1
         rows = [strip.at(k.integer(0), last.at_most(row)) for row in range(schedule.rows)]
-        strip.fill([Segment(rows, k.integer(schedule.depth), schedule.rows * k.lanes)], gains)
+        strip.fill(
+            [Segment(rows, k.integer(schedule.depth), schedule.rows * k.lanes)],
+            gains.at(plane),
+            needed.pointer,
+        )
 
 
 def _multiply(

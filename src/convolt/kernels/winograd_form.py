@@ -22,6 +22,8 @@ class Form(NamedTuple):
     """Down and across."""
     is_paired: bool = False
     """Whether the products are paired, for which the inputs must have whole vectors."""
+    rim: int = 0
+    """The taps at each end of both axes that have no weights for some channels."""
 
     @property
     def taps(self) -> list[int]:
@@ -46,6 +48,21 @@ class Form(NamedTuple):
     @property
     def summed_taps(self) -> int:
         return math.prod(self.kernel) // math.prod(self.taps)
+
+    @property
+    def whole_taps(self) -> list[range]:
+        """Those inside the rim, along depth, height and width."""
+        depth, *others = (1, *self.kernel)[-3:]
+        return [range(depth), *(range(self.rim, taps - self.rim) for taps in others)]
+
+    @property
+    def witnesses(self) -> list[range]:
+        """Along each of those, the fewest inputs of a tile of which each output reads one."""
+        axes = zip(self.whole_taps, (1, *self.sizes), (1, *self.strides), strict=True)
+        return [
+            range(taps[-1], taps[-1] + size * stride, ceil_div(len(taps), stride) * stride)
+            for taps, size, stride in axes
+        ]
 
     def tiles(self, grid: Sequence[int]) -> int:
         """Count those of a result's [batch, *spatial]."""

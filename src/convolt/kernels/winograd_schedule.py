@@ -62,6 +62,12 @@ class Schedule:
     def product_plane(self) -> int:
         return self._odd_vectors(self.rows * self.strips * self.panels.width)
 
+    @property
+    def products_start(self) -> int:
+        """The spread inputs come before them, and then a word for each tile and one more."""
+        words = ceil_div(1 + self.rows * self.strips, self.panels.lanes) * self.panels.lanes
+        return self.form.planes * self.spread_plane + words
+
     def _odd_vectors(self, elements: int) -> int:
         """Round up so that planes do not share cache sets."""
         return (elements // self.panels.lanes | 1) * self.panels.lanes

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,11 +17,21 @@ from convolt.kernels.mapped import Formula
 from convolt.kernels.packing import Packing, pack_panels
 from convolt.kernels.pairing import (
     PairedWeights,
-    pair_matrices,
 )
+from convolt.kernels.survey import survey
 from convolt.kernels.tile import Panels
 from convolt.kernels.winograd_form import Form
 from convolt.runtime import Tensor
+
+
+class WinogradWeights(NamedTuple):
+    form: Form
+    panels: Panels
+    packed: Tensor | PairedWeights
+    filters: Tensor
+    """[groups, outputs, inputs, *kernel], for the tiles that are computed directly."""
+    ignored: Tensor
+    """Their survey."""
 
 
 def winograd_panels(target: Target, inputs: int, channels: int) -> Panels:
@@ -30,12 +41,31 @@ def winograd_panels(target: Target, inputs: int, channels: int) -> Panels:
     )
 
 
-def pack_winograd(target: Target, filters: Tensor, form: Form, panels: Panels) -> Packing:
-    """Transform [groups, outputs, inputs, *kernel] into [groups * panels, planes, depth, pitch]."""
-    axes = range(3, filters.rank)
+def pack_taps(target: Target, filters: Tensor, form: Form, panels: Panels) -> Packing:
+    """Pack [groups, outputs, inputs, *kernel], with the taps that are transformed outermost."""
+    return pack_panels(target, panels, [filters.permute([0, *_tap_order(form), 2, 1])])
+
+
+def survey_taps(target: Target, taps: Tensor, form: Form, panels: Panels) -> Packing:
+    """Survey what `pack_taps` gives, without the rim."""
+    count, width = math.prod(taps.shape[:2]), panels.pitch * panels.fold
+    sizes = [form.kernel[axis - 3] for axis in _tap_order(form)]
+    view = taps.reshaped((count, 1, *sizes, taps.strides[1] // (math.prod(sizes) * width), width))
+    assert view is not None
+    for position, axis in enumerate(_tap_order(form), 2):
+        whole = form.whole_taps[axis - 3 - len(form.kernel)]
+        view = view.slice(position, whole.start, len(whole))
+    return survey(target, view, panels.fold)
+
+
+def _tap_order(form: Form) -> list[int]:
+    axes = range(3, 3 + len(form.kernel))
     transformed = [axis for axis, size in zip(axes[-2:], form.sizes, strict=True) if size > 1]
-    summed = [axis for axis in axes if axis not in transformed]
-    taps, calls = pack_panels(target, panels, [filters.permute([0, *transformed, *summed, 2, 1])])
+    return transformed + [axis for axis in axes if axis not in transformed]
+
+
+def transform_taps(target: Target, taps: Tensor, form: Form, panels: Panels) -> Packing:
+    """Turn what `pack_taps` gives into [groups * panels, planes, depth, pitch]."""
     matrix = _filter_transform(form, target.dtype)
     count, (planes, area) = math.prod(taps.shape[:2]), matrix.shape
     length = taps.strides[1] // area
@@ -45,19 +75,7 @@ def pack_winograd(target: Target, filters: Tensor, form: Form, panels: Panels) -
     by_tap = columns.view(taps.view((count, area, length), (area * length, length, 1)))
     result = Formula().over(packed.view((count, planes, length), (planes * length, length, 1)))
     matrices = matrix.broadcast_to((count, planes, area))
-    return Packing(
-        packed, [*calls, direct(target, [matrices], by_tap, columns, result, is_packed=False)]
-    )
-
-
-def pair_winograd(
-    target: Target, filters: Tensor, form: Form, panels: Panels
-) -> PairedWeights | None:
-    """Transform constant filters, and pack them as `pair_matrices` does."""
-    one_panel = Panels(filters.shape[1], 1, 1, is_ragged=False)
-    return pair_matrices(
-        pack_winograd(target, filters, form, one_panel).now().contents()[0], panels
-    )
+    return Packing(packed, [direct(target, [matrices], by_tap, columns, result, is_packed=False)])
 
 
 @functools.cache

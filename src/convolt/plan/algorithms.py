@@ -12,15 +12,22 @@ from convolt.codegen import ceil_div
 from convolt.geometry import Window
 from convolt.kernels.mapped import Mapped
 from convolt.kernels.packing import pack_panels
-from convolt.kernels.pairing import paired_panels
+from convolt.kernels.pairing import pair_matrices, paired_panels
 from convolt.kernels.phases import phased_filters, phased_taps, split_phases
 from convolt.kernels.sliding import fits_in_lanes, pack_sliding, sliding
 from convolt.kernels.stem import stem, suits_stem
+from convolt.kernels.survey import most_ignored
 from convolt.kernels.tile import Panels
 from convolt.kernels.winograd import winograd
 from convolt.kernels.winograd_form import Form, suits_winograd
-from convolt.kernels.winograd_weights import pack_winograd, pair_winograd, winograd_panels
-from convolt.plan.builder import PlanBuilder, last_channels, split_like
+from convolt.kernels.winograd_weights import (
+    WinogradWeights,
+    pack_taps,
+    survey_taps,
+    transform_taps,
+    winograd_panels,
+)
+from convolt.plan.builder import PAIRING, WINOGRAD, PlanBuilder, last_channels, split_like
 from convolt.plan.bundle import Bundle
 from convolt.plan.costs import winograd_form
 from convolt.plan.products import product_call
@@ -62,9 +69,9 @@ def choose(b: PlanBuilder, x: Image, layer: Layer, out: Mapped) -> tuple[str, Se
         )
         layer = layer._replace(filters=stored, key=key)
     is_whole = not any([part.shape[1] % b.target.lanes() for part in image.parts])
-    if form := fitting_form(b, layer, out.shape, may_pair=is_whole):
-        algorithm, call = _winograd(b, image, layer, out, form)
-        return algorithm, [call]
+    form = fitting_form(b, layer, out.shape, may_pair=is_whole)
+    if form and (found := _winograd(b, image, layer, out, form)):
+        return found
     call, is_paired = _direct(b, image, layer, out)
     algorithm = "grouped" if groups > 1 else "direct" if window.taps > 1 else "pointwise"
     return algorithm + " (paired)" * is_paired, [call]
@@ -118,7 +125,7 @@ def fitting_form(b: PlanBuilder, layer: Layer, shape: Shape, *, may_pair: bool) 
     """Return the form of Winograd's algorithm to use, if any."""
     filters = layer.filters
     groups = filters.shape[0]
-    if not (suits_winograd(layer.window) and b.may_reorder):
+    if not (suits_winograd(layer.window) and b.may_use(WINOGRAD)):
         return None
     return winograd_form(
         b.target,
@@ -126,27 +133,47 @@ def fitting_form(b: PlanBuilder, layer: Layer, shape: Shape, *, may_pair: bool) 
         layer.window.strides[-2:],
         shape,
         is_packed_once=filters.is_constant,
-        may_pair=may_pair and groups == 1,
+        may_pair=may_pair and groups == 1 and b.may_use(PAIRING),
     )
 
 
 def _winograd(
     b: PlanBuilder, image: Bundle, layer: Layer, out: Mapped, form: Form
-) -> tuple[str, Call]:
-    filters, window, pads, key, _ = layer
-    panels, paired = paired_panels(b.target, out.shape[1]), None
-    if form.is_paired:
-        paired = b.cached((form, key), lambda: pair_winograd(b.target, filters, form, panels))
-    if paired is None:
-        form = form._replace(is_paired=False)
-        panels = winograd_panels(b.target, filters.shape[2], filters.shape[1])
-    weights = paired or b.packed(
-        (form, key), filters, lambda: pack_winograd(b.target, filters, form, panels)
-    )
+) -> tuple[str, list[Call]] | None:
+    """Return None if the padding or the weights would keep the rounding from staying local."""
+    window, pads = layer.window, layer.pads
+    whole_taps = form.whole_taps[-len(pads) :]
+    axes = zip(image.shape[2:], out.shape[2:], window.strides, pads, whole_taps, strict=True)
+    if any(
+        [pad > t[-1] or (count - 1) * s + t[0] >= size + pad for size, count, s, pad, t in axes]
+    ):
+        return None  # some window has no pixel of the image to be its witness
+    weights = _winograd_weights(b, layer, form) if form.is_paired else None
+    weights = weights or _winograd_weights(b, layer, form._replace(is_paired=False))
+    if weights is None:
+        return None
     sources, result = [last_channels(part) for part in image.parts], out.viewed(last_channels)
-    return str(form), winograd(
-        b.target, sources, weights, panels, result, form, window, pads, filters.shape[0]
-    )
+    return str(weights.form), [winograd(b.target, sources, weights, result, window, pads)]
+
+
+def _winograd_weights(b: PlanBuilder, layer: Layer, form: Form) -> WinogradWeights | None:
+    """Constant weights are judged now. Others are judged by the kernel, which doubts them."""
+    target, filters, (_, outputs, inputs, *_) = b.target, layer.filters, layer.filters.shape
+    if form.is_paired:
+        panels, layout = paired_panels(target, outputs), Panels(outputs, 1, 1, is_ragged=False)
+    else:
+        panels = layout = winograd_panels(target, inputs, outputs)
+
+    def make() -> WinogradWeights | None:
+        taps = b.filled(filters, pack_taps(target, filters, form, layout))
+        ignored = b.filled(filters, survey_taps(target, taps, form, layout))
+        if filters.is_constant and ignored.contents().max() > most_ignored(inputs):
+            return None
+        planes = b.filled(filters, transform_taps(target, taps, form, layout))
+        packed = pair_matrices(target, planes.contents()[0], panels) if form.is_paired else planes
+        return packed and WinogradWeights(form, panels, packed, filters, ignored)
+
+    return b.derived((form, layer.key), filters, make)
 
 
 def _by_phases(
@@ -158,7 +185,7 @@ def _by_phases(
         return None
     taps, key = phased_taps(kernel, pads), ("phases", key, pads[-2] % 2, pads[-1] % 2)
     phased = Layer(
-        b.cached(key, lambda: Tensor.wrap(phased_filters(filters.contents(), pads))),
+        b.cached(key, lambda: phased_filters(filters, pads)),
         Window((*kernel[:-2], taps, taps), (*strides[:-2], 1, 1), dilations),
         (*pads[:-2], *(ceil_div(pad, 2) for pad in pads[-2:])),
         key,
@@ -170,8 +197,8 @@ def _by_phases(
     pitch = ceil_div(4 * channels, b.target.lanes()) * b.target.lanes()
     shape = (batch, *depth, ceil_div(height, 2), ceil_div(width, 2), pitch)
     halved = Tensor.empty(shape, x.dtype).slice(-1, 0, 4 * channels)
-    algorithm, call = _winograd(b, Bundle.of(halved.move_axis(-1, 1)), phased, out, form)
-    return algorithm, [split_phases(b.target, last_channels(x), halved), call]
+    found = _winograd(b, Bundle.of(halved.move_axis(-1, 1)), phased, out, form._replace(rim=1))
+    return found and (found[0], [split_phases(b.target, last_channels(x), halved), *found[1]])
 
 
 def _sliding(b: PlanBuilder, x: Image, layer: Layer, out: Mapped) -> list[Call]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -39,6 +39,9 @@ class Gated(NamedTuple):
 
 Value = Tensor | Bundle | Gated | Static
 
+WINOGRAD, PAIRING = FAST_FORMS = "winograd", "pairing"
+"""The algorithms that round differently, by the names under which they are switched off."""
+
 _T = TypeVar("_T")
 _ALIASING_PITCH = 256  # pixels this many floats apart would crowd a few cache sets
 _MOST_PADDING = 1.15  # whole vectors per pixel keep loads aligned, but cost memory traffic
@@ -54,8 +57,8 @@ class Task:
     dtype: DType = FLOAT32
     is_final: bool = False
     """Whether the result leaves the plan, and so must end up contiguous."""
-    is_integral: bool = False
-    """Whether the numbers are integers whose sums must come out exactly."""
+    is_exact: bool = False
+    """Whether a later node could tell a fast form's rounding from that of direct arithmetic."""
     tail: Formula | None = None
     """The element-wise nodes after the first node, until a kernel takes them as its epilogue."""
 
@@ -75,20 +78,24 @@ class PlanBuilder:
     """Collects the steps for one set of input shapes."""
 
     def __init__(
-        self, target: Target, constants: dict[int, Tensor | None], *, is_exact: bool
+        self,
+        target: Target,
+        constants: dict[int, Tensor | None],
+        *,
+        is_exact: bool,
+        disabled: Collection[str] = (),
     ) -> None:
         self.target = target
-        self._is_exact = is_exact
+        self._disabled = FAST_FORMS if is_exact else disabled
         self.steps: list[Step] = []
         self.task = Task((), (), {})
         self._constants = constants
-        self._packed: dict[Hashable, Tensor] = {}
+        self._derived: dict[Hashable, Any] = {}
         self._gathered: dict[Bundle, Tensor] = {}
 
-    @property
-    def may_reorder(self) -> bool:
-        """Whether algorithms that round differently, and smear NaN and infinity, are allowed."""
-        return not (self._is_exact or self.task.is_integral)
+    def may_use(self, form: str) -> bool:
+        """Return whether one of the `FAST_FORMS` is allowed for this task."""
+        return not (self.task.is_exact or form in self._disabled)
 
     def emit(
         self, algorithm: str, inputs: Sequence[Value], result: Mapped, *calls: Call, flops: int = 0
@@ -108,16 +115,23 @@ class PlanBuilder:
             self.task.cache[key] = make()
         return cast("_T", self.task.cache[key])
 
+    def derived(self, key: Hashable, weights: Tensor, make: Callable[[], _T]) -> _T:
+        """Return something made from weights: once for all plans if they are constant."""
+        if weights.is_constant:
+            return self.cached(key, make)
+        if (self.task, key) not in self._derived:
+            self._derived[self.task, key] = make()
+        return cast("_T", self._derived[self.task, key])
+
     def packed(self, key: Hashable, weights: Tensor, pack: Callable[[], Packing]) -> Tensor:
         """Pack constant weights now, for all plans, and others by a step, once in this plan."""
+        return self.derived(key, weights, lambda: self.filled(weights, pack()))
+
+    def filled(self, weights: Tensor, packing: Packing) -> Tensor:
+        """Pack weights for one use: now if they are constant, and else by a step."""
         if weights.is_constant:
-            return self.cached(key, lambda: pack().now())
-        if (self.task, key) not in self._packed:
-            result, calls = pack()
-            self._packed[self.task, key] = self.emit(
-                "pack", [weights], Formula().over(result), *calls
-            )
-        return self._packed[self.task, key]
+            return packing.now()
+        return self.emit("pack", [weights], Formula().over(packing.tensor), *packing.calls)
 
     def new_image(self, shape: Shape) -> Tensor:
         """Return a new [batch, channels, *spatial] tensor with the channels last in memory."""

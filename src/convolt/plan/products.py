@@ -12,7 +12,7 @@ from convolt.kernels.packing import pack_panels
 from convolt.kernels.paired import paired
 from convolt.kernels.pairing import pack_paired, paired_panels
 from convolt.kernels.tile import Panels
-from convolt.plan.builder import PlanBuilder
+from convolt.plan.builder import PAIRING, PlanBuilder
 from convolt.plan.costs import pairing_pays
 from convolt.runtime import Call, Tensor
 
@@ -37,7 +37,7 @@ def product_call(
     if (
         groups == 1
         and parts[0].is_constant
-        and b.may_reorder
+        and b.may_use(PAIRING)
         and pairing_pays(b.target, grid, depth, channels, window, len(sources))
     ):
         panels = paired_panels(b.target, channels)

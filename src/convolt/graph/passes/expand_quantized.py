@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from convolt.graph.exactness import make_exact
 from convolt.graph.infer import Facts
 from convolt.graph.nodes import INTEGRAL, attributes, is_op
 from convolt.graph.rules import Declined, Replace, Verdict, new_constant
@@ -81,6 +82,10 @@ class _Writer:
     def dequantized(self, x: ir.Value, scale: ir.Value, zero: _Optional, axis: int) -> ir.Value:
         return self.op("Mul", self.centred(x, zero, axis), self.along(scale, x, axis))
 
+    def integers(self, sums: ir.Value) -> ir.Value:
+        make_exact(sums)
+        return self.op("Cast", sums, to=_INT32, is_integral=True)
+
     def rounded(self, x: ir.Value) -> ir.Value:
         return self.op("Sub", self.op("Add", x, _ROUNDER), _ROUNDER)
 
@@ -146,14 +151,7 @@ def _integer_conv(
     filter_zero: _Optional = None,
 ) -> list[ir.Value]:
     factors = w.centred(x, x_zero, 1), w.centred(filters, filter_zero, 0)
-    return [
-        w.op(
-            "Cast",
-            w.op("Conv", *factors, is_integral=True, **attributes(w.node)),
-            to=_INT32,
-            is_integral=True,
-        )
-    ]
+    return [w.integers(w.op("Conv", *factors, **attributes(w.node)))]
 
 
 def _integer_matmul(
@@ -164,7 +162,7 @@ def _integer_matmul(
     right_zero: _Optional = None,
 ) -> list[ir.Value]:
     result = w.op("MatMul", w.centred(left, left_zero, -2), w.centred(right, right_zero, -1))
-    return [w.op("Cast", result, to=_INT32, is_integral=True)]
+    return [w.integers(result)]
 
 
 _EXPANSIONS: dict[str, Callable[..., list[ir.Value]]] = {
