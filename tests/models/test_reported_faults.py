@@ -3,17 +3,28 @@ import pytest
 
 import convolt
 from convolt.testing import floats
+from tests.cases import CASES, IN_KERNELS, within_if
 from tests.support.graphs import Graph
-from tests.support.reported_faults import CASES
+
+
+def check_case(model, feeds, expected):
+    session = convolt.InferenceSession(model.SerializeToString(), threads=2)
+    for actual, reference in zip(session.run(None, feeds), expected, strict=True):
+        np.testing.assert_allclose(actual, reference, rtol=1e-4, atol=1e-4, strict=True)
+    return session
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_reported_case(name):
     model, feeds, expected = CASES[name]()
-    session = convolt.InferenceSession(model.SerializeToString(), threads=2)
-    for actual, reference in zip(session.run(None, feeds), expected, strict=True):
-        np.testing.assert_allclose(actual, reference, rtol=1e-4, atol=1e-4, strict=True)
-    assert all(step.native for step in session.trace(feeds).steps)
+    session = check_case(model, feeds, expected)
+    if name in IN_KERNELS:
+        assert all(step.native for step in session.trace(feeds).steps)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_reported_case_within_if(name):
+    check_case(*within_if(CASES[name]()))
 
 
 @pytest.mark.parametrize("kind", ["MaxPool", "AveragePool"])

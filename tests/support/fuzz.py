@@ -19,10 +19,10 @@ import onnx
 
 import convolt
 from convolt.runtime import Buffer, program
+from tests.cases import CASES, IN_KERNELS
 from tests.models.test_operators import ON_IMAGES, SHAPE
 from tests.support.graphs import Graph
 from tests.support.guarded import fenced
-from tests.support.reported_faults import CASES
 
 NUMBERS = [0, 1, -1, 2, -2, 3, 5, 7, 64, 1000, -1000, 2**20, 2**31, 2**62, -(2**63), 2**63 - 1]
 FRACTIONS = [0.0, -1.0, 0.5, 3.0, 1e-30, 1e9, np.inf, np.nan]
@@ -30,7 +30,7 @@ SECONDS_PER_MODEL = 60
 
 
 def originals():
-    models = [build()[:2] for name, build in CASES.items() if "long" not in name]
+    models = [CASES[name]()[:2] for name in IN_KERNELS if "long" not in name]
     for build in ON_IMAGES.values():
         g = Graph(opset=21)
         models.append((g.model(build(g, g.last(g.input(*SHAPE)))), g.feeds))

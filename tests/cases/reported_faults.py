@@ -1,51 +1,16 @@
-"""Tiny ONNX models that provoke the kinds of fault reported against inference engines.
-
-``CASES`` maps a name to a function returning ``(model, feeds, expected)``. Compare with
-``rtol=atol=1e-4`` and NaN equal to NaN. Feeds are deterministic; pass them on untouched,
-because some are deliberately strided.
+"""Resize, convolution, pooling and graph rewrites. These cases run wholly in kernels.
 
 Expected values come from ``onnx.reference`` unless the case computes its own, which it does
 where that evaluator is wrong or raises. All agree with a separate float64 computation.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from convolt.testing import floats, ints
+from tests.cases.building import case, sample_linear, spread_stride2
 from tests.support.graphs import Case, Graph
-
-CASES: dict[str, Callable[[], Case]] = {}
-
-
-def case(build: Callable[[], Case]) -> Callable[[], Case]:
-    """Register a case under its function name."""
-    CASES[build.__name__] = build
-    return build
-
-
-def sample_linear(x: np.ndarray, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
-    """Bilinear samples of an NCHW array at the given coordinates, clamped to the edges."""
-    y = x.astype(np.float64)
-    for axis, coords in ((2, rows), (3, cols)):
-        grid = np.arange(x.shape[axis])
-        y = np.apply_along_axis(lambda line, c=coords, g=grid: np.interp(c, g, line), axis, y)
-    return y
-
-
-def spread_stride2(x: np.ndarray, w: np.ndarray) -> np.ndarray:
-    """Uncropped, ungrouped 2-D transposed convolution with stride 2."""
-    (batch, _, rows, cols), (_, channels, kh, kw) = x.shape, w.shape
-    y = np.zeros((batch, channels, 2 * (rows - 1) + kh, 2 * (cols - 1) + kw))
-    for i, j in np.ndindex(kh, kw):
-        y[:, :, i : i + 2 * rows : 2, j : j + 2 * cols : 2] += np.einsum(
-            "nchw,cm->nmhw", x, w[:, :, i, j]
-        )
-    return y
-
 
 # ---------------------------------------------------------------- Resize
 
