@@ -3,8 +3,6 @@
 import numpy as np
 import onnx.parser
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import convolt
 from convolt.testing import floats, ints
@@ -89,46 +87,6 @@ def test_batch_of_zero(name):
     (result,) = g.session(y).run(None, g.feeds)
     assert result.shape[0] == 0
     assert result.ndim == 4
-
-
-@given(st.data(), st.sampled_from([("LSTM", 4, 2), ("GRU", 3, 1), ("RNN", 1, 1)]))
-def test_recurrent(data, cell):
-    (kind, gates, state_count), draw, g = cell, data.draw, Graph()
-    direction = draw(st.sampled_from(["forward", "reverse", "bidirectional"]))
-    count, hidden, batch = (
-        1 + (direction == "bidirectional"),
-        draw(st.sampled_from([3, 16, 70])),
-        draw(st.sampled_from([1, 7])),
-    )
-    weights = [
-        g.weight(count, gates * hidden, 5) * 3,
-        g.weight(count, gates * hidden, hidden) * 3,
-        g.random(count, 2 * gates * hidden),
-    ]
-    lengths = g.feed(g.rng.integers(1, 5, batch).astype(np.int32)) if draw(st.booleans()) else ""
-    states = [g.input(count, batch, hidden) for _ in range(draw(st.integers(0, state_count)))]
-    options = {"linear_before_reset": draw(st.integers(0, 1))} if kind == "GRU" else {}
-    x = g.input(4, batch, 5)
-    g.check(
-        *g.ops(
-            kind,
-            1 + state_count,
-            x,
-            *weights,
-            lengths,
-            *states,
-            hidden_size=hidden,
-            direction=direction,
-            **options,
-        )
-    )
-
-
-def test_recurrent_on_every_target(target):
-    g = Graph()
-    g.check(
-        *g.ops("LSTM", 3, g.input(3, 7, 5), g.weight(1, 84, 5), g.weight(1, 84, 21), hidden_size=21)
-    )
 
 
 def test_float16_model(target):

@@ -100,6 +100,17 @@ function("ToByte")(lambda x: (x + 0.5).at_least(0).at_most(255))  # the store tr
 function("Square")(lambda x: x * x)
 
 
+@function("Affine")
+def affine(x: Vec, *, alpha: float = 1.0, beta: float = 0.0) -> Vec:
+    return x.fma(alpha, beta)
+
+
+@function("ScaledTanh")
+def scaled_tanh(x: Vec, *, alpha: float = 0.0, beta: float = 0.0) -> Vec:
+    # ONNX gives no defaults. These are ONNX Runtime's.
+    return elementary.tanh(x * beta) * alpha
+
+
 @function("Clip")
 def clip(
     x: Vec,

@@ -1,4 +1,4 @@
-"""LSTM, GRU and RNN with their default activations."""
+"""LSTM, GRU and RNN."""
 
 from __future__ import annotations
 
@@ -6,14 +6,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import onnx_ir as ir
 
 from convolt.codegen import Target
 from convolt.errors import ShapeError
-from convolt.graph.nodes import attributes
 from convolt.kernels.mapped import Formula
 from convolt.kernels.packing import pack_panels
-from convolt.kernels.recurrent import Cell, recurrent
+from convolt.kernels.recurrent import Activation, Cell, Rule, recurrent
 from convolt.kernels.tile import Panels
 from convolt.plan.builder import PlanBuilder, Static, Value
 from convolt.plan.lowerings.matmul import multiply
@@ -21,9 +19,22 @@ from convolt.plan.registry import lowering
 from convolt.runtime import Shape, Tensor
 
 _DEFAULT_ACTIVATIONS = {
-    "LSTM": ("sigmoid", "tanh", "tanh"),
-    "GRU": ("sigmoid", "tanh"),
-    "RNN": ("tanh",),
+    "LSTM": ("Sigmoid", "Tanh", "Tanh"),
+    "GRU": ("Sigmoid", "Tanh"),
+    "RNN": ("Tanh",),
+}
+_PARAMETERS = {
+    "Affine": ("alpha", "beta"),
+    "Elu": ("alpha",),
+    "HardSigmoid": ("alpha", "beta"),
+    "LeakyRelu": ("alpha",),
+    "Relu": (),
+    "ScaledTanh": ("alpha", "beta"),
+    "Sigmoid": (),
+    "Softplus": (),
+    "Softsign": (),
+    "Tanh": (),
+    "ThresholdedRelu": ("alpha",),
 }
 _GATES: dict[Cell, int] = {"lstm": 4, "gru": 3, "gru_linear_before_reset": 3, "rnn": 1}
 _DIRECTIONS = {
@@ -40,17 +51,8 @@ class _Weights(NamedTuple):
     reset_bias: Tensor
 
 
-def _is_standard(node: ir.Node) -> bool:
-    options, usual = attributes(node), _DEFAULT_ACTIVATIONS[node.op_type]
-    activations = tuple(name.lower() for name in options.get("activations", usual))
-    has_peepholes = len(node.inputs) > 7
-    return (
-        activations in (usual, usual * 2) and not options.get("input_forget") and not has_peepholes
-    )
-
-
 def _register(op_type: str, plain: Cell) -> None:
-    @lowering(op_type, condition=_is_standard)
+    @lowering(op_type, condition=lambda _: True)
     def lower(
         b: PlanBuilder,
         x: Value,
@@ -58,13 +60,20 @@ def _register(op_type: str, plain: Cell) -> None:
         state_weights: Static,
         bias: Static | None = None,
         lengths: Static | None = None,
-        *initial: Value | None,
+        initial_hidden: Value | None = None,
+        initial_memory: Value | None = None,
+        peepholes: Value | None = None,
+        *,
+        activation_alpha: Sequence[float] = (),
+        activation_beta: Sequence[float] = (),
         activations: Sequence[str] = (),
+        clip: float | None = None,
         direction: str = "forward",
         hidden_size: int | None = None,
         input_forget: int = 0,
         layout: int = 0,
         linear_before_reset: int = 0,
+        output_sequence: int = 0,  # before opset 7, it says only whether Y may be omitted
     ) -> list[Value]:
         cell: Cell = "gru_linear_before_reset" if linear_before_reset else plain
         if direction not in _DIRECTIONS or len(x.shape) != 3 or state_weights.ndim != 3:
@@ -79,6 +88,13 @@ def _register(op_type: str, plain: Cell) -> None:
         _expect("W", input_weights, (directions, gates * hidden, features))
         _expect("R", state_weights, (directions, gates * hidden, hidden))
         _expect("B", bias, (directions, 2 * gates * hidden))
+        _expect("P", peepholes, (directions, 3 * hidden))
+        if clip is not None and not clip > 0:
+            raise ShapeError(f"clip must be positive, got {clip}")
+        functions = _activations(
+            op_type, directions, activations, activation_alpha, activation_beta
+        )
+        counts = _checked_lengths(lengths, steps, batch)
         panels = Panels.derive(b.target, hidden)
         weights = b.cached(
             "weights", lambda: _prepare(b.target, cell, panels, input_weights, state_weights, bias)
@@ -93,30 +109,25 @@ def _register(op_type: str, plain: Cell) -> None:
             is_fixed=True,
         )
         states = []
-        for given in (*initial, None, None)[: 2 if cell == "lstm" else 1]:
-            start = None if given is None else b.tensor(given)
-            _expect(
-                "the initial state",
-                start,
-                tuple((directions, batch, hidden)[axis] for axis in swap),
-            )
-            states.append(
-                b.copy(
-                    b.scalar(0) if start is None else start.permute(swap),
-                    Tensor.empty((directions, batch, hidden)),
-                )
-            )
+        for given in (initial_hidden, initial_memory)[: 2 if cell == "lstm" else 1]:
+            shape = (directions, batch, hidden)
+            _expect("the initial state", given, tuple(shape[axis] for axis in swap))
+            start = b.scalar(0) if given is None else b.tensor(given).permute(swap)
+            states.append(_initial_state(b, start, shape, counts))
         out = Tensor.empty((steps, directions, batch, hidden))
         if lengths is not None:
             b.copy(b.scalar(0), out)  # steps past a sequence's end stay zero
         call = recurrent(
             b.target,
-            cell,
+            Rule(cell, functions, clip, bool(input_forget)),
             panels,
             drive=b.reshape(drive, (steps, batch, directions, gates, hidden)),
             weights=weights.states,
             reset_bias=weights.reset_bias,
-            lengths=b.tensor(_checked_lengths(lengths, steps, batch)),
+            peepholes=[]
+            if peepholes is None
+            else _by_gate(b.floats(peepholes, adjacent=1), hidden),
+            lengths=b.tensor(counts),
             states=states,
             out=out,
             first_reversed=first_reversed,
@@ -134,6 +145,43 @@ def _register(op_type: str, plain: Cell) -> None:
 _register("LSTM", "lstm")
 _register("GRU", "gru")
 _register("RNN", "rnn")
+
+
+def _activations(
+    op_type: str,
+    directions: int,
+    names: Sequence[str],
+    alphas: Sequence[float],
+    betas: Sequence[float],
+) -> tuple[tuple[Activation, ...], ...]:
+    """Return each direction's functions. Each takes the next alpha and beta, if it has a use."""
+    usual = _DEFAULT_ACTIVATIONS[op_type]
+    names, count = names or usual * directions, len(usual)
+    # RNN's default lists two, whatever the direction.
+    if len(names) not in (count * directions, count * 2):
+        raise ShapeError(f"activations must have {count * directions} names, got {list(names)}")
+    spellings = {name.lower(): name for name in _PARAMETERS}
+    queues = {"alpha": list(alphas), "beta": list(betas)}
+    functions = []
+    for given in names[: count * directions]:
+        name = spellings.get(given.lower())
+        if name is None:
+            raise ShapeError(f"activations must be among {', '.join(_PARAMETERS)}, got {given!r}")
+        used = [(key, queues[key].pop(0)) for key in _PARAMETERS[name] if queues[key]]
+        functions.append(Activation(name, tuple(used)))
+    return tuple(tuple(functions[i : i + count]) for i in range(0, len(functions), count))
+
+
+def _initial_state(b: PlanBuilder, start: Tensor, shape: Shape, lengths: Static) -> Tensor:
+    """Return a copy to update. As in ONNX Runtime, a sequence of no steps ends in zeros."""
+    if lengths.all():
+        return b.copy(start, Tensor.empty(shape))
+    cleared = Formula().then("Replace", b.tensor(lengths[:, None] == 0), b.scalar(0))
+    return b.map([start], cleared.over(Tensor.empty(shape)))
+
+
+def _by_gate(peepholes: Tensor, hidden: int) -> list[Tensor]:
+    return [peepholes.slice(1, gate * hidden, hidden) for gate in range(3)]
 
 
 def _prepare(
