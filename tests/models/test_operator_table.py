@@ -9,7 +9,7 @@ import onnx
 import convolt.execute  # noqa: F401 (fills the registry)
 from convolt.graph.passes.expand_quantized import _EXPANSIONS
 from convolt.kernels.functions import FUNCTIONS
-from convolt.plan.registry import FLOATS, LOWERINGS
+from convolt.plan.registry import FLOATS, LOWERINGS, NUMBERS
 
 PAGE = Path(__file__).parents[2] / "docs" / "models.md"
 
@@ -18,7 +18,8 @@ def refreshed_page():
     rows = defaultdict(list)
     for name, (entry, *_) in LOWERINGS.items():
         kind = entry.lower.__module__.rpartition(".")[2].replace("_", " ")
-        rows[kind, "float32, float16" if entry.dtypes == FLOATS else "any number"].append(name)
+        types = {FLOATS: "float32, float16", NUMBERS: "any number"}
+        rows[kind, types.get(entry.dtypes, "float32, float16, int8, uint8")].append(name)
     rows["element-wise", "float32, float16, bool"] = list(FUNCTIONS)
     rows["quantised", "8- and 16-bit integers"] = list(_EXPANSIONS)
     lines = ["| kind | types | operators |", "| --- | --- | --- |"]

@@ -139,6 +139,15 @@ class Vec(Value):
             self.emitter.ir.asm(signature, "", f"={register},0,~{{memory}}", [self.value], True)
         )
 
+    def widened(self) -> Vec:
+        """Return the same lanes in float64. Only arithmetic applies, until they are `narrowed`."""
+        wide = ir.VectorType(ir.DoubleType(), self.emitter.lanes)
+        return self.rebound(self.emitter.ir.fpext(self.value, wide))
+
+    def narrowed(self) -> Vec:
+        """Round a `widened` vector to the kernel's type."""
+        return self.rebound(self.emitter.ir.fptrunc(self.value, self.emitter.vector_type))
+
     def power_of_two(self) -> Vec:
         """Return 2 ** self for whole numbers. One below the normal range gives zero."""
         return (self + self.exponent_bias).as_exponent()

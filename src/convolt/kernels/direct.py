@@ -28,7 +28,8 @@ from convolt.kernels.pixels import (
     read_pixels,
     tile_places,
 )
-from convolt.kernels.tile import Panels, Prefetcher, Tile, tile_cycles, tile_rows
+from convolt.kernels.sums import guard_sums
+from convolt.kernels.tile import LONGEST_PLAIN_RUN, Panels, Prefetcher, Tile, tile_cycles, tile_rows
 from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
 
 
@@ -37,6 +38,7 @@ class Schedule:
     rows: int
     panels: Panels
     is_packed: bool
+    is_long: bool
 
 
 def direct_panels(target: Target, depth: int, channels: int, depth_unit: int = 1) -> Panels:
@@ -69,7 +71,9 @@ def direct(
     reading = read_pixels(target, sources, out, window, pads)
     groups, *grid, channels = reading.out.shape
     pixels, depth = math.prod(grid), weights.shape[2]
-    schedule = Schedule(tile_rows(target, panels, pixels), panels, is_packed)
+    schedule = Schedule(
+        tile_rows(target, panels, pixels), panels, is_packed, depth > LONGEST_PLAIN_RUN
+    )
     tiles = ceil_div(pixels, schedule.rows)
     per_pixel = sum(source.shape[-1] for source in sources)
     block = block_tiles(target, tiles, 4 * schedule.rows * per_pixel, 4 * depth * channels)
@@ -118,8 +122,13 @@ def _direct(
                 tile, row = Tile(k, rows, schedule.panels, masks), Variable(filters)
                 tile.start_from_bias(out, out.at(group), channel)
                 points = consecutive(first, rows, grid)
+                totals = [total for sums in tile.sums for total in sums]
+                guard = guard_sums(k, totals, is_long=schedule.is_long)
                 for inputs, depth, is_inside in pixels.segments(k, group, points):
-                    with k.when(is_inside):
-                        tile.accumulate(inputs, row.get(), depth, row_stride, [ahead])
-                    row.set(row.get() + depth * row_stride)
+                    for skipped, length in guard.runs(depth):
+                        with k.when(is_inside):
+                            run = [pointer + skipped for pointer in inputs]
+                            tile.accumulate(run, row.get(), length, row_stride, [ahead])
+                        row.set(row.get() + length * row_stride)
+                guard.finish()
                 tile.store(out, tile_places(out, group, first, rows), channel)

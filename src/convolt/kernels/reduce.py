@@ -10,6 +10,7 @@ from typing import Literal
 
 from convolt.codegen import Int, Target, Variable, Vec, ceil_div
 from convolt.kernels.mapped import Mapped, MappedArray, coalesce_mapped
+from convolt.kernels.sums import RUN, guard_sums
 from convolt.runtime import Call, Kernel, KernelBuilder, Work
 
 Reduction = Literal["sum", "product", "max", "min"]
@@ -21,7 +22,7 @@ _OPERATIONS: dict[Reduction, tuple[Callable[[Vec, Vec], Vec], float]] = {
     "min": (Vec.minimum, math.inf),
 }
 _CHAINS = 4  # independent totals, to hide the latency of each step
-_BLOCK = 256  # steps between two additions to the grand total, which bounds rounding error
+_BLOCK = 256  # steps between two additions to the running result
 
 
 def reduce(
@@ -39,27 +40,30 @@ def reduce(
         (x,) = coalesce_mapped([x], len(kept), len(order) - 1)
         out = out.viewed(lambda t: t.permute([*kept, along]))
         tasks = math.prod(out.shape[:-1]) * ceil_div(out.shape[-1], lanes)
+        *rows, steps, _ = x.shape[len(kept) :]
         kernel, cycles = _across_pixels, 2 * size / min(lanes, max(1, out.shape[-1]))
     else:
         (x,) = coalesce_mapped([x.viewed(lambda t: t.permute([*kept, *reduced]))], len(kept))
         out = out.viewed(lambda t: t.permute(kept).with_axis(len(kept)))
         tasks = out.tensor.size
+        rows, steps = list(x.shape[len(kept) : -1]), ceil_div(x.shape[-1], lanes)
         kernel, cycles = _along_rows, 2 * size / lanes
     work = Work(tasks, cycles * (1 + len(x.expression)) + 30 * tasks)
+    is_long = reduction == "sum" and math.prod(rows) * ceil_div(steps, _BLOCK) > RUN
     return kernel.call(
-        target, work, reduction, x=x.argument(fixed_axes=len(kept)), out=out.argument()
+        target, work, reduction, is_long, x=x.argument(fixed_axes=len(kept)), out=out.argument()
     )
 
 
 @Kernel
 def _across_pixels(
-    k: KernelBuilder, reduction: Reduction, /, *, x: MappedArray, out: MappedArray
+    k: KernelBuilder, reduction: Reduction, is_long: bool, /, *, x: MappedArray, out: MappedArray
 ) -> None:
     """Each lane has its own result."""
     *kept, channels = out.shape
     *outer, count, _ = x.shape[len(kept) :]
     for *point, vector in k.tasks(*kept, ceil_div(channels, k.lanes)):
-        channel, total = vector * k.lanes, _Total(k, reduction)
+        channel, total = vector * k.lanes, _Total(k, reduction, is_long)
         mask = k.lanes_below(channels - channel)
         column = x.column(x.at(*point), channel, mask)
         for rest in k.grid(outer):
@@ -67,19 +71,19 @@ def _across_pixels(
             for index, add in total.steps(count):
                 add(column.load(x.moved(start, -2, index)))
         place = out.at(*point)
-        out.column(place, channel, mask).store(place, total.value.get())
+        out.column(place, channel, mask).store(place, total.result())
 
 
 @Kernel
 def _along_rows(
-    k: KernelBuilder, reduction: Reduction, /, *, x: MappedArray, out: MappedArray
+    k: KernelBuilder, reduction: Reduction, is_long: bool, /, *, x: MappedArray, out: MappedArray
 ) -> None:
     """The lanes share one result."""
     *kept, _ = out.shape
     *outer, count = x.shape[len(kept) :]
     whole = count // k.lanes
     for _, *point in k.tasks(1, *kept):
-        total = _Total(k, reduction)
+        total = _Total(k, reduction, is_long)
         for rest in k.grid(outer):
             place = x.at(*point, *rest)
             for index, add in total.steps(whole):
@@ -89,20 +93,26 @@ def _along_rows(
                 total.add(
                     mask.select(x.column(place, whole * k.lanes, mask).load(place), total.neutral)
                 )
-        result, place = total.value.get().across_lanes(total.combine), out.at(*point)
+        result, place = total.result().across_lanes(total.combine), out.at(*point)
         out.column(place, k.integer(0), k.lanes_below(1)).store(place, result)
 
 
 class _Total:
     """A running result."""
 
-    def __init__(self, k: KernelBuilder, reduction: Reduction) -> None:
+    def __init__(self, k: KernelBuilder, reduction: Reduction, is_long: bool) -> None:
         self._k = k
         self.combine, self.neutral = _OPERATIONS[reduction]
-        self.value = Variable(k.constant(self.neutral))
+        self._value = Variable(k.constant(self.neutral))
+        self._guard = guard_sums(k, [self._value], is_long=is_long)
 
     def add(self, vector: Vec) -> None:
-        self._add_to(self.value, vector)
+        self._add_to(self._value, vector)
+        self._guard.count()
+
+    def result(self) -> Vec:
+        self._guard.finish()
+        return self._value.get()
 
     def steps(self, count: Int) -> Iterator[tuple[Int, Callable[[Vec], None]]]:
         """Loop count times, giving the index and a function that takes that step's vector."""

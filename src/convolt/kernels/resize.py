@@ -27,6 +27,7 @@ from convolt.codegen import (
 from convolt.geometry import Taps
 from convolt.kernels.mapped import Mapped, MappedArray
 from convolt.kernels.pixels import consecutive
+from convolt.kernels.sums import RUN, guard_sums
 from convolt.kernels.sweeps import tile_sweep
 from convolt.runtime import (
     Call,
@@ -51,6 +52,7 @@ class _Table(NamedTuple):
 
     unrolled: int | None
     is_copy: bool
+    is_long: bool
     indices: Array
     weights: Array
 
@@ -62,10 +64,13 @@ class _Table(NamedTuple):
             return values(0)
         first = weight(0)
         totals = [Variable(value * first) for value in values(0)]
+        guard = guard_sums(k, totals, is_long=self.is_long)
         for tap in range(1, self.unrolled) if self.unrolled else k.range(1, self.indices.shape[0]):
             factor = weight(tap)
             for total, value in zip(totals, values(tap), strict=True):
                 total.set(value.fma(factor, total.get()))
+            guard.count()
+        guard.finish()
         return [total.get() for total in totals]
 
     def sampler(self, k: KernelBuilder, output: Int, stride: Index, read: _Read) -> _Read:
@@ -190,9 +195,8 @@ def _lane_table(taps: Taps, lanes: int, dtype: DType) -> tuple[Composite, Tensor
 def _as_argument(indices: np.ndarray, weights: np.ndarray) -> Composite:
     unrolled = len(indices) if len(indices) <= _MOST_UNROLLED_TAPS else None
     tensors = (Tensor.wrap(np.ascontiguousarray(array)) for array in (indices, weights))
-    return Composite(
-        _Table, (unrolled, unrolled == 1 and bool(np.isin(weights, (0, 1)).all())), tuple(tensors)
-    )
+    is_copy = unrolled == 1 and bool(np.isin(weights, (0, 1)).all())
+    return Composite(_Table, (unrolled, is_copy, len(indices) > RUN), tuple(tensors))
 
 
 @Kernel

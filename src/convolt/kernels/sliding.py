@@ -9,14 +9,28 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from convolt.codegen import CACHE_LINE, Array, Int, Mask, Pointer, Target, Variable, Vec, ceil_div
+import numpy as np
+
+from convolt.codegen import (
+    CACHE_LINE,
+    Array,
+    DType,
+    Int,
+    Mask,
+    Pointer,
+    Target,
+    Variable,
+    Vec,
+    ceil_div,
+)
 from convolt.geometry import Window
 from convolt.kernels.mapped import Mapped, MappedArray
 from convolt.kernels.packing import Packing, pack_panels
 from convolt.kernels.patch import as_volume, filler, output_patch, volume_pads
+from convolt.kernels.sums import guard_sums
 from convolt.kernels.sweeps import tile_sweep, window_rows
 from convolt.kernels.tile import Panels
 from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
@@ -24,6 +38,7 @@ from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
 Operation = Literal["convolve", "max", "sum"]
 
 _MOST_UNROLLED = 49  # multiplications per output
+_MOST_PLAIN_TERMS = 1024  # of a sum. Pooled values tend to share a sign, and so drift early.
 
 
 @dataclass(frozen=True)
@@ -109,7 +124,7 @@ def sliding(
     tile, across = (schedule.rows, schedule.columns), ceil_div(width, schedule.columns)
     tasks = batch * depth * ceil_div(height, schedule.rows) * across
     vectors = tasks * schedule.rows * schedule.columns * ceil_div(channels, target.lanes())
-    fill = filler(target, _neutral(operation), channels)
+    fill = filler(replace(target, dtype=x.dtype), _neutral(operation, x.dtype), channels)
     return _sliding.call(
         target,
         Work(
@@ -129,8 +144,13 @@ def sliding(
     )
 
 
-def _neutral(operation: Operation) -> float:
-    return -math.inf if operation == "max" else 0.0
+def lowest(dtype: DType) -> float:
+    """Return the maximum of no values."""
+    return -math.inf if dtype.kind == "f" else float(np.iinfo(dtype).min)
+
+
+def _neutral(operation: Operation, dtype: DType) -> float:
+    return lowest(dtype) if operation == "max" else 0.0
 
 
 @Kernel
@@ -156,6 +176,7 @@ def _sliding(
         size // part for size, part in zip(window.kernel, (1, *schedule.unrolled), strict=True)
     ]
     tap_size = group_size * k.lanes
+    is_long = operation != "max" and window.taps * group_size > _MOST_PLAIN_TERMS
 
     def gather(
         sums: list[Variable[Vec]],
@@ -213,12 +234,14 @@ def _sliding(
                 for line in range(0, count * k.lanes, CACHE_LINE // k.dtype.itemsize):
                     (pointer + channel * count + line).prefetch(to_write=number < rows)
             has_bias = operation == "convolve" and out.is_biased
-            start = (
-                out.bias(places[0], channel, mask) if has_bias else k.constant(_neutral(operation))
-            )
+            neutral = k.constant(_neutral(operation, x.pointer.dtype))
+            start = out.bias(places[0], channel, mask) if has_bias else neutral
             sums = [Variable(start) for _ in places]
+            guard = guard_sums(k, sums, is_long=is_long)
             for tap in k.grid(looped):
                 gather(sums, image, corner, tap, channel, mask)
+                guard.count(math.prod(schedule.unrolled) * group_size)
+            guard.finish()
             totals = [total.get() for total in sums]
             out.column(places[0], channel, mask).store_tile(k, places, totals, has_bias=has_bias)
 

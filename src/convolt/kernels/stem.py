@@ -19,7 +19,7 @@ from convolt.geometry import Window
 from convolt.kernels.mapped import Mapped, MappedArray
 from convolt.kernels.patch import as_volume, volume_pads
 from convolt.kernels.sweeps import tile_sweep, window_rows
-from convolt.kernels.tile import Panels, Tile, tile_cycles, tile_rows
+from convolt.kernels.tile import LONGEST_PLAIN_RUN, Panels, Tile, tile_cycles, tile_rows
 from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
 
 _MOST_CHANNELS = 4
@@ -36,7 +36,8 @@ class Schedule:
 
 
 def suits_stem(channels: int, window: Window) -> bool:
-    return channels <= _MOST_CHANNELS and max(*window.strides, *window.spans) <= _WIDEST_STEP
+    is_shallow = channels <= _MOST_CHANNELS and channels * window.taps <= LONGEST_PLAIN_RUN
+    return is_shallow and max(*window.strides, *window.spans) <= _WIDEST_STEP
 
 
 def stem(

@@ -22,6 +22,9 @@ from convolt.codegen import (
 from convolt.kernels.mapped import MappedArray, Place
 from convolt.runtime import Tensor
 
+LONGEST_PLAIN_RUN = 16_384
+"""The greatest depth that one running sum may cover. A longer one needs `LongSums`."""
+
 _UNROLL = 4
 _MOST_FOLDED = 5  # vectors. Folding changes the rounding, so no schedule may affect it.
 _MOST_ROW_POINTERS = 10  # what the general-purpose registers can hold

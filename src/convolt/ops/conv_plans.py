@@ -14,6 +14,7 @@ from convolt.geometry import Placement, Window
 from convolt.kernels.direct import direct, direct_panels
 from convolt.kernels.mapped import Formula, Mapped
 from convolt.kernels.planar_depthwise import planar_depthwise, suits_planar
+from convolt.kernels.sums import RUN
 from convolt.ops.layout import Band, bands, clamped
 from convolt.ops.windows import windows_of
 from convolt.plan.algorithms import Layer
@@ -84,17 +85,21 @@ def weight_gradient(
         max(2 * b.target.l2_bytes, 4 * out.size * b.target.itemsize),
         _MOST_BAND_PIXELS * pixel_bytes,
     )
+    budget = b.target.l2_bytes if is_depthwise else budget
+    product = _depthwise_product if is_depthwise else _dense_product
+    all_bands = list(bands(dy.shape[0], dy.shape[2], row_pixels * pixel_bytes, budget))
     total = b.scalar(0)
-    for band in bands(
-        dy.shape[0],
-        dy.shape[2],
-        row_pixels * pixel_bytes,
-        b.target.l2_bytes if is_depthwise else budget,
-    ):
-        (part, pads), grads = band.under(x, window, placement.before), band.of(dy)
-        windows = windows_of(b, part, window, pads, grads.shape[2:], 1 if is_depthwise else -1)
-        product = _depthwise_product if is_depthwise else _dense_product
-        total = product(b, windows, grads, groups, Formula().then("Add", total))
+    for start in range(0, len(all_bands), RUN):
+        # Each run of bands is summed from zero, and its last band adds the runs before it.
+        running, run = b.scalar(0), all_bands[start : start + RUN]
+        for band in run:
+            (part, pads), grads = band.under(x, window, placement.before), band.of(dy)
+            windows = windows_of(b, part, window, pads, grads.shape[2:], 1 if is_depthwise else -1)
+            after = Formula().then("Add", running)
+            if start and band is run[-1]:
+                after = after.then("Add", total)
+            running = product(b, windows, grads, groups, after)
+        total = running
     b.copy(
         b.reshape(total, (groups, inputs, *window.kernel, outputs)).move_axis(-1, 1)
         if total.rank

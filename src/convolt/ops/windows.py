@@ -13,6 +13,7 @@ import numpy as np
 from convolt.codegen import ceil_div
 from convolt.geometry import Taps, Window
 from convolt.kernels.mapped import Formula
+from convolt.kernels.sums import RUN
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.padding import padded_with
 from convolt.plan.resampling import resample_into
@@ -81,7 +82,11 @@ def sum_windows(
         b.scalar(0),
         Tensor.empty(shape, b.target.dtype, [*(a for a in range(out.rank) if a != along), along]),
     )
-    for tap in np.ndindex(*window.kernel):
+    earlier = None
+    for number, tap in enumerate(np.ndindex(*window.kernel)):
+        if number and number % RUN == 0:  # one running sum over all taps would drift
+            earlier = _added(b, sums, earlier)
+            sums = b.copy(b.scalar(0), Tensor.empty(shape, sums.dtype, sums.order))
         part, source = sums, windows
         for axis, (at, dilation, stride) in enumerate(
             zip(tap, window.dilations, window.strides, strict=True)
@@ -90,9 +95,14 @@ def sum_windows(
             part = part.slice(lead + axis, phase * lengths[axis] + offset, counts[axis])
             source = source.slice(lead + axis, at, 1)
         b.map([b.reshape(source, part.shape)], Formula().then("Add", part).over(part))
+    sums = _added(b, sums, earlier)
     if max(window.strides) > 1:
         resample_into(b, sums, tables, Formula().over(out), along)
         return
     for axis, pad in enumerate(pads, lead):
         sums = sums.slice(axis, pad, out.shape[axis])
     b.copy(sums, out)
+
+
+def _added(b: PlanBuilder, sums: Tensor, earlier: Tensor | None) -> Tensor:
+    return sums if earlier is None else b.map([earlier], Formula().then("Add", sums).over(sums))
