@@ -94,3 +94,14 @@ def test_floats_round_to_halves_as_in_numpy(target):
         Workspace(), []
     )
     np.testing.assert_array_equal(out, expected)
+
+
+def test_pow_is_rounded_once_over_the_whole_range(target, rng):
+    bases = np.exp(rng.standard_normal((8, 4000)) * np.geomspace(1e-6, 20, 8)[:, None])
+    exponents = rng.uniform(-120, 120, bases.shape) / np.log(bases)
+    bases, exponents = bases.astype(np.float32), exponents.astype(np.float32)
+    with np.errstate(all="ignore"):
+        expected = (bases.astype(np.float64) ** exponents).astype(np.float32)
+    actual = evaluate(target, Formula().then("Pow", given(exponents)), bases)
+    np.testing.assert_allclose(actual, expected, rtol=1.2e-7, atol=1.2e-38)
+    assert (actual != expected)[expected > 1.2e-38].mean() < 0.01

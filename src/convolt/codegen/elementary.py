@@ -15,6 +15,8 @@ from convolt.codegen.vectors import Vec
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _REST_RANGE = (-0.35, 0.35)
+_RATIO_RANGE = (0, 0.03)  # of the squared ratio from which a logarithm is found
+_POWER_RANGE = 160  # powers of two, beyond which a float32 is zero or infinite
 _ERF_IS_ONE = 4.0
 # A minimax fit of log(erfc(x)) / x up to there, weighted by its effect on erf.
 _LOG_ERFC_SLOPE = (
@@ -64,15 +66,39 @@ def _reduced(x: Vec, *, halved: bool = False) -> tuple[Vec, Vec]:
 
 
 def log(x: Vec) -> Vec:
-    # Split x into 2 ** twos times a mantissa between sqrt(1/2) and sqrt(2).
+    twos, mantissa = _split(x)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    result = twos.fma(math.log(2), ratio * _approximate(_log_slope, ratio * ratio, _RATIO_RANGE, 3))
+    return _with_special_logs(x, result)
+
+
+def power(x: Vec, y: Vec) -> Vec:
+    """Return x ** y for x >= 0, rounded from float64, so that what can be exact is."""
+    twos, mantissa = _split(x)
+    twos = _with_special_logs(x, twos).widened()
+    wide = ((x > 0) & (x < math.inf)).select(mantissa, 1.0).widened()
+    ratio = (wide - 1) / (wide + 1)
+    slope = _polynomial(_fit(_log2_slope, _RATIO_RANGE, 4), ratio * ratio)
+    exponent = ratio.fma(slope, twos) * y.widened()
+    rough = exponent.narrowed()
+    whole = rough.at_least(-_POWER_RANGE).at_most(_POWER_RANGE).intrinsic("roundeven")
+    fraction = _polynomial(_fit(math.exp2, (-0.5, 0.5), 7), exponent - whole.widened()).narrowed()
+    # In two halves, each scale is a normal number.
+    half = (whole * 0.5).intrinsic("floor")
+    result = fraction * half.power_of_two() * (whole - half).power_of_two()
+    return (rough > _POWER_RANGE).select(math.inf, (rough < -_POWER_RANGE).select(0.0, result))
+
+
+def _split(x: Vec) -> tuple[Vec, Vec]:
+    """Split x into 2 ** twos times a mantissa between sqrt(1/2) and sqrt(2)."""
     mantissa = x * (1 - x.exponent()).power_of_two() * 0.5
     is_large = mantissa > math.sqrt(2)
-    twos = x.exponent() + is_large.select(1.0, 0.0)
-    mantissa *= is_large.select(0.5, 1.0)
-    ratio = (mantissa - 1) / (mantissa + 1)
-    result = twos.fma(math.log(2), ratio * _approximate(_log_slope, ratio * ratio, (0, 0.03), 3))
+    return x.exponent() + is_large.select(1.0, 0.0), mantissa * is_large.select(0.5, 1.0)
+
+
+def _with_special_logs(x: Vec, ordinary: Vec) -> Vec:
     special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
-    return ((x > 0) & (x < math.inf)).select(result, special)
+    return ((x > 0) & (x < math.inf)).select(ordinary, special)
 
 
 def log1p(x: Vec) -> Vec:
@@ -120,11 +146,15 @@ def _log_slope(square: float) -> float:
     return 2 * math.atanh(math.sqrt(square)) / math.sqrt(square)
 
 
+def _log2_slope(square: float) -> float:
+    return _log_slope(square) / math.log(2)
+
+
 def _approximate(
     function: Callable[[float], float], x: Vec, interval: tuple[float, float], degree: int
 ) -> Vec:
     """Evaluate the polynomial that interpolates function at the interval's Chebyshev points."""
-    return _polynomial(_coefficients(function, interval, degree), x)
+    return _polynomial([float(np.float32(c)) for c in _fit(function, interval, degree)], x)
 
 
 def _polynomial(coefficients: Sequence[float], x: Vec) -> Vec:
@@ -136,8 +166,8 @@ def _polynomial(coefficients: Sequence[float], x: Vec) -> Vec:
 
 
 @functools.cache
-def _coefficients(
+def _fit(
     function: Callable[[float], float], interval: tuple[float, float], degree: int
 ) -> list[float]:
     fitted = Chebyshev.interpolate(np.vectorize(function), degree, domain=list(interval))
-    return [float(np.float32(value)) for value in fitted.convert(kind=Polynomial).coef]
+    return [float(value) for value in fitted.convert(kind=Polynomial).coef]

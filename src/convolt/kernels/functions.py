@@ -98,6 +98,7 @@ function("DivOrZero")(lambda x, y: y.equals(0).select(0.0, x / y))
 function("ExpUnlessZero")(lambda x: x.equals(0).select(0.0, elementary.exp(x)))
 function("ToByte")(lambda x: (x + 0.5).at_least(0).at_most(255))  # the store truncates
 function("Square")(lambda x: x * x)
+function("Cube")(lambda x: x * x * x)
 
 
 @function("Affine")
@@ -198,7 +199,17 @@ def gelu(x: Vec, *, approximate: str = "none") -> Vec:
 
 @function("Pow")
 def power(x: Vec, y: Vec) -> Vec:
-    size = elementary.exp(y * elementary.log(abs(x)))
+    return _signed_power(elementary.power(abs(x), y), x, y)
+
+
+@function("QuickPow")
+def quick_power(x: Vec, y: Vec) -> Vec:
+    """Pow to within a few roundings, for a result that only scales another."""
+    return _signed_power(elementary.exp(y * elementary.log(abs(x))), x, y)
+
+
+def _signed_power(size: Vec, x: Vec, y: Vec) -> Vec:
+    """Return x ** y, given abs(x) ** y."""
     is_whole = y.intrinsic("floor").equals(y)
     is_odd = abs(y - 2 * (y * 0.5).intrinsic("floor")).equals(1)
     size = (abs(x).equals(1) | y.equals(0)).select(1.0, size)

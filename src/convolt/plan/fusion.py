@@ -20,7 +20,7 @@ FUSION = "fuse_epilogues"
 _LONGEST_GROUP = 24  # an epilogue is unrolled over a whole tile, so compiling grows with it
 _EXACT_IN_FLOAT32 = FLOATS | {ir.DataType[n] for n in ("BOOL", "INT8", "UINT8", "INT16", "UINT16")}
 _CARRIED = FLOATS | {ir.DataType.BOOL}
-_POWERS = {2.0: "Square", 0.5: "Sqrt", -1.0: "Reciprocal"}
+_POWERS = {2.0: "Square", 3.0: "Cube", 0.5: "Sqrt", -1.0: "Reciprocal"}
 
 
 @dataclass(eq=False)

@@ -151,7 +151,7 @@ def local_response_norm(
     padded = padded_with(b, squares, {1: (before, after)}, b.scalar(0))
     first, *others = (padded.slice(1, start, channels) for start in range(before + after + 1))
     formula = Formula().then("Sum", *others).then("MulAdd", b.scalar(alpha / size), b.scalar(bias))
-    formula = formula.then("Pow", b.scalar(-beta)).then("Mul", image)
+    formula = formula.then("QuickPow", b.scalar(-beta)).then("Mul", image)
     return b.map([first], b.finish(b.new_like(image, x.shape), formula), "normalise")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from convolt.plan.registry import lowering
 from convolt.runtime import Shape, Tensor
 
 _TWO_PASS_ELEMENTS = 16_384
-_LARGEST_EXACT_INDEX = 2**24  # in float32
+_INDEX_PIECE = 2**20  # elements that share one table of indices, which float32 holds exactly
 
 
 class _Recipe(NamedTuple):
@@ -90,15 +91,33 @@ def _index_of(
 ) -> Tensor:
     """Find the best value, then the lowest index that holds it. Negated, that is the last."""
     axis = resolve_axis(axis, x.rank)
-    if not 0 < x.shape[axis] <= _LARGEST_EXACT_INDEX:
-        raise ShapeError(
-            f"the axis must have 1 to {_LARGEST_EXACT_INDEX} elements, got {x.shape[axis]}"
-        )
+    size = x.shape[axis]
+    if not size:
+        raise ShapeError(f"axis {axis} must not be empty, got shape {list(x.shape)}")
     best = reduced(b, reduction, Formula().over(x), [axis], Formula())
-    indices = np.arange(x.shape[axis], dtype=np.float32).reshape(-1, *[1] * (x.rank - 1 - axis))
-    matches = Formula().then("IndexOf", best, b.tensor(-indices if last else indices))
+    sign, trailing = -1 if last else 1, [1] * (x.rank - 1 - axis)
+    table = b.tensor(
+        sign * np.arange(min(size, _INDEX_PIECE), dtype=np.float32).reshape(-1, *trailing)
+    )
     result = b.new_like(x, best.shape, np.dtype(np.int64))
-    _reduce_into(b, "min", matches.over(x), Formula().then("Abs").over(result), [axis])
+    out = Formula().then("Abs").over(result)
+
+    def search(start: int, into: Mapped) -> None:
+        count = min(size - start, _INDEX_PIECE)
+        matches = Formula().then("IndexOf", best, table.slice(0, 0, count))
+        _reduce_into(b, "min", matches.over(x.slice(axis, start, count)), into, [axis])
+
+    if size <= _INDEX_PIECE:
+        search(0, out)
+    else:
+        starts = range(0, size, _INDEX_PIECE)
+        found = b.new_like(x, (*x.shape[:axis], len(starts), *x.shape[axis + 1 :]))
+        for number, start in enumerate(starts):
+            search(start, Formula().over(found.slice(axis, number, 1)))
+        offsets = b.tensor(sign * np.array(starts, np.float64).reshape(-1, *trailing))
+        wide = replace(b.target, dtype=offsets.dtype)
+        indices = Formula().then("Add", offsets).over(found)
+        b.emit("reduce", [found], out, reduce(wide, "min", indices, out, [axis]))
     return result if keep else b.reshape(result, x.shape[:axis] + x.shape[axis + 1 :])
 
 
