@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import convolt
 from tests.support.graphs import Graph
 
 
@@ -93,3 +94,16 @@ def test_arg_max_along_a_long_middle_axis(target):
     data = g.rng.integers(0, 500_000, (2, 2**20 + 400_000, 3)).astype(np.float32)
     x = g.feed(data)
     check_exactly(g, *(g.op("ArgMax", x, axis=1, select_last_index=last) for last in (0, 1)))
+
+
+@pytest.mark.parametrize(("dtype", "bad"), [(np.int32, 5), (np.int32, -6), (np.int64, 2**63 - 1)])
+def test_bad_gather_index_is_named(target, dtype, bad):
+    g, good = Graph(), np.array([4, -5, 0], dtype)
+    first = g.op("Gather", np.arange(9), g.feed(good))
+    second = g.op("Gather", np.arange(5) * 100, g.feed(good, "picks"))
+    third = g.op("Gather", g.input(401, 3), second)
+    session = g.session(first, third)
+    message = rf"^Gather node '{second}': indices must be in \[-5, 4\], got {bad}$"
+    with pytest.raises(convolt.InputError, match=message):
+        session.run(None, g.feeds | {"picks": np.array([1, bad, 77], dtype)})
+    check_exactly(g, first, third)

@@ -15,7 +15,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from convolt.codegen import DType, Target, compiling
-from convolt.errors import ConvoltError, InputError, ModelError
+from convolt.errors import ConvoltError, ModelError
 from convolt.geometry import broadcast_shape
 from convolt.graph import Decision
 from convolt.graph.evaluation import HostNode
@@ -77,7 +77,6 @@ class NativeStage:
             _Unit(group, roles, is_final=group.nodes[-1].outputs[0] in self.outputs, fuses=fuses)
             for group in groups
         ]
-        self._gathers = [describe(node) for node in stage.nodes if node.op_type == "Gather"]
         self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
 
     def run(
@@ -92,9 +91,7 @@ class NativeStage:
         results = self.plan(arrays).run(workspace, ports, trace)
         if results is None:
             results = self.plan(arrays, is_exact=True).run(workspace, ports, trace)
-        if results is None:
-            # The only kernel of an exact plan that doubts is the one that reads indices.
-            raise InputError(f"an index is out of range in {' or '.join(self._gathers)}")
+        assert results is not None, "no kernel of an exact plan doubts"
         return results
 
     def plan(self, arrays: Sequence[NDArray[Any]], *, is_exact: bool = False) -> Plan:
@@ -139,7 +136,14 @@ class NativeStage:
         # Nor may it spend more on finding chains than they save in the runs that a size gets.
         traffic = sum([step.result.buffer.nbytes for step in builder.steps])
         is_draft = may_draft and self._chains and bool(self._plans) and traffic < _LARGEST_DRAFT
-        plan = Plan(target, builder.steps, ports, outputs, chains=self._chains and not is_draft)
+        plan = Plan(
+            target,
+            builder.steps,
+            ports,
+            outputs,
+            chains=self._chains and not is_draft,
+            index_checks=builder.index_checks,
+        )
         plan.is_draft = is_draft
         return plan
 

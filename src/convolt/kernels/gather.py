@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from convolt.codegen import Array, Target, ceil_div
+from convolt.codegen import Array, Int, Target, ceil_div
 from convolt.kernels.elementwise import as_bits
 from convolt.runtime import FLOAT32, Call, Kernel, KernelBuilder, Tensor, Work
 
@@ -12,7 +12,7 @@ from convolt.runtime import FLOAT32, Call, Kernel, KernelBuilder, Tensor, Work
 def gather(target: Target, x: Tensor, indices: Tensor, out: Tensor) -> Call:
     """Set `out[i, j, :] = x[i, indices[j], :]`, where the last axis is adjacent.
 
-    A negative index counts from the end. One out of range is skipped, and the result doubted.
+    A negative index counts from the end. One out of range is skipped: see `find_bad_index`.
     """
     x, out = as_bits(x), as_bits(out)
     outer, count, inner = out.shape
@@ -22,13 +22,30 @@ def gather(target: Target, x: Tensor, indices: Tensor, out: Tensor) -> Call:
     )
 
 
+def find_bad_index(target: Target, indices: Tensor, size: int, found: Tensor) -> Call:
+    """Set found to 1 and the first index that is out of range, or else to zeros."""
+    return _find_bad_index.call(
+        target, Work(1, 2 * indices.size), indices=indices, size=size, found=found
+    )
+
+
+@Kernel
+def _find_bad_index(k: KernelBuilder, /, *, indices: Array, size: Int, found: Array) -> None:
+    found.at(0).write(0)
+    found.at(1).write(0)
+    for step in k.range(indices.shape[0]):
+        given = indices.at(indices.shape[0] - 1 - step).read()
+        with k.when(~(given + size).within(2 * size)):
+            found.at(0).write(1)
+            found.at(1).write(given)
+
+
 @Kernel
 def _gather(k: KernelBuilder, /, *, x: Array, indices: Array, out: Array) -> None:
     outer, count, inner = out.shape
     for i, j in k.tasks(outer, count):
         given = indices.at(j).read()
         index = (given < 0).select(given + x.shape[1], given)
-        k.doubt(~index.within(x.shape[1]))
         with k.when(index.within(x.shape[1])):
             for offset, mask in k.vectors(inner):
                 (out.at(i, j) + offset).store((x.at(i, index) + offset).load(mask), mask)

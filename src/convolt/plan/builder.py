@@ -74,6 +74,15 @@ class Step(NamedTuple):
     flops: int
 
 
+class IndexCheck(NamedTuple):
+    """Where a run reports an index that only it can see to be outside an axis."""
+
+    task: Task
+    size: int
+    found: Tensor
+    """Whether there is one, and its value."""
+
+
 class PlanBuilder:
     """Collects the steps for one set of input shapes."""
 
@@ -88,6 +97,7 @@ class PlanBuilder:
         self.target = target
         self._disabled = FAST_FORMS if is_exact else disabled
         self.steps: list[Step] = []
+        self.index_checks: list[IndexCheck] = []
         self.task = Task((), (), {})
         self._constants = constants
         self._derived: dict[Hashable, Any] = {}

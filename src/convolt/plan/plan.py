@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convolt.codegen import Target
-from convolt.plan.builder import Static, Step
+from convolt.errors import InputError
+from convolt.plan.builder import IndexCheck, Static, Step
 from convolt.plan.depth_first import choose_runs
 from convolt.plan.trace import StepReport, Trace
 from convolt.runtime import Program, Tensor, Workspace, chain, new_result
@@ -29,13 +30,15 @@ class Plan:
         outputs: Sequence[Tensor | Static],
         *,
         chains: bool,
+        index_checks: Sequence[IndexCheck] = (),
     ) -> None:
         self._steps = [step._replace(calls=()) for step in steps]  # the program has what it needs
         self._edges = list(itertools.accumulate((len(step.calls) for step in steps), initial=0))
-        self._outputs = outputs
+        self._outputs, self._index_checks = outputs, index_checks
         calls = [call for step in steps for call in step.calls]
         clocks = Tensor.empty((1 + len(calls),), _NO_CLOCKS.dtype)
         ports = [port.buffer for port in (clocks, *inputs, *outputs) if isinstance(port, Tensor)]
+        ports += [check.found.buffer for check in index_checks]
         self._lengths = [1] * len(calls)  # how many of the steps' calls each linked call stands for
         for run in reversed(choose_runs(target, calls, set(ports)) if chains else []):
             span = slice(run.start, run.stop)
@@ -59,8 +62,26 @@ class Plan:
                 results.append(ports[-1])
             else:
                 results.append(output.copy())
-        if trace is None:
-            return results if self._program.run(workspace, ports) else None
+        findings = [np.empty(check.found.shape, np.int64) for check in self._index_checks]
+        ports += findings
+        is_sound = (
+            self._program.run(workspace, ports)
+            if trace is None
+            else self._run_traced(workspace, ports, trace)
+        )
+        if not is_sound:
+            return None
+        # The first in order, since a later node may have read what an earlier one skipped.
+        for number, (is_bad, index) in enumerate(findings):
+            if is_bad:
+                task, size, _ = self._index_checks[number]
+                raise InputError(
+                    f"{task.operators[0]} node {task.names[0]!r}: "
+                    f"indices must be in [{-size}, {size - 1}], got {index}"
+                )
+        return results
+
+    def _run_traced(self, workspace: Workspace, ports: list[NDArray[Any]], trace: Trace) -> bool:
         ports[0] = clocks = np.ones(1 + self._edges[-1], np.int64)
         stamps = np.zeros(len(self._lengths) + 1, np.int64)
         is_sound = self._program.run(workspace, ports, stamps)
@@ -71,4 +92,4 @@ class Plan:
         )
         trace.steps += map(StepReport.of, self._steps, (np.diff(times) / 1e9).tolist())
         trace.arena_bytes = max(trace.arena_bytes, self._program.arena_bytes)
-        return results if is_sound else None
+        return is_sound

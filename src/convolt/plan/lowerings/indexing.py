@@ -11,10 +11,10 @@ import numpy as np
 from convolt.errors import ShapeError
 from convolt.geometry import Taps, resolve_axes, resolve_axis
 from convolt.graph.nodes import NUMBERS
-from convolt.kernels.gather import gather
+from convolt.kernels.gather import find_bad_index, gather
 from convolt.kernels.mapped import Formula
 from convolt.limits import check_memory
-from convolt.plan.builder import PlanBuilder, Static, Value
+from convolt.plan.builder import IndexCheck, PlanBuilder, Static, Value
 from convolt.plan.lowerings.movement import integers
 from convolt.plan.lowerings.resize import resample
 from convolt.plan.padding import padded_with
@@ -42,9 +42,12 @@ def gather_(b: PlanBuilder, x: Value, indices: Value, *, axis: int = 0) -> Tenso
     rows = rows if rows.strides[2] == 1 or rows.shape[2] == 1 else b.contiguous(rows)
     flat = b.reshape(indices, (math.prod(indices.shape),))
     out = Tensor.empty((rows.shape[0], flat.size, rows.shape[2]), rows.dtype)
-    return b.reshape(
-        b.emit("gather", [out, flat], Formula().over(out), gather(b.target, rows, flat, out)), shape
-    )
+    calls = [gather(b.target, rows, flat, out)]
+    if not isinstance(indices, np.ndarray):
+        check = IndexCheck(b.task, size, Tensor.empty((2,), np.dtype(np.int64)))
+        b.index_checks.append(check)
+        calls.append(find_bad_index(b.target, flat, size, check.found))
+    return b.reshape(b.emit("gather", [out, flat], Formula().over(out), *calls), shape)
 
 
 @lowering("Pad", dtypes=NUMBERS)
