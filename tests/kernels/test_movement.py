@@ -103,4 +103,4 @@ def test_gather(target, rng):
 def test_gather_never_follows_a_bad_index(target, rng, index):
     out = Output(2, 1, 3)
     call = gather(target, given(small_integers(rng, 2, 5, 3)), given(np.array([index])), out.tensor)
-    assert np.isnan(out.after(call, is_sound=False)).all()
+    assert np.isnan(out.after(call)).all()

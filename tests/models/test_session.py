@@ -92,7 +92,7 @@ def test_an_index_out_of_range_is_an_error():
     session = convolt.InferenceSession(
         parsed("g (float[3] x, int64[1] i) => (float[1] y) { [pick] y = Gather(x, i) }")
     )
-    with pytest.raises(convolt.InputError, match="out of range in Gather node 'pick'"):
+    with pytest.raises(convolt.InputError, match=r"Gather node 'pick': .* \[-3, 2\], got 3"):
         session.run(None, {"x": X[0, :, 0, 0], "i": [3]})
 
 
