@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 from hypothesis import strategies as st
+from onnx import TensorProto, helper
 
 from convolt.codegen import runnable_targets
 from convolt.graph import RULES
@@ -302,7 +303,19 @@ def pruned_convolutions(draw):
     return expecting(g, None)
 
 
+@st.composite
+def branches(draw):
+    g, is_fed, is_taken = Graph(), draw(st.booleans()), np.array(draw(st.booleans()))
+    x, graphs = g.input(draw(SIDES)), {}
+    for name, kind in (("then_branch", "Relu"), ("else_branch", "Neg")):
+        result = helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
+        graphs[name] = helper.make_graph([helper.make_node(kind, [x], [name])], name, [], [result])
+    g.op("If", g.feed(is_taken) if is_fed else is_taken, **graphs)
+    return expecting(g, None if is_fed else ["Relu" if is_taken else "Neg", "Identity"])
+
+
 STRATEGIES = {
+    "inline_branch": branches,
     "convolve_before_upsampling": upsampled_convolutions,
     "pool_before_widening": pooled_convolutions,
     "drop_dead_channels": pruned_convolutions,

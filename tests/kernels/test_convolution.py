@@ -180,6 +180,7 @@ def test_paired_product_at_tile_edges(target, rng):
                 rng.standard_normal((rows, depth), np.float32),
                 rng.standard_normal((depth, columns), np.float32),
             )
+            y += np.sign(y) / 8  # of so few channels, a filter may ignore none
             np.testing.assert_allclose(
                 paired_product(target, x, y),
                 x.astype(np.float64) @ y,

@@ -22,7 +22,7 @@ from convolt.codegen import (
 from convolt.kernels.mapped import MappedArray, Place
 from convolt.runtime import Tensor
 
-LONGEST_PLAIN_RUN = 16_384
+LONGEST_PLAIN_RUN = 5120
 """The greatest depth that one running sum may cover. A longer one needs `LongSums`."""
 
 _UNROLL = 4

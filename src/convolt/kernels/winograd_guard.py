@@ -29,8 +29,9 @@ from convolt.codegen import (
 from convolt.kernels.mapped import Formula, MappedArray
 from convolt.kernels.patch import filler
 from convolt.kernels.pixels import Pixels
+from convolt.kernels.sums import guard_sums
 from convolt.kernels.survey import margin, most_ignored
-from convolt.kernels.tile import Panels, Tile
+from convolt.kernels.tile import LONGEST_PLAIN_RUN, Panels, Tile
 from convolt.kernels.winograd_form import Form
 from convolt.runtime import Composite, KernelBuilder, Tensor
 
@@ -46,13 +47,18 @@ def guard_argument(target: Target, form: Form, filters: Tensor, ignored: Tensor)
     level = _QUIETEST / (form.planes * form.summed_taps * margin(channels))
     numbers = (filler(target, x, 0) for x in (level, margin(channels), most_ignored(channels)))
     by_tap = Formula().over(filters.permute([0, 3, 4, 5, 2, 1])).argument()
-    return Composite(Guard, (form,), (by_tap, ignored.view([ignored.size], [1]), *numbers))
+    return Composite(
+        Guard,
+        (form, math.prod(filters.shape[2:]) > LONGEST_PLAIN_RUN),
+        (by_tap, ignored.view([ignored.size], [1]), *numbers),
+    )
 
 
 class Guard(NamedTuple):
     """Points are a tile's first output, as [batch, depth, height, width]."""
 
     form: Form
+    is_long: bool
     filters: MappedArray
     """[groups, depth, height, width, inputs, outputs], as the model has them."""
     ignored: Array
@@ -135,10 +141,13 @@ class Guard(NamedTuple):
                 tile = Tile(k, rows, Panels(k.lanes, 1, 1, is_ragged=False), [None])
                 row.set(scratch)
                 outputs = [at(start + number) for number in range(rows)]
+                running = guard_sums(k, [total for (total,) in tile.sums], is_long=self.is_long)
                 for inputs, depth, _ in pixels.segments(k, group, outputs):
                     for index in k.range(depth):
                         tile.step([pointer + index for pointer in inputs], row.get())
                         row.set(row.get() + k.lanes)
+                    running.count(depth)
+                running.finish()
                 tile.spill(sums, k.lanes)
                 for number in k.range(rows):
                     place = out.at(*at(start + number))

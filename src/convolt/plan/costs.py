@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from convolt.codegen import Target, ceil_div
 from convolt.geometry import Window
+from convolt.kernels.tile import LONGEST_PLAIN_RUN
 from convolt.kernels.winograd_form import Form, tile_sizes
 from convolt.runtime import Shape
 
@@ -37,6 +38,8 @@ def winograd_form(
 
     def cycles(form: Form) -> float:
         depth = channels * form.summed_taps
+        if depth > LONGEST_PLAIN_RUN and form.planes > 1:
+            return math.inf
         inputs = ceil_div(channels, target.lanes()) * form.summed_taps
         count = form.tiles(grid) * form.planes
         per_tile = _plain_cycles(target, depth, filters)
@@ -102,7 +105,9 @@ def pairing_pays(
 ) -> bool:
     """Return whether paired tiles beat plain ones, for pixels in a grid of [batch, *spatial]."""
     pixels, vectors = math.prod(grid), ceil_div(channels, target.lanes())
-    if not _can_pair(target) or pixels < _FEWEST_TO_PAIR or vectors < 2 or depth < 2:
+    if not _can_pair(target) or pixels < _FEWEST_TO_PAIR or vectors < 2:
+        return False
+    if not 2 <= depth <= LONGEST_PLAIN_RUN:
         return False
     # Per pixel. Plain tiles skip the taps in the padding, which a wide dilation makes many.
     axes = zip(*window, grid[1:], strict=True) if window else ()

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from convolt.graph.infer import Facts
 from convolt.graph.nodes import bodies, constant, is_op
-from convolt.graph.rules import Replace, Verdict
+from convolt.graph.rules import Declined, Replace, Verdict
 
 
 def inline_branch(node: ir.Node, facts: Facts) -> Verdict:
@@ -14,8 +14,11 @@ def inline_branch(node: ir.Node, facts: Facts) -> Verdict:
 
     The other branch is never looked at: for these sizes it need not be valid.
     """
-    condition = constant(node.inputs[0]) if is_op(node, "If") and len(node.inputs) == 1 else None
-    if condition is None or condition.size != 1 or condition.dtype != bool:
+    if not is_op(node, "If") or len(node.inputs) != 1:
+        return None
+    if (condition := constant(node.inputs[0])) is None:
+        return Declined("its condition is known only in a run")
+    if condition.size != 1 or condition.dtype != bool:
         return None
     taken = bodies(node).get("then_branch" if condition.item() else "else_branch")
     if taken is None or taken.inputs or len(taken.outputs) != len(node.outputs):
