@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import multiprocessing
+import operator
 import os
 import statistics
 import sys
@@ -15,30 +16,26 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
+import workloads
 
-_sessions = {}
-_TURN_SECONDS = 0.06
+import convolt
+from convolt.bench.timing import race
+
+_loaded = []
 
 
-def _load(path, threads, samples):
-    import convolt
+def _load(path: Path, threads: int, samples: list) -> None:
+    _loaded[:] = convolt.InferenceSession(path, threads=threads), samples
 
-    _sessions[0] = session, _ = convolt.InferenceSession(path, threads=threads), samples
+
+def _time() -> float:
+    """Return the mean seconds of a run over the samples, after one that wakes the threads."""
+    session, samples = _loaded
+    session.run(None, samples[-1])
+    start = time.perf_counter()
     for feeds in samples:
         session.run(None, feeds)
-
-
-def _time():
-    """Return the seconds of one run, as the mean over the samples of each one's best."""
-    session, samples = _sessions[0]
-    best, stop = [np.inf] * len(samples), time.perf_counter() + _TURN_SECONDS
-    while time.perf_counter() < stop:
-        for number, feeds in enumerate(samples):
-            start = time.perf_counter()
-            session.run(None, feeds)
-            best[number] = min(best[number], time.perf_counter() - start)
-    return statistics.mean(best)
+    return (time.perf_counter() - start) / len(samples)
 
 
 def _worker(checkout: Path) -> ProcessPoolExecutor:
@@ -60,13 +57,11 @@ def _letterboxed(feeds, fill: float):
 
 
 def main() -> None:
-    import workloads
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path, help="the root of the other checkout")
     parser.add_argument("models", nargs="*", default=["suite"], help="names, or groups of them")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--letterbox", type=float, help="give this checkout bars of this value")
     options = parser.parse_args()
     names = [name for given in options.models for name in workloads.GROUPS.get(given, [given])]
@@ -82,12 +77,17 @@ def main() -> None:
                     own = [_letterboxed(feeds, options.letterbox) for feeds in samples]
                 for pool, given in ((other, samples), (this, own)):
                     pool.submit(_load, workloads.path_of(name), threads, given).result()
-                turns = [
-                    [1e3 * pool.submit(_time).result() for pool in (other, this)]
-                    for _ in range(options.rounds)
-                ]
-                before, after = np.median(turns, axis=0)
-                ratios.append(statistics.median(first / second for first, second in turns))
+                timings = race(
+                    {
+                        "other": lambda _: other.submit(_time).result(),
+                        "this": lambda _: this.submit(_time).result(),
+                    },
+                    rounds=options.rounds,
+                    seconds=0.04,
+                    stopwatch=operator.call,
+                )
+                before, after = (timing.ms for timing in timings.values())
+                ratios.append(before / after)
                 print(f"| {name} | {before:.2f} | {after:.2f} | {ratios[-1]:.3f}x |", flush=True)
             print(f"| **geometric mean** | | | **{statistics.geometric_mean(ratios):.3f}x** |")
 
