@@ -14,6 +14,7 @@ import llvmlite.binding as llvm
 from convolt.codegen import cache
 from convolt.codegen.emitter import Emitter
 from convolt.codegen.target import Target
+from convolt.signals import interruptible
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -34,7 +35,7 @@ def compile_function(name: str, target: Target, build: Callable[[], Emitter]) ->
     The name must tell it from any other function that convolt's source can build.
     """
     key = repr((name, target.cpu, target.features, target.vector_bytes, llvm.llvm_version_info))
-    with compiling:
+    with compiling, interruptible():
         code = cache.read(key)
         if code is None:
             code = _object_code(build())
