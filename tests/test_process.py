@@ -3,6 +3,7 @@
 import gc
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import textwrap
@@ -12,9 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import convolt
-from convolt.codegen import cache
+from convolt.codegen import cache, jit
 from convolt.testing import floats
 from tests.support.graphs import Graph, dynamic_network, parsed
 
@@ -104,6 +106,57 @@ def test_ctrl_c_stops_a_run_that_would_take_minutes():
     assert in_new_process(script) == "True"
 
 
+@pytest.fixture
+def alarm():
+    """Give a function that sends a signal, whose handler raises TimeoutError."""
+
+    def handler(number, frame):
+        raise TimeoutError("too slow")
+
+    previous = signal.signal(signal.SIGUSR1, handler)
+    yield lambda *_, **__: signal.raise_signal(signal.SIGUSR1)
+    assert signal.signal(signal.SIGUSR1, previous) is handler
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "convolt.codegen.cache._path",
+        "os.fchmod",
+        "onnx.load_model_from_string",
+        "onnx.shape_inference.infer_node_outputs",
+    ],
+)
+def test_a_signal_handlers_exception_is_not_taken_for_a_failure(alarm, place, monkeypatch):
+    g = Graph()
+    y = g.op("LeakyRelu", g.input(3), alpha=len(place) + 0.321)
+    model = g.model(y).SerializeToString()
+    with monkeypatch.context() as patch:
+        patch.setattr(place, alarm)
+        with pytest.raises(TimeoutError, match="too slow"):
+            convolt.InferenceSession(model)
+    g.check(y)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_signal_handlers_exception_survives_a_finalizer(alarm, monkeypatch):
+    load, doomed = jit._load, type("Doomed", (), {"__del__": alarm})
+    monkeypatch.setattr(jit, "_load", lambda code: (doomed(), load(code))[1])
+    g = Graph()
+    session = g.session(g.op("LeakyRelu", g.input(3, dynamic=[0]), alpha=0.4321))
+    with pytest.raises(TimeoutError, match="too slow"):
+        session.run(None, g.feeds)
+
+
+def test_compiling_leaves_the_systems_handlers_alone():
+    script = """
+    import faulthandler
+    faulthandler.register(signal.SIGINT, sys.stdout)  # behind Python's back
+    g.session(y)
+    signal.raise_signal(signal.SIGINT)"""
+    assert "most recent call first" in in_new_process(script)
+
+
 def test_idle_workers_sleep():
     script = """
     time.sleep(0.5)
@@ -144,6 +197,27 @@ def test_a_pickle_outlives_the_file(tmp_path):
             session.get_outputs(),
         )
         np.testing.assert_array_equal(twin.run(None, g.feeds), session.run(None, g.feeds))
+
+
+def test_a_pickle_is_not_rewritten_again(monkeypatch):
+    g = Graph()
+    x = g.conv(g.input(1, 8, 9, 9), 40, 8, 3, 3)
+    turned = g.op("Transpose", g.random(1, 7, 7, 40), perm=(0, 3, 1, 2))  # folds into a view
+    y = g.op("GlobalAveragePool", g.op("Mul", g.op("Mul", x, g.op("Sigmoid", x)), turned))
+    session = g.session(
+        y, g.op("Identity", g.random(0, 2)), g.op("Identity", np.array(["a"], object))
+    )
+
+    def described(session):
+        graph = session._engine.model.graph
+        arrays = [value.const_value.numpy() for value in graph.initializers.values()]
+        nodes = [(node.domain, node.op_type) for node in graph]
+        results = [result.tolist() for result in session.run(None, g.feeds)]
+        return nodes, [x.strides for x in arrays if x.size > 1], session.decisions, results
+
+    monkeypatch.setattr(sys.modules["convolt.graph.rewrite"]._Editor, "replace", None)
+    twin = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(session))))
+    assert described(twin) == described(session)
 
 
 def test_dropping_a_model_frees_it_without_the_garbage_collector():

@@ -111,6 +111,10 @@ def test_outputs_by_name():
         session.run(["x"], {"x": X})
 
 
+def test_output_names_from_a_generator():
+    assert convolt.InferenceSession(MODEL).run(iter(["z"]), {"x": X}) == [12]
+
+
 def test_a_default_is_overridden_for_one_run_only():
     session = convolt.InferenceSession(MODEL)
     extras = ({}, {"w": floats(5)}, {"w": floats(7)}, {})
@@ -153,6 +157,42 @@ def test_options():
         session.run(None, {}, convolt.RunOptions(terminate=True))
 
 
+def test_a_negative_thread_count_in_the_options_means_the_default():
+    session = convolt.InferenceSession(MODEL, convolt.SessionOptions(intra_op_num_threads=-1))
+    assert session.threads == convolt.InferenceSession(MODEL).threads
+
+
+def test_only_onnxruntimes_own_keywords_are_accepted():
+    convolt.InferenceSession(MODEL, enable_fallback=0, read_config_from_model=0)
+    with pytest.raises(TypeError, match="'thread'"):
+        convolt.InferenceSession(MODEL, thread=1)
+
+
+def test_one_disabled_rewrite_as_a_string():
+    model = parsed("g (float[1] x) => (y) { a = Identity(x)  y = Relu(a) }")
+    session = convolt.InferenceSession(model, disabled_optimizers="remove_identity")
+    assert "remove_identity" not in [made.rule for made in session.decisions]
+
+
+@pytest.mark.parametrize("imported", ['""', '"ai.onnx"', '"": 11, "ai.onnx"'])
+@pytest.mark.parametrize("prefix", ["", "ai.onnx."])
+def test_the_standard_domain_spelt_out(imported, prefix):
+    model = parsed(
+        f"""g (float[2] x, bool c) => (y) {{
+            a = {prefix}HardSwish(x)
+            y = {prefix}If<
+                then_branch = t () => (float[2] b) {{ b = own.Twice(a) }},
+                else_branch = e () => (float[2] d) {{ d = {prefix}Neg(a) }}>(c)
+        }}
+        <domain: "own", opset_import: [{imported}: 17]>
+        Twice(p) => (q) {{ q = {prefix}Add(p, p) }}""",
+        f'{imported}: 17, "own": 1',
+    )
+    session = convolt.InferenceSession(model)
+    results = [session.run(None, {"x": floats(-4, 4), "c": np.array(c)})[0] for c in (True, False)]
+    np.testing.assert_allclose(results, [[0, 8], [0, -4]], atol=1e-5)
+
+
 def test_an_unknown_target_is_refused(monkeypatch):
     monkeypatch.setenv("CONVOLT_TARGET", "avx9")
     with pytest.raises(convolt.InputError, match="CONVOLT_TARGET is 'avx9'"):
@@ -167,30 +207,6 @@ def test_local_functions():
         '"": 17, "own": 1',
     )
     assert convolt.InferenceSession(model).run(None, {"x": floats(-2, 2)})[0].tolist() == [-1, 2]
-
-
-def test_external_data_must_lie_in_the_models_folder(tmp_path, monkeypatch):
-    g = Graph()
-    y = g.conv(g.input(1, 8, 4, 4), 8, 8, 3, 3)
-    path = tmp_path / "inner" / "model.onnx"
-    path.parent.mkdir()
-    onnx.save(g.model(y), path, save_as_external_data=True, location="weights", size_threshold=0)
-    np.testing.assert_allclose(
-        convolt.InferenceSession(path).run(None, g.feeds), g.by_onnxruntime(y), atol=1e-5
-    )
-    monkeypatch.chdir(path.parent)
-    with pytest.raises(convolt.ModelError, match="loaded by path"):
-        convolt.InferenceSession(path.read_bytes())
-
-    outside = (path.parent / "weights").rename(tmp_path / "weights")
-    (path.parent / "link").symlink_to(outside)
-    model = onnx.load(path, load_external_data=False)
-    for location in ("../weights", str(outside), "link"):
-        for tensor in model.graph.initializer:
-            tensor.external_data[0].value = location
-        path.write_bytes(model.SerializeToString())
-        with pytest.raises(convolt.ModelError, match="external data"):
-            convolt.InferenceSession(path)
 
 
 def test_new_sizes_stop_compiling_and_plans_are_bounded():

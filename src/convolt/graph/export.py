@@ -71,10 +71,10 @@ def optimize(
     for value, shape in zip((*graph.inputs, *graph.outputs), declared, strict=True):
         value.shape = value.shape if shape is None else shape
 
-    return as_standard(model), decisions
+    return _as_standard(model), decisions
 
 
-def as_standard(model: ir.Model) -> onnx.ModelProto:
+def _as_standard(model: ir.Model) -> onnx.ModelProto:
     """Serialise a rewritten model, with convolt's own operators as model-local functions."""
     graph = model.graph
     common.NameFixPass()(model)  # the nodes that stand for one node share its name

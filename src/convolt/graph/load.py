@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes import common
 
 from convolt.errors import ModelError
+from convolt.graph.external_data import folders_of, proto_nodes, read_external_data
 from convolt.graph.nodes import describe
 from convolt.limits import DEEPEST_NESTING, HIGHEST_RANK, MOST_NODES, check_limit
 
@@ -25,10 +26,18 @@ OLDEST_OPSET = 7
 _FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed as an input
 
 
-def load(source: Source) -> ir.Model:
-    """Return a checked model with no functions, Constant nodes or dead nodes."""
+def load(source: Source, data_folder: str | None = None) -> ir.Model:
+    """Return a checked model with no functions, Constant nodes or dead nodes.
+
+    External data is read from data_folder, or else from beside the model's file.
+    """
     proto = _parse(source)
+    _shorten_standard_domain(proto)
     _check_nodes(proto)
+    if data_folder:
+        read_external_data(proto, [Path(data_folder)])
+    else:
+        read_external_data(proto, [] if isinstance(source, bytes) else folders_of(Path(source)))
     try:
         model = ir.from_proto(proto)
         for node in model.graph.all_nodes():
@@ -76,15 +85,12 @@ def _parse(source: Source) -> onnx.ModelProto:
     try:
         data = source if isinstance(source, bytes) else Path(source).read_bytes()
         proto = onnx.load_model_from_string(data)
-        if not isinstance(source, bytes):
-            # onnx refuses locations outside this folder.
-            onnx.load_external_data_for_model(proto, os.fspath(Path(source).absolute().parent))
     except OSError as error:
         raise ModelError(f"cannot read {name}: {error.strerror or error}") from error
     except DecodeError as error:
         raise ModelError(f"{name} is not an ONNX file, or is truncated") from error
-    except (onnx.checker.ValidationError, ValueError) as error:
-        raise ModelError(f"cannot read the external data of {name}: {error}") from error
+    except ValueError as error:
+        raise ModelError(f"cannot read {name!r}: {error}") from error
     if not data:
         raise ModelError(f"{name} is empty")
     if not proto.graph.output:
@@ -95,6 +101,15 @@ def _parse(source: Source) -> onnx.ModelProto:
         if declared.name in inputs:
             declared.CopyFrom(inputs[declared.name])
     return proto
+
+
+def _shorten_standard_domain(proto: onnx.ModelProto) -> None:
+    """Spell it "" everywhere. If it is imported twice, the last counts, as in ONNX Runtime."""
+    imports = [*proto.opset_import, *(opset for f in proto.functions for opset in f.opset_import)]
+    owners: list[Any] = [*imports, *proto.functions, *proto_nodes(proto)]
+    for owner in owners:
+        if owner.domain == "ai.onnx":
+            owner.domain = ""
 
 
 def _check_nodes(proto: onnx.ModelProto) -> None:
@@ -192,8 +207,6 @@ def _check_initializers(model: ir.Model) -> None:
 
 
 def _decoded(tensor: ir.TensorProtocol, owner: str) -> ir.TensorProtocol:
-    if isinstance(tensor, ir.ExternalTensor):
-        raise ModelError(f"{owner} is in an external file, so the model must be loaded by path")
     check_limit(f"the rank of {owner}", len(tensor.shape), HIGHEST_RANK)
     if tensor.dtype == ir.DataType.STRING:
         return tensor
