@@ -55,3 +55,25 @@ def test_a_model_with_a_fixed_batch_takes_any_number_of_rows():
     assert predict({"x": np.ones((5, 3), np.float32)})["y"].tolist() == [[2] * 3] * 5
     with pytest.raises(convolt.InputError, match="no column 'x'"):
         predict({"image": np.ones((5, 3))})
+
+
+def ragged(*arrays):
+    return np.fromiter((np.asarray(x, np.float32) for x in arrays), object)
+
+
+def test_rows_whose_outputs_differ_in_size():
+    predict = Predictor(
+        parsed("g (float[N, W] x) => (y, z) { y = Add(x, x)  z = ReduceSum<keepdims = 0>(x) }")
+    )
+    results = predict({"x": ragged([1], [2, 3])})
+    assert [row.tolist() for row in results["y"]] == [[2], [4, 6]]
+    assert results["z"].tolist() == [1, 5]
+
+
+@pytest.mark.parametrize(
+    "rows", [[[1, 0, 1], [0, 0, 0]], [[1, 1, 0], [0, 1, 1]], [[0, 1, 0], [1, 1, 1]]]
+)
+def test_outputs_without_a_batch_stay_with_their_rows(rows):
+    predict = Predictor(parsed("g (float[1, 3] x) => (y) { a = NonZero(x)  y = Transpose(a) }"))
+    found = predict({"x": np.float32(rows), "id": np.arange(2)})["y"]
+    assert [y[:, 1].tolist() for y in found] == [np.flatnonzero(row).tolist() for row in rows]

@@ -50,19 +50,36 @@ class Predictor:
                 f"the output {clashes[0]!r} would overwrite a column; rename that column"
             )
         feeds = {name: batch[column] for name, column in self._columns.items()}
-        parts = [self.session.run(self._outputs, part) for part in self._divided(feeds)]
+        if self._takes_whole(feeds):
+            return kept | dict(
+                zip(self._outputs, self.session.run(self._outputs, feeds), strict=True)
+            )
+        rows = [
+            self.session.run(self._outputs, dict(zip(feeds, map(_as_batch, row), strict=True)))
+            for row in zip(*feeds.values(), strict=True)
+        ]
         return kept | {
-            name: np.concatenate(results)
-            for name, *results in zip(self._outputs, *parts, strict=True)
+            name: _column(results) for name, *results in zip(self._outputs, *rows, strict=True)
         }
 
-    def _divided(self, feeds: Mapping[str, NDArray[Any]]) -> list[Mapping[str, NDArray[Any]]]:
+    def _takes_whole(self, feeds: Mapping[str, NDArray[Any]]) -> bool:
         """Feed row by row if the model's batch is fixed at 1, or the rows differ in shape."""
         is_single = any(port.shape[:1] == [1] for port in self.session.get_inputs())
-        if not is_single and all(feed.dtype != object for feed in feeds.values()):
-            return [feeds]
-        rows = zip(*feeds.values(), strict=True)
-        return [{name: x[None] for name, x in zip(feeds, row, strict=True)} for row in rows]
+        return not is_single and all(feed.dtype != object for feed in feeds.values())
+
+
+def _as_batch(row: Any) -> Any:
+    return np.expand_dims(row, 0) if isinstance(row, np.ndarray | np.generic) else [row]
+
+
+def _column(results: Sequence[Any]) -> NDArray[Any]:
+    """Return one entry per row. As in Ray, entries of different shapes are held as objects."""
+    shapes = {result.shape if isinstance(result, np.ndarray) else None for result in results}
+    if all(shape and shape[0] == 1 for shape in shapes):
+        results = [result[0] for result in results]  # that axis is the batch
+    if len(shapes) == 1 and None not in shapes:
+        return np.stack(results)
+    return np.fromiter(results, object, len(results))
 
 
 def _assigned_cpus() -> int | None:
