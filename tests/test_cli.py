@@ -1,7 +1,11 @@
 import copy
+import hashlib
 import json
+import os
 import random
 import shutil
+import struct
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -11,7 +15,7 @@ from PIL import Image
 
 from convolt.cli import main
 from convolt.testing import on_onnxruntime
-from tests.support.graphs import Graph
+from tests.support.graphs import Graph, parsed
 
 COLOURS = ["red [bold]", "green\x1b[2J", "blue"]
 
@@ -117,6 +121,191 @@ def test_a_folder_resumes_and_passes_over_bad_files(convolt_says, tmp_path):
     (tmp_path / "out" / "deep" / "a.png.npz").unlink()
     assert "1 saved in out, 2 already there, 0 failed" in convolt_says("run same.onnx in --out out")
     assert "another model" in convolt_says("run colour.onnx in --out out", status=1)
+
+
+@pytest.mark.parametrize(("maximum", "level"), [(65535, 26214), (1000, 400)])
+def test_a_deep_pgm(convolt_says, maximum, level):
+    Path("grey.pgm").write_bytes(b"P5 12 8 %d\n" % maximum + struct.pack(">H", level) * 96)
+    convolt_says("run same.onnx grey.pgm --mean 0 --std 1 --out y.npy")
+    np.testing.assert_allclose(np.load("y.npy"), 0.4, rtol=1e-6)
+
+
+def test_deep_grey_with_transparency(convolt_says):
+    grey_as("I;16").save("grey.png", transparency=102 * 257)
+    convolt_says("run same.onnx grey.png --mean 0 --std 1 --out y.npy")
+    np.testing.assert_allclose(np.load("y.npy"), 1)
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "webp"])
+@pytest.mark.parametrize("is_turned", [False, True])
+def test_damaged_exif(convolt_says, suffix, is_turned):
+    # An orientation, and a resolution that holds text.
+    tags = struct.pack("<HHHIIHHI4sI", 2, 0x112, 3, 1, 3, 0x11A, 2, 4, b"abc", 0)
+    exif = b"Exif\0\0" + (b"II*\0\x08\0\0\0" + tags if is_turned else b"no header")
+    picture = Image.new("L", (12, 8))
+    picture.paste(255, (0, 0, 6, 8))
+    picture.save(f"half.{suffix}", exif=exif)
+    convolt_says(f"run same.onnx half.{suffix} --mean 0 --std 1 --out y.npy")
+    assert np.load("y.npy")[0, 0, 4, [0, -1]].round().tolist() == [not is_turned, is_turned]
+
+
+@pytest.mark.parametrize("suffix", ["tiff", "gif", "png", "webp"])
+def test_later_pages_are_mentioned(convolt_says, suffix):
+    first, *rest = (Image.new("RGB", (12, 8), colour) for colour in ("red", "lime", "blue"))
+    first.save(f"book.{suffix}", save_all=True, append_images=rest)
+    text = convolt_says(f"run same.onnx book.{suffix} --out y.npy")
+    assert f"warning: book.{suffix} has 3 pages or frames; only the first is used" in text
+    assert np.load("y.npy")[0, :, 0, 0].argmax() == 0
+    assert "warning" not in convolt_says("run same.onnx red.png")
+
+
+@pytest.mark.parametrize("size", [(8, 12), (16, 8)])
+@pytest.mark.parametrize("perm", [(0, 1, 2, 3), (0, 2, 3, 1)])
+def test_a_picture_of_many_classes(convolt_says, size, perm):
+    g, weights = Graph(), np.zeros((300, 3, 1, 1), np.float32)
+    weights[299] = 1
+    scores = g.op("Transpose", g.op("Conv", g.input(1, 3, *size), weights), perm=perm)
+    onnx.save(g.model(scores), "many.onnx")
+    convolt_says("run many.onnx red.png --mean 0 --std 1 --out classes.png")
+    with Image.open("classes.png") as saved:
+        assert np.asarray(saved).tolist() == np.full(size, 299).tolist()
+
+
+@pytest.mark.parametrize("number", [-1, 65536])
+def test_a_class_that_no_picture_holds(convolt_says, number):
+    Path("pass.onnx").write_bytes(parsed("g (int64[1, 2, 2] x) => (y) { y = Identity(x) }"))
+    np.save("x.npy", np.full((1, 2, 2), number))
+    assert f"got {number} to" in convolt_says("run pass.onnx x.npy --out y.png", status=1)
+
+
+def paint(path, colour, date=1000):
+    Path(path).parent.mkdir(exist_ok=True)
+    Image.new("RGB", (12, 8), colour).save(path)
+    os.utime(path, (date, date))
+
+
+def colour_in(path):
+    with np.load(path) as arrays:
+        return ("red", "lime", "blue")[next(iter(arrays.values())).argmax()]
+
+
+@pytest.mark.parametrize("date", [1000, 2**32])
+def test_a_second_folder_is_not_taken_for_the_first(convolt_says, date):
+    paint("monday/1.bmp", "red")
+    paint("tuesday/1.bmp", "blue", date)
+    convolt_says("run colour.onnx monday --out o")
+    text = convolt_says("run colour.onnx tuesday --out o", status=1)
+    assert "o/1.bmp.npz is the result of another file, ../monday/1.bmp" in text
+    assert colour_in("o/1.bmp.npz") == "red"
+    Path("monday").rename("archive")
+    assert "0 saved in o, 1 already there" in convolt_says("run colour.onnx archive --out o")
+
+
+def test_a_changed_file_of_the_same_size_and_date_is_redone(convolt_says):
+    for colour in ("red", "blue"):
+        paint("in/1.bmp", colour)
+        text = convolt_says("run colour.onnx in --out o")
+        assert colour_in("o/1.bmp.npz") == colour
+        with Path("o/.convolt-sources.jsonl").open("a") as journal:
+            journal.write('\n{"torn')
+    assert "replaced o/1.bmp.npz, because in/1.bmp has changed" in text
+
+
+def test_other_external_weights_are_another_model(convolt_says):
+    g = Graph()
+    model = g.model(g.conv(g.input(1, 3, 8, 12), 2, 3, 1, 1))
+    onnx.save(model, "split.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    convolt_says("run split.onnx red.png --out o")
+    Path("w").write_bytes(bytes(Path("w").stat().st_size))
+    assert "another model" in convolt_says("run split.onnx red.png --out o", status=1)
+
+
+def folder_of_the_first_release(model):
+    """Write the record as convolt 0.1 did. It kept nothing else but the results."""
+    digest = hashlib.sha256(Path(model).read_bytes()).hexdigest()
+    Path("o").mkdir()
+    Path("o/.convolt-run.json").write_text(
+        f'{{"model": "{digest}", "size": null, "mean": "0", "std": "1"}}'
+    )
+    return f"run {model} in --out o --mean 0 --std 1"
+
+
+def test_a_folder_of_the_first_release_resumes(convolt_says, monkeypatch):
+    command = folder_of_the_first_release("colour.onnx")
+    paint("in/1.bmp", "red")
+    paint("in/2.bmp", "blue")
+    np.savez("o/1.bmp.npz", flatten2=np.float32([[1 - 1e-6, 0, 0]]))
+    before = Path("o/1.bmp.npz").read_bytes()
+    assert "1 saved in o, 1 already there, 0 failed" in convolt_says(command)
+    assert Path("o/1.bmp.npz").read_bytes() == before
+    monkeypatch.setattr("convolt.InferenceSession.run", None)
+    assert "0 saved in o, 2 already there, 0 failed" in convolt_says(command)
+
+
+def test_pictures_of_the_first_release_resume(convolt_says):
+    command = folder_of_the_first_release("same.onnx")
+    for name, colour in (("1", "lime"), ("2", "blue")):
+        paint(f"in/{name}.bmp", colour)
+        Image.new("P", (12, 8), 1).save(f"o/{name}.bmp.png", bits=8)
+    assert "0 saved in o, 1 already there, 1 failed" in convolt_says(f"{command} --pictures", 1)
+
+
+def test_a_result_of_unknown_origin_is_never_lost(convolt_says):
+    command = folder_of_the_first_release("colour.onnx")
+    np.savez("o/1.bmp.npz", flatten2=np.float32([[1, 0, 0]]))
+    paint("in/1.bmp", "blue")
+    assert "is the result of something else" in convolt_says(command, status=1)
+    paint("in/1.bmp", "blue", date=2**32)
+    assert "is kept as o/1.bmp.npz.old" in convolt_says(command)
+    assert (colour_in("o/1.bmp.npz"), colour_in("o/1.bmp.npz.old")) == ("blue", "red")
+
+
+def damaged_archive():
+    np.savez_compressed("in/0.npz", x0=np.random.default_rng(0).random((1, 3, 8, 12), np.float32))
+    data = Path("in/0.npz").read_bytes()
+    Path("in/0.npz").write_bytes(data[:56] + b"\xff" * 10 + data[66:])
+
+
+def array_with_header(text):
+    Path("in/0.npy").write_bytes(b"\x93NUMPY\1\0" + struct.pack("<H", len(text)) + text)
+
+
+BAD_FILES = {
+    "archive": damaged_archive,
+    "header": lambda: array_with_header(b"{'descr': (\n"),
+    "huge": lambda: array_with_header(
+        b"{'descr': '<f4', 'fortran_order': False, 'shape': (%d,)}" % 2**58
+    ),
+    "link": lambda: Path("in/0.png").symlink_to("absent"),
+    "long name": lambda: paint(f"in/{'0' * 250}.png", "red"),
+    "folder in the way": lambda: (
+        paint("in/0.png", "red"),
+        Path("o/0.png.npz").mkdir(parents=True),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", BAD_FILES)
+def test_no_file_ends_a_folder_run(convolt_says, kind):
+    paint("in/1.png", "blue")
+    BAD_FILES[kind]()
+    text = convolt_says("run colour.onnx in --out o", status=1)
+    assert "skipped in/0" in text
+    assert "1 saved in o, 0 already there, 1 failed" in text
+
+
+def test_a_bad_file_does_not_end_a_run_that_only_prints(convolt_says):
+    paint("in/1.png", "blue")
+    damaged_archive()
+    assert "in/1.png: [1, 3, 8, 12]" in convolt_says("run colour.onnx in", status=1)
+
+
+def test_a_full_disk_ends_a_folder_run(convolt_says, monkeypatch):
+    def fail(*arguments):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(np, "save", fail)
+    assert "error: o/red.png.npz: No space" in convolt_says("run colour.onnx red.png --out o", 1)
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from convolt.errors import InputError
 from convolt.inference import NodeArg
@@ -23,6 +24,15 @@ _DTYPES = {
     "tensor(uint8)": "uint8",
 }
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @dataclass(frozen=True)
@@ -107,27 +117,63 @@ class Preparation:
         """Return [height, width, channels] in 0..1."""
         try:
             with Image.open(path) as file:
-                image = ImageOps.exif_transpose(file)
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+                white = _deep_white(file)
+                image = self._converted(_upright(file, path), is_deep=white is not None)
+                _warn_of_later_frames(file, path)
+        except Exception as error:  # each of Pillow's decoders fails in its own way
             raise InputError(
                 f"cannot read {path} as an image: {getattr(error, 'strerror', None) or error}"
             ) from error
-        if image.mode in ("I", "F"):
-            raise InputError(f"{path} has 32-bit pixels, whose range is unknown; give a .npy file")
-        is_deep = image.mode.startswith("I;16")  # Pillow's conversions would clip these at 255
-        if image.has_transparency_data and self.channels < 4 and not is_deep:
-            image = Image.alpha_composite(
-                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
-            )
-        image = image.convert("F" if is_deep else _MODES[self.channels])
         size = self.width or image.width, self.height or image.height
         pixels = np.atleast_3d(
             np.asarray(image.resize(size, Image.Resampling.BILINEAR), np.float32)
         )
-        if not is_deep:
+        if white is None:
             return pixels / np.float32(255)
-        grey = pixels / np.float32(65535)
+        grey = pixels / np.float32(white)
         return np.dstack([grey, grey, grey, np.ones_like(grey)][: self.channels])
+
+    def _converted(self, image: Image.Image, *, is_deep: bool) -> Image.Image:
+        if is_deep:  # Pillow's conversions would clip these at 255
+            levels = np.asarray(image, np.float32)
+            is_clear = levels == image.info.get("transparency", -1)
+            return Image.fromarray(np.where(is_clear, np.float32(65535), levels))
+        if image.mode in ("I", "F"):
+            raise ValueError("the range of signed or 32-bit pixels is unknown; give a .npy file")
+        if image.has_transparency_data and self.channels < 4:
+            image = Image.alpha_composite(
+                Image.new("RGBA", image.size, "white"), image.convert("RGBA")
+            )
+        return image.convert(_MODES[self.channels])
+
+
+def _deep_white(file: Image.Image) -> int | None:
+    """Return the level of white in a grey image of 9 to 16 bits."""
+    if file.mode.startswith("I;16"):
+        bits: int = getattr(file, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, [16])[0]
+        return (1 << bits) - 1
+    # Pillow stretches a deep PGM to 16 bits, but keeps it in 32.
+    return 65535 if (file.format, file.mode) == ("PPM", "I") else None
+
+
+def _upright(file: Image.Image, path: Path) -> Image.Image:
+    """ImageOps.exif_transpose would also write the other tags back, and fail on damaged ones."""
+    file.load()
+    try:
+        turn = _TURNS.get(file.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # the parser raises whatever the damage leads to
+        warnings.warn(f"{path} has damaged EXIF data, so it is used as it is stored", stacklevel=1)
+        turn = None
+    return file if turn is None else file.transpose(turn)
+
+
+def _warn_of_later_frames(file: Image.Image, path: Path) -> None:
+    try:
+        count = getattr(file, "n_frames", 1)
+    except Exception:  # a later one is damaged
+        count = "several"
+    if count != 1 and file.format != "PSD":  # whose frames are the layers of its one picture
+        warnings.warn(f"{path} has {count} pages or frames; only the first is used", stacklevel=1)
 
 
 def _per_channel(

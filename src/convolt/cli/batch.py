@@ -2,47 +2,94 @@
 
 from __future__ import annotations
 
-import hashlib
+import errno
+import itertools
 import json
+import os
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from enum import Enum, auto
 from pathlib import Path
+from typing import NamedTuple
 
 import typer
 from PIL import Image
 
 from convolt.cli import results
 from convolt.cli.feeds import FeedReader, Feeds, Sample
+from convolt.cli.sources import Journal, Source, digest_of
 from convolt.cli.terminal import notice, progress, say
 from convolt.errors import ConvoltError, InputError
 from convolt.files import writing
+from convolt.graph.external_data import external_files
 from convolt.inference import InferenceSession
+
+FAILURES = (ConvoltError, OSError, MemoryError)
+"""What one bad sample can raise."""
 
 _RECORD = ".convolt-run.json"
 _READ_AHEAD = 4
+_ENDS_A_RUN = (
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EROFS,
+    errno.EPIPE,
+)  # no later file would do better
+
+
+class _Found(Enum):
+    """What stands in the place of a sample's result."""
+
+    NOTHING = auto()
+    DONE = auto()
+    OUTDATED = auto()
+    UNKNOWN = auto()
+    """A file that is not in the journal, as are all that convolt 0.1 wrote."""
+
+
+class _Job(NamedTuple):
+    found: _Found
+    source: Source
+    feeds: Feeds
 
 
 def files_in(folder: Path, skipping: Path | None) -> list[Path]:
     """Return the images and arrays below a folder, except hidden ones and earlier results."""
-    readable = {
+    suffixes = {".npy", ".npz"} | {
         suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN
     }
-    files = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.suffix.lower() in readable | {".npy", ".npz"}
-        and path.is_file()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and not (
-            skipping
-            and skipping.resolve() in path.resolve().parents
-            and folder.resolve() in skipping.resolve().parents
-        )
-    ]
+
+    def report(error: OSError) -> None:
+        notice(f"warning: cannot list {error.filename}: {error.strerror}")
+
+    def is_entered(path: Path) -> bool:
+        if path.name.startswith(".") or (skipping and path.resolve() == skipping.resolve()):
+            return False
+        if path.is_symlink():
+            notice(f"warning: {path} is a link to a folder, and is not followed")
+        return True
+
+    files = []
+    for parent, folders, names in os.walk(folder, onerror=report):
+        folders[:] = [name for name in folders if is_entered(Path(parent, name))]
+        files += [
+            path
+            for path in (Path(parent, name) for name in names if not name.startswith("."))
+            # A broken link stays, to be reported. Reading a pipe would wait for ever.
+            if path.suffix.lower() in suffixes
+            and (os.path.isfile(path) or not os.path.exists(path))  # noqa: PTH110, PTH113 (never raise)
+        ]
     if not files:
         raise InputError(f"{folder} holds no images or arrays")
-    return files
+    return sorted(files)
+
+
+def pass_over(sample: Sample, error: Exception) -> None:
+    """Report why a sample failed, or raise that if the others would fail too."""
+    if isinstance(error, OSError) and error.errno in _ENDS_A_RUN:
+        raise error
+    notice(f"skipped {sample[0]}: {error}")
 
 
 def run_batch(
@@ -63,53 +110,88 @@ def run_batch(
         )
     if any(path.is_dir() and path.resolve() == out.resolve() for path in given):
         raise InputError(f"--out {out} is an input folder; choose another")
-    _claim(out, model, settings)
-    pending = [
-        (sample, target)
-        for sample, target in zip(samples, targets, strict=True)
-        if not _is_done(sample, target)
-    ]
-    names, failures = [port.name for port in session.get_outputs()], 0
-    with progress("Running", len(pending)) as advance:
-        for (sample, target), feeds in zip(
-            pending, _read_ahead(reader, [s for s, _ in pending]), strict=True
-        ):
+    journal = _claim(out, model, settings)
+
+    def prepare(sample: Sample, target: Path) -> _Job:
+        source = journal.describe(sample)
+        found = _look_at(target, source, journal)
+        return _Job(found, source, {} if found is _Found.DONE else reader.read(sample))
+
+    pairs = list(zip(samples, targets, strict=True))
+    saved = failed = 0
+    with progress("Running", len(pairs)) as advance:
+        for (sample, target), job in zip(pairs, _read_ahead(prepare, pairs), strict=True):
             try:
-                outputs = session.run(None, feeds.result())
-            except (ConvoltError, OSError) as error:
-                notice(f"skipped {sample[0]}: {error}")
-                failures += 1
-            else:
-                target.parent.mkdir(parents=True, exist_ok=True)
-                results.save(dict(zip(names, outputs, strict=True)), target)
+                saved += _finish(job.result(), session, sample, target, journal)
+            except FAILURES as error:
+                pass_over(sample, error)
+                failed += 1
             advance()
-    say(
-        f"{len(pending) - failures} saved in {out}, {len(samples) - len(pending)} "
-        f"already there, {failures} failed"
-    )
-    if failures:
+    say(f"{saved} saved in {out}, {len(pairs) - saved - failed} already there, {failed} failed")
+    if failed:
         raise typer.Exit(1)
 
 
-def _claim(out: Path, model: Path, settings: Mapping[str, str | None]) -> None:
+def _claim(out: Path, model: Path, settings: Mapping[str, str | None]) -> Journal:
     """Record what the folder's results come from, so that a later run never mixes in others."""
-    with model.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    record = json.dumps({"model": digest, **settings}).encode()
+    record = json.dumps({"model": digest_of([model]), **settings}).encode()
     if not (out / _RECORD).exists():
         out.mkdir(parents=True, exist_ok=True)
         with writing(out / _RECORD) as file:
             file.write(record)
-    elif (out / _RECORD).read_bytes() != record:
+    journal = Journal(out, digest_of(external_files(model)))
+    if (out / _RECORD).read_bytes() != record or journal.has_other_weights():
         raise InputError(
             f"{out} holds results of another model or other options; choose another folder"
         )
+    return journal
 
 
-def _is_done(sample: Sample, target: Path) -> bool:
-    return target.exists() and all(
-        path.exists() and path.stat().st_mtime <= target.stat().st_mtime for path in sample
-    )
+def _look_at(target: Path, source: Source, journal: Journal) -> _Found:
+    if not target.exists():
+        return _Found.NOTHING
+    earlier = journal.source_of(target)
+    if earlier is None:
+        return _Found.UNKNOWN
+    if earlier.digest == source.digest:
+        return _Found.DONE
+    if earlier.paths == source.paths:
+        return _Found.OUTDATED
+    raise _taken(target, f"another file, {earlier.paths[0]}")
+
+
+def _finish(
+    job: _Job, session: InferenceSession, sample: Sample, target: Path, journal: Journal
+) -> bool:
+    """Return whether a result had to be saved."""
+    if job.found is _Found.DONE:
+        return False
+    names = [port.name for port in session.get_outputs()]
+    outputs = dict(zip(names, session.run(None, job.feeds), strict=True))
+    result = results.as_saved(outputs, job.feeds, target)
+    if job.found is _Found.UNKNOWN:
+        if results.is_in(result, target):
+            journal.note(target, job.source)
+            return False
+        if all(path.stat().st_mtime <= target.stat().st_mtime for path in sample):
+            raise _taken(target, "something else")
+        # Either the input has changed, or this is the result of a namesake.
+        notice(f"{target} differs from the new result, and is kept as {_set_aside(target)}")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    results.save(result, target)
+    journal.note(target, job.source)
+    if job.found is _Found.OUTDATED:
+        notice(f"replaced {target}, because {sample[0]} has changed")
+    return True
+
+
+def _taken(target: Path, origin: str) -> InputError:
+    return InputError(f"{target} is the result of {origin}; delete it, or choose another folder")
+
+
+def _set_aside(path: Path) -> Path:
+    names = (path.with_name(f"{path.name}.old{number or ''}") for number in itertools.count())
+    return path.rename(next(name for name in names if not name.exists()))
 
 
 def _relative_name(path: Path, given: Sequence[Path]) -> Path:
@@ -117,12 +199,14 @@ def _relative_name(path: Path, given: Sequence[Path]) -> Path:
     return path.relative_to(folder)
 
 
-def _read_ahead(reader: FeedReader, samples: Sequence[Sample]) -> Iterator[Future[Feeds]]:
+def _read_ahead(
+    prepare: Callable[[Sample, Path], _Job], pairs: Sequence[tuple[Sample, Path]]
+) -> Iterator[Future[_Job]]:
     """Decode the next few samples on another thread while the model runs."""
     with ThreadPoolExecutor(2) as decoders:
-        queue: deque[Future[Feeds]] = deque()
-        for sample in samples:
-            queue.append(decoders.submit(reader.read, sample))
+        queue: deque[Future[_Job]] = deque()
+        for pair in pairs:
+            queue.append(decoders.submit(prepare, *pair))
             if len(queue) > _READ_AHEAD:
                 yield queue.popleft()
         yield from queue

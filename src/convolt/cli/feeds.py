@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -64,7 +63,7 @@ class FeedReader:
             if _is_image(path):
                 feeds[port.name] = Preparation.derive(port, *self._settings).tensor(path)
             else:
-                arrays = _read_arrays(path)
+                arrays = read_arrays(path)
                 # np.savez names an unnamed array arr_0.
                 feeds |= {port.name: arrays["arr_0"]} if list(arrays) == ["arr_0"] else arrays
         return feeds
@@ -135,13 +134,15 @@ def _guessed_shape(port: NodeArg) -> tuple[int, ...]:
     return shape
 
 
-def _read_arrays(path: Path) -> Feeds:
-    try:
-        with path.open("rb") as file:
+def read_arrays(path: Path) -> Feeds:
+    with path.open("rb") as file:
+        try:
             loaded = np.load(file, allow_pickle=False)
             return {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} is not a whole NumPy file of numbers") from error
+        except MemoryError as error:
+            raise InputError(f"cannot read {path}: {error}") from error
+        except Exception as error:  # the header's parser and each decompressor have their own
+            raise InputError(f"{path} is not a whole NumPy file of numbers") from error
 
 
 def _suffix(path: Path) -> str:

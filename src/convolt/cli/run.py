@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from convolt.cli import results
-from convolt.cli.batch import files_in, run_batch
+from convolt.cli.batch import FAILURES, files_in, pass_over, run_batch
 from convolt.cli.feeds import FeedReader, Sample
 from convolt.cli.labels import read_labels, stored_labels
 from convolt.cli.options import Mean, ModelPath, Size, Std, Threads, open_session
@@ -67,8 +67,17 @@ def run(
         return
     if out is not None and len(samples) > 1:
         raise InputError(f"{len(samples)} inputs cannot be saved in {out}; give --out a folder")
+    has_failed = False
     for sample in samples:
-        _run_one(session, reader, sample, names, top, out)
+        try:
+            _run_one(session, reader, sample, names, top, out)
+        except FAILURES as error:
+            if len(samples) == 1:
+                raise
+            pass_over(sample, error)
+            has_failed = True
+    if has_failed:
+        raise typer.Exit(1)
 
 
 def _check_output_file(out: Path, sources: Sequence[Path]) -> None:
@@ -102,5 +111,5 @@ def _run_one(
         )
     results.show(outputs, labels or stored_labels(session.get_modelmeta().custom_metadata_map), top)
     if out is not None:
-        results.save(outputs, out)
+        results.save(results.as_saved(outputs, feeds, out), out)
         say(f"Saved {out}")
