@@ -361,3 +361,46 @@ X = np.ones((1, 4, 5, 5), np.float32)
 def test_bad_arguments(call, kind, message):
     with pytest.raises(kind, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("stride", lambda n: convolt.conv(X, X[:, :, :2, :2], stride=n)),
+        ("padding", lambda n: convolt.conv(X, X, padding=[(n, 0), (0, 0)])),
+        ("groups", lambda n: convolt.channel_shuffle(X, n)),
+        ("threads", lambda n: convolt.channel_shuffle(X, 1, threads=n)),
+        ("size", lambda n: convolt.resize(X, (n, 3))),
+        ("input_shape", lambda n: convolt.resize_grad(X, (1, 4, n, 3))),
+        ("kernel", lambda n: convolt.im2col(X, n)),
+        ("block", lambda n: convolt.to_blocked(X, n)),
+        ("shape", lambda n: convolt.conv_grad_weights(X[:, :1, 1:, 1:], X, (1, 4, n, 2))),
+        ("shape", lambda n: convolt.conv_transpose_grad_weights(X, X[..., 1:, 1:], (4, 4, n, 2))),
+    ],
+)
+def test_earlier_calls_do_not_decide_what_is_valid(name, call):
+    expected = call(2)
+    for same in (np.int64(2), np.uint8(2)):
+        np.testing.assert_array_equal(call(same), expected)
+    for bad in (2.0, np.float32(2), {2}, {2: 2}, object()):
+        with pytest.raises((TypeError, ValueError), match=name):
+            call(bad)
+
+
+@pytest.mark.parametrize("option", [{"threads": [2]}, {"schedule": {}}, {"mode": {"linear"}}])
+def test_an_unhashable_option_is_named(option):
+    with pytest.raises((TypeError, ValueError), match=next(iter(option))):
+        convolt.resize(X, 3, **option)
+
+
+def test_options_that_are_equal_but_not_the_same():
+    crop = {"coordinates": "tf_crop_and_resize", "roi": (2, 2, 3, 3)}
+    results = [convolt.resize(X, 2, extrapolation_value=zero, **crop) for zero in (0.0, -0.0)]
+    assert [np.signbit(y).all() for y in results] == [False, True]
+
+
+def test_a_layer_keeps_its_own_options():
+    stride = [1, 1]
+    layer = convolt.Conv(X[:, :, :1, :1], stride=stride)
+    stride[0] = 2
+    assert layer(X).shape == (1, 1, 5, 5)

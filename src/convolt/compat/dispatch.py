@@ -2,15 +2,36 @@
 
 from __future__ import annotations
 
+import functools
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from convolt import ops
 from convolt.ops import conventions
 from convolt.ops.launch import as_array
+from convolt.ops.named import register
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def traceable(function: _Function) -> _Function:
+    """As `convolt.torch.tracing.traceable`, but without importing PyTorch."""
+    name = register(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if any(map(is_tensor, (*arguments, *options.values()))) and (
+            sys.modules["torch"].jit.is_tracing()
+        ):
+            from convolt.torch.tracing import record
+
+            return record(name, arguments, options)
+        return function(*arguments, **options)
+
+    return cast(_Function, call)
 
 
 def is_tensor(x: Any) -> bool:

@@ -11,6 +11,7 @@ from convolt.geometry import ROUNDINGS, resized_sizes, whole_number
 _MODES = ("size", "odd_scale", "like", *(f"to_{rounding}" for rounding in ROUNDINGS))
 
 
+@dispatch.traceable
 def BilinearResize2D(  # noqa: N802 (MXNet's name)
     data: Any,
     like: Any = None,

@@ -10,6 +10,7 @@ import numpy as np
 from convolt.compat import dispatch
 from convolt.errors import ShapeError
 from convolt.geometry import Padding, PerAxis, per_axis, place, resized_sizes, window_of
+from convolt.ops.options import plain
 
 _FORMATS = {1: ("NCW", "NWC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 # The number of spatial axes that a mode takes, and convolt's name for it.
@@ -23,6 +24,7 @@ _MODES = {
 }
 
 
+@dispatch.traceable
 def interpolate(
     x: Any,
     size: Any = None,
@@ -49,7 +51,7 @@ def interpolate(
     before, scales = tuple(image.shape[2:]), [0.0] * rank
     sizes: Any
     if size is not None:
-        sizes = per_axis("size", np.asarray(size).tolist(), rank)
+        sizes = per_axis("size", plain(size), rank)
     elif scale_factor is not None:
         factors = np.asarray(scale_factor, np.float32).ravel().tolist()
         factors = factors * rank if len(factors) == 1 else factors
@@ -71,6 +73,7 @@ def interpolate(
     return _as_given(dispatch.interpolate(image, sizes, scales, kind, coordinates), is_last)
 
 
+@dispatch.traceable
 def conv2d(
     x: Any,
     weight: Any,
@@ -86,6 +89,7 @@ def conv2d(
     return _conv(2, x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
+@dispatch.traceable
 def conv3d(
     x: Any,
     weight: Any,
@@ -100,6 +104,7 @@ def conv3d(
     return _conv(3, x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
+@dispatch.traceable
 def channel_shuffle(x: Any, groups: int, data_format: str = "NCHW", name: str | None = None) -> Any:
     image, is_last = _channels_first(x, data_format, 2)
     return _as_given(dispatch.channel_shuffle(image, groups), is_last)

@@ -28,7 +28,7 @@ _COORDINATES = (
     "asymmetric",
     "tf_crop_and_resize",
 )
-_ROUNDINGS: dict[str, Callable[[_Floats], _Floats]] = {
+_ROUNDINGS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
@@ -55,7 +55,7 @@ class Sampling:
             ("coordinate mode", self.coordinates, _COORDINATES),
             ("nearest mode", self.rounding, _ROUNDINGS),
         ):
-            if value not in choices:
+            if not isinstance(value, str) or value not in choices:
                 raise ShapeError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
 
 
@@ -165,7 +165,9 @@ def resize_taps(stretch: Stretch, sampling: Sampling) -> Taps:
     if sampling.mode == "nearest":
         if stretch.is_given:
             centres = _as_in_float32(centres, sampling.coordinates)
-        positions = _ROUNDINGS[sampling.rounding](centres)[None]
+        # The frameworks round in float32, whatever they multiply in.
+        rounded = centres if sampling.precision is None else centres.astype(np.float32)
+        positions = _ROUNDINGS[sampling.rounding](rounded)[None].astype(np.float64)
         weights = np.ones_like(positions)
     elif sampling.mode == "area":
         positions, weights = _boxes(stretch)

@@ -41,6 +41,7 @@ from convolt.ops.launch import (
     launch,
 )
 from convolt.ops.layout import as_given, as_image, new_image_like
+from convolt.ops.options import plain
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.lowerings.reduce import reduced
 from convolt.runtime import Shape, Tensor
@@ -87,6 +88,7 @@ class Conv:
             np.array(as_array(array), order="C") for array in (weights, bias) if array is not None
         ]
         shape = arrays[0].shape
+        stride, padding, dilation, groups = plain((stride, padding, dilation, groups))
         conv_shape(
             [None] * len(shape),
             shape,
@@ -223,14 +225,16 @@ def conv_transpose_grad_weights(
     return launch(_grad_weights, (x, dy), (weight_shape, options, True), out, threads, schedule)
 
 
+def _whole_shapes(*shapes: Shape) -> list[Shape]:
+    return [per_axis("a shape", shape, len(shape)) for shape in shapes]
+
+
 def _geometry(
     input_shape: Shape, weight_shape: Shape, options: _Options, result: Shape | None = None
 ) -> tuple[Window, Placement]:
     """Check a convolution and, if one is given, the shape of its result."""
     stride, padding, dilation, groups, channels_last = options
-    input_shape, weight_shape = (
-        per_axis("a shape", shape, len(shape)) for shape in (input_shape, weight_shape)
-    )
+    input_shape, weight_shape = _whole_shapes(input_shape, weight_shape)
     found = conv_shape(
         input_shape,
         weight_shape,
@@ -279,6 +283,7 @@ def _adjoint_geometry(
     small: Shape, large: Shape, weight_shape: Shape, options: _Options
 ) -> tuple[Window, Placement]:
     """Return the convolution from large to small that a transposed one is the adjoint of."""
+    small, weight_shape = _whole_shapes(small, weight_shape)
     window, placement, channels = _transposed_geometry(small, weight_shape, options, 0)
     is_fitting = len(large) == len(small) and large[:2] == (small[0], channels)
     if not is_fitting or any(

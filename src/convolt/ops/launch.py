@@ -6,13 +6,14 @@ import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from convolt.codegen import Schedule, compiling, current_target
 from convolt.errors import InputError
+from convolt.ops.options import exact_key, plain
 from convolt.plan.builder import PlanBuilder, Task
 from convolt.runtime import Buffer, Program, Shape, Tensor, Workspace, new_result, thread_count
 
@@ -37,6 +38,7 @@ class Team(NamedTuple):
 
 
 Threads = int | Team | None
+_USUAL_THREADS = frozenset({int, Team, type(None)})
 
 
 class _Prepared(NamedTuple):
@@ -69,19 +71,24 @@ class Launcher:
             for x in inputs
         ]
         specs = [(x.shape, x.strides, x.dtype) for x in arrays]
-        key = (planner, options, threads, schedule, *specs)
-        try:
-            prepared = self._plans.get(key)
-        except TypeError:
-            return self(planner, arrays, _frozen(options), out, threads, schedule)
+        if type(threads) not in _USUAL_THREADS:
+            threads = thread_count(cast(int, threads))
+        if schedule is not None and not isinstance(schedule, Schedule):
+            raise TypeError(f"schedule must be a Schedule, got {schedule!r}")
+        call = (planner, threads, schedule, *specs)
+        prepared = self._plans.get((exact_key(options), call))
+        if prepared is None:
+            options = plain(options)
+            key = exact_key(options)
+            prepared = self._plans.get((key, call))
         if prepared is None:
             with compiling:
-                if len(self._plans) >= _MOST_PLANS:
-                    del self._plans[next(iter(self._plans))]
                 tensors = [_like(x) for x in arrays]
-                prepared = self._plans[key] = self._prepare(
-                    planner, tensors, options, threads, schedule
-                )
+                prepared = self._prepare(planner, tensors, options, threads, schedule)
+                if key is not None:
+                    if len(self._plans) >= _MOST_PLANS:
+                        del self._plans[next(iter(self._plans))]
+                    self._plans[key, call] = prepared
         if out is None:
             return _run(prepared, arrays, _allocate(prepared))
         given = _checked_out(out, prepared.result)
@@ -103,8 +110,6 @@ class Launcher:
         *,
         is_exact: bool = False,
     ) -> _Prepared:
-        if schedule is not None and not isinstance(schedule, Schedule):
-            raise TypeError(f"schedule must be a Schedule, got {schedule!r}")
         dtype = np.dtype(np.float64 if tensors[0].dtype == np.float64 else np.float32)
         target = replace(current_target(), dtype=dtype, schedule=schedule or Schedule())
         b = PlanBuilder(target, {}, is_exact=is_exact)
@@ -185,12 +190,3 @@ def _checked_out(out: ArrayLike, result: Tensor) -> Array:
 def _like(array: Array) -> Tensor:
     """Return a tensor with an array's layout, whose memory each run supplies."""
     return Tensor.wrap(array)._replace(buffer=Buffer(0))
-
-
-def _frozen(value: Any) -> Any:
-    """Turn lists and arrays into tuples, so that options can be a key."""
-    value = value.tolist() if isinstance(value, np.ndarray) else value
-    if isinstance(value, list) or type(value) is tuple:
-        return tuple(map(_frozen, value))
-    hash(value)
-    return value

@@ -103,6 +103,8 @@ def _resize(
     sampling = Sampling(mode, coordinates, rounding, bool(antialias), bool(exclude_outside), cubic)
     if (sizing[5] is None) == (coordinates == "tf_crop_and_resize"):
         raise ShapeError("roi must be given with coordinates='tf_crop_and_resize', and only then")
+    if input_shape is not None:
+        input_shape = per_axis("input_shape", input_shape, len(input_shape))
     stretches = _stretches(x.shape if input_shape is None else input_shape, *sizing)
     if input_shape is not None:
         expected = tuple(
@@ -189,11 +191,12 @@ def resample(
     """Return x resized, in its own layout, or for a gradient, the adjoint of that."""
     check_types(FLOATS if is_gradient else _PIXELS, x=x)
     tables = resize_tables(stretches, sampling, is_gradient=is_gradient)
-    if x.dtype == np.uint8 and sampling.mode == "cubic" and sampling.antialias:
-        # Pillow clips the overshoot after each axis. It starts with the width, unless the height
-        # loses more than twice as many pixels.
+    is_framework = sampling.precision is not None
+    if x.dtype == np.uint8 and sampling.mode == "cubic" and (sampling.antialias or is_framework):
+        # Pillow and PyTorch clip the overshoot after each axis. They start with the width, except
+        # that Pillow does not if the height loses more than twice as many pixels.
         losses = [stretch.before - stretch.after for stretch in stretches.values()]
-        for axis in sorted(tables, reverse=losses[0] <= max(0, 2 * losses[-1])):
+        for axis in sorted(tables, reverse=is_framework or losses[0] <= max(0, 2 * losses[-1])):
             x = _apply(b, x, {axis: tables[axis]}, outside)
         return x
     return _apply(b, x, tables, outside)

@@ -6,14 +6,19 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch import Tensor
+import numpy as np
+from torch import SymInt, Tensor
 
 from convolt.errors import ShapeError
-from convolt.geometry import Padding, place_columns
+from convolt.geometry import Padding, place_columns, whole_number
+from convolt.geometry.conventions import TORCH_NEAREST
+from convolt.ops.options import plain
 from convolt.torch import operators
+from convolt.torch.tracing import traceable
 
 Numbers = int | Sequence[int]
 
+_ARRAYS = (Tensor, np.ndarray)
 # The number of spatial axes that a mode needs, if it cares, and convolt's name for it.
 _MODES = {
     "nearest": (None, "nearest"),
@@ -26,6 +31,7 @@ _MODES = {
 }
 
 
+@traceable
 def interpolate(
     input: Tensor,
     size: Numbers | None = None,
@@ -49,7 +55,7 @@ def interpolate(
         raise ShapeError("give either size, or scale_factor and perhaps recompute_scale_factor")
     scales = [0.0] * rank
     if size is None:
-        factors = [float(factor) for factor in _each("scale_factor", scale_factor, rank)]
+        factors = [float(factor) for factor in _listed("scale_factor", scale_factor, rank)]
         sizes = [
             math.floor(old * factor) for old, factor in zip(input.shape[2:], factors, strict=True)
         ]
@@ -58,11 +64,26 @@ def interpolate(
         sizes = _each("size", size, rank)
     if any([new < 1 for new in sizes]):
         raise ShapeError(f"size must be at least 1 on every axis, got {sizes}")
-    coordinates = {"nearest": "asymmetric", "nearest-exact": "tf_half_pixel_for_nn"}.get(mode)
-    coordinates = coordinates or ("align_corners" if align_corners else "half_pixel")
+    if kind == "nearest":
+        coordinates = TORCH_NEAREST[mode, _has_wide_pixels(input)]
+    else:
+        coordinates = "align_corners" if align_corners else "half_pixel"
     return operators.interpolate(input, sizes, scales, kind, coordinates, bool(antialias), False)
 
 
+def _has_wide_pixels(x: Tensor) -> bool:
+    """Return whether x is densely channels-last, with four or more channels."""
+    if x.stride(1) != 1 or x.shape[1] < 4:
+        return False
+    shape, strides, dense = x.shape, x.stride(), x.shape[1]
+    for axis in (*range(x.dim() - 1, 1, -1), 0):  # under vmap, PyTorch refuses to say
+        if strides[axis] != dense and shape[axis] != 1:
+            return False
+        dense *= shape[axis]
+    return True
+
+
+@traceable
 def unfold(
     input: Tensor,
     kernel_size: Numbers,
@@ -79,6 +100,7 @@ def unfold(
     )
 
 
+@traceable
 def fold(
     input: Tensor,
     output_size: Numbers,
@@ -91,12 +113,14 @@ def fold(
     return _batched(operators.fold, input, 3, *sizes, *_window(stride, padding, dilation, 2))
 
 
+@traceable
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     if input.dim() < 3:
         raise ShapeError(f"input must have rank 3 or more, got shape {list(input.shape)}")
-    return operators.channel_shuffle(input, groups)
+    return operators.channel_shuffle(input, _whole("groups", groups))
 
 
+@traceable
 def im2col_fractal(
     input: Tensor,
     kernel: Numbers,
@@ -112,6 +136,7 @@ def im2col_fractal(
     return operators.im2col_fractal(input, *window)
 
 
+@traceable
 def col2im_fractal(
     input: Tensor,
     size: Numbers,
@@ -134,7 +159,7 @@ def col2im_fractal(
 
 def _placed(sizes: Sequence[int], *options: Any) -> list[Sequence[int]]:
     """Return the kernel, stride, padding and dilation, as the operators take them."""
-    window, placement = place_columns(sizes, *options)
+    window, placement = place_columns(sizes, *plain(options))
     return [window.kernel, window.strides, placement.sides, window.dilations]
 
 
@@ -169,11 +194,11 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
             strides,
             sides,
             dilations,
-            groups,
+            _whole("groups", groups),
         )
 
     conv.__name__ = conv.__qualname__ = f"conv{rank}d"
-    return conv
+    return traceable(conv)
 
 
 conv1d, conv2d, conv3d = _convolution(1), _convolution(2), _convolution(3)
@@ -197,9 +222,23 @@ def _window(
 
 
 def _each(name: str, value: Any, rank: int) -> list[Any]:
-    """Return one value per axis. They are left as they are, since tracing makes them symbolic."""
-    if not isinstance(value, (tuple, list)):
+    """Return one whole number per axis."""
+    if type(value) is int:
         return [value] * rank
+    return [n if type(n) is int else _whole(name, n) for n in _listed(name, value, rank)]
+
+
+def _whole(name: str, value: Any) -> Any:
+    """Symbolic sizes are left as they are."""
+    return value if type(value) is int or isinstance(value, SymInt) else whole_number(name, value)
+
+
+def _listed(name: str, value: Any, rank: int) -> Sequence[Any]:
+    if not isinstance(value, (tuple, list)):
+        is_vector = isinstance(value, _ARRAYS) and math.prod(value.shape) != 1
+        if not is_vector:
+            return [value] * rank
+        value = value.tolist()
     if len(value) == 1 and name in ("stride", "padding", "dilation"):
         return [value[0]] * rank
     if len(value) != rank:

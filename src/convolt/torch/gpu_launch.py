@@ -41,7 +41,7 @@ def launch(
         return _run(plan, x)
 
 
-@functools.lru_cache(maxsize=_MOST_PLANS)
+@functools.lru_cache(maxsize=_MOST_PLANS, typed=True)
 def _plan(
     planner: str,
     describe: Callable[..., Tensor],

@@ -43,7 +43,7 @@ def interpolate(
     _check_type(x, (*_FLOATS, torch.uint8) if mode == "nearest" else _FLOATS)
     stretches, sampling = geometry.framework_resize(
         x.shape,
-        geometry.per_axis("size", sizes, len(sizes)),
+        sizes,
         scales,
         mode,
         coordinates,

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from convolt import ops
+from convolt import geometry, ops
 from convolt.geometry import Window, count_offsets, fractal_shape
 from convolt.ops import conventions
 from convolt.ops.launch import Array, Threads
@@ -46,6 +46,7 @@ interpolate: Operator = Operator(
     conventions.interpolate,
     lambda x, sizes, *_: image_like(x, (*x.shape[:2], *sizes)),
     lambda _, dy, shape, sizes, *rest: [interpolate(dy, shape[2:], *rest[:-1], not rest[-1])],
+    check=lambda x, sizes, *_: list(map(geometry.Stretch.to_size, x.shape[2:], sizes)),
     gpu_plan="interpolate",
 )
 
@@ -60,6 +61,16 @@ def _windowed(function: Callable[..., Array]) -> Callable[..., Array]:
     return compute
 
 
+def _check_image(x: Tensor, *window: Sizes) -> None:
+    geometry.place_columns(x.shape[2:4], *window)
+
+
+def _checking_columns(image_shape: Callable[..., object]) -> Callable[..., object]:
+    return lambda x, size, *window: image_shape(
+        x.shape, size, *geometry.place_columns(size, *window)
+    )
+
+
 unfold: Operator = Operator(
     "unfold",
     f"(Tensor x, int[] kernel, {_WINDOW}) -> Tensor",
@@ -72,6 +83,7 @@ unfold: Operator = Operator(
         )
     ),
     lambda _, dy, shape, *window: [fold(dy, shape[2:], *window)],
+    check=_check_image,
     gpu_plan="unfold",
 )
 fold: Operator = Operator(
@@ -80,6 +92,7 @@ fold: Operator = Operator(
     _windowed(ops.col2im),
     lambda x, size, kernel, *_: x.new_empty((x.shape[0], x.shape[1] // math.prod(kernel), *size)),
     lambda _, dy, shape, size, *window: [unfold(dy, *window)],
+    check=_checking_columns(geometry.folded_shape),
     gpu_plan="fold",
 )
 im2col_fractal: Operator = Operator(
@@ -90,6 +103,7 @@ im2col_fractal: Operator = Operator(
         fractal_shape(x.shape, math.prod(kernel), _windows(x.shape[2:4], kernel, *window))
     ),
     lambda _, dy, shape, *window: [col2im_fractal(dy, shape[2:4], *window)],
+    check=_check_image,
     gpu_plan="unfold",
 )
 col2im_fractal: Operator = Operator(
@@ -100,6 +114,7 @@ col2im_fractal: Operator = Operator(
         (x.shape[0], x.shape[2] // math.prod(kernel), *size, x.shape[4])
     ),
     lambda _, dy, shape, size, *window: [im2col_fractal(dy, *window)],
+    check=_checking_columns(geometry.folded_fractal_shape),
     gpu_plan="fold",
 )
 channel_shuffle: Operator = Operator(
@@ -108,6 +123,7 @@ channel_shuffle: Operator = Operator(
     ops.channel_shuffle,
     lambda x, groups: image_like(x, x.shape),
     lambda _, dy, shape, groups: [channel_shuffle(dy, max(1, shape[1] // groups))],
+    check=lambda x, groups: geometry.check_shuffle(x.shape, groups),
     gpu_plan="channel_shuffle",
 )
 
@@ -142,6 +158,7 @@ conv: Operator = Operator(
         x, (x.shape[0], w.shape[0], *_windows(x.shape[2:], w.shape[2:], *rest[:3]))
     ),
     _conv_gradients,
+    check=lambda x, w, bias, *rest: geometry.conv_shape(x.shape, w.shape, **_options(*rest)),
     saves=True,
 )
 conv_grad_input: Operator = Operator(
@@ -153,6 +170,7 @@ conv_grad_input: Operator = Operator(
         conv(ddx, w, None, *rest),
         conv_grad_weights(dy, ddx, w.shape, *rest),
     ],
+    joins_batches=False,
     saves=True,
 )
 conv_grad_weights: Operator = Operator(
@@ -164,6 +182,7 @@ conv_grad_weights: Operator = Operator(
         conv(x, ddw, None, *rest),
         conv_grad_input(dy, ddw, x.shape, *rest),
     ],
+    joins_batches=False,
     saves=True,
 )
 
