@@ -205,13 +205,16 @@ def test_a_pickle_is_not_rewritten_again(monkeypatch):
     turned = g.op("Transpose", g.random(1, 7, 7, 40), perm=(0, 3, 1, 2))  # folds into a view
     y = g.op("GlobalAveragePool", g.op("Mul", g.op("Mul", x, g.op("Sigmoid", x)), turned))
     session = g.session(
-        y, g.op("Identity", g.random(0, 2)), g.op("Identity", np.array(["a"], object))
+        y,
+        g.op("Floor", y),
+        g.op("Identity", g.random(0, 2)),
+        g.op("Identity", np.array(["a"], object)),
     )
 
     def described(session):
         graph = session._engine.model.graph
         arrays = [value.const_value.numpy() for value in graph.initializers.values()]
-        nodes = [(node.domain, node.op_type) for node in graph]
+        nodes = [(node.domain, node.op_type, dict(node.outputs[0].meta)) for node in graph]
         results = [result.tolist() for result in session.run(None, g.feeds)]
         return nodes, [x.strides for x in arrays if x.size > 1], session.decisions, results
 

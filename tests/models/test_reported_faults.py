@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -9,8 +11,10 @@ from tests.support.graphs import Graph
 
 def check_case(model, feeds, expected):
     session = convolt.InferenceSession(model.SerializeToString(), threads=2)
-    for actual, reference in zip(session.run(None, feeds), expected, strict=True):
+    results = session.run(None, feeds)
+    for actual, reference in zip(results, expected, strict=True):
         np.testing.assert_allclose(actual, reference, rtol=1e-4, atol=1e-4, strict=True)
+    np.testing.assert_equal(pickle.loads(pickle.dumps(session)).run(None, feeds), results)
     return session
 
 

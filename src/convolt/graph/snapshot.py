@@ -33,6 +33,8 @@ class _Stored(NamedTuple):
 class Snapshot(NamedTuple):
     structure: bytes
     weights: dict[str, _Stored]
+    marks: dict[str | None, dict[str, Any]]
+    """What rewrites have noted on values, which a file has no place for."""
 
     @staticmethod
     def of(model: ir.Model) -> Snapshot:
@@ -44,7 +46,8 @@ class Snapshot(NamedTuple):
                 key = str(len(weights))
                 weights[key] = _Stored.of(np.asarray(tensor.numpy()))
                 value.const_value = ir.Tensor(np.empty(0, weights[key].dtype), doc_string=key)
-        return Snapshot(ir.to_proto(copy).SerializeToString(), weights)
+        marks = {value.name: dict(value.meta) for value in _values(copy) if value.meta}
+        return Snapshot(ir.to_proto(copy).SerializeToString(), weights, marks)
 
     def restore(self) -> ir.Model:
         model = ir.from_proto(onnx.load_model_from_string(self.structure))
@@ -55,8 +58,16 @@ class Snapshot(NamedTuple):
                 value.const_value = ir.Tensor(array, name=value.name)
                 if not value.is_graph_input():
                     value.shape = ir.Shape(array.shape)
+        for value in _values(model):
+            value.meta.update(self.marks.get(value.name, {}))
         return model
 
 
 def _initializers(model: ir.Model) -> list[ir.Value]:
     return [value for graph in model.graphs() for value in graph.initializers.values()]
+
+
+def _values(model: ir.Model) -> list[ir.Value]:
+    inputs = [value for graph in model.graphs() for value in graph.inputs]
+    results = [value for node in model.graph.all_nodes() for value in node.outputs]
+    return [*inputs, *_initializers(model), *results]

@@ -183,7 +183,7 @@ class Operator:
         with forward_ad._set_fwd_grad_enabled(True):
             if self._tensors == 1:
                 return self(tangents[0], *ctx.options)
-            x, weights = (forward_ad.unpack_dual(saved).primal for saved in ctx.saved_tensors[:2])
+            x, weights = (_unpack_dual(saved).primal for saved in ctx.saved_tensors[:2])
             dx, dweights, *dbias = tangents[: self._tensors]
             through_x = self(dx, weights, *dbias, *ctx.options)
             return through_x + self(x, dweights, *[None] * len(dbias), *ctx.options)
@@ -218,6 +218,7 @@ _are_transforms_active = torch._C._are_functorch_transforms_active
 _is_batched = torch._C._functorch.is_legacy_batchedtensor  # as from grad(is_grads_batched=True)
 _count_modes = torch._C._len_torch_dispatch_stack
 _count_early_modes: Callable[[], int] = torch._ops._len_torch_dispatch_stack_pre_dispatch
+_unpack_dual: Callable[[Tensor], Any] = forward_ad.unpack_dual
 _has_function_mode = torch._C._is_torch_function_mode_enabled
 
 
