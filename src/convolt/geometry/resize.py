@@ -254,13 +254,17 @@ def _filter(centres: _Floats, stretch: Stretch, sampling: Sampling) -> tuple[_Fl
     if sampling.mode == "linear":
         weights = np.maximum(0, 1 - x)
     else:
-        a = sampling.cubic_coefficient
-        near, far = (x - 1) * (((a + 2) * x - 1) * x - 1), a * (x - 1) * (x - 2) ** 2
-        weights = np.where(x < 1, near, np.where(x < 2, far, 0))
+        weights = cubic_weights(x, sampling.cubic_coefficient)
     if sampling.exclude_outside:
         inside = weights * ((indices >= 0) & (indices < stretch.before))
         weights = np.where(inside.any(axis=0), inside, weights)
     return indices, weights / weights.sum(axis=0)
+
+
+def cubic_weights(x: NDArray[Any], a: float) -> NDArray[Any]:
+    """Return the weights of Keys's filter with coefficient a, at distances x."""
+    near, far = (x - 1) * (((a + 2) * x - 1) * x - 1), a * (x - 1) * (x - 2) ** 2
+    return np.where(x < 1, near, np.where(x >= 2, 0, far))
 
 
 def _without_zeros(

@@ -1,119 +1,166 @@
-"""Evaluate one node with `onnx.reference`: constants, shape arithmetic, and rare operators."""
+"""Evaluate one node outside the kernels: on constants, on shapes, or for want of a kernel."""
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
-from convolt.errors import ModelError
+from convolt.errors import ConvoltError, LimitError, ModelError
+from convolt.graph.borrowed import borrow
 from convolt.graph.infer import infer_outputs
-from convolt.graph.nodes import OWN_DOMAIN, blaming, describe, reads
+from convolt.graph.nodes import OWN_DOMAIN, attributes, blaming, describe, is_op, reads
+from convolt.host import HostOperator, find_host_operator
 from convolt.limits import check_memory
 
-_SLOW_OR_WRONG = ("AveragePool", "Conv", "ConvTranspose", "LRN", "MaxPool", "Resize", "Upsample")
-_GROWING = (
-    *(
-        "ConstantOfShape",
-        "Expand",
-        "Tile",
-        "Range",
-        "Pad",
-        "CenterCropPad",
-        "OneHot",
-        "AffineGrid",
-        "Col2Im",
-    ),
-    *(
-        "RandomNormal",
-        "RandomUniform",
-        "HannWindow",
-        "HammingWindow",
-        "BlackmanWindow",
-        "MelWeightMatrix",
-    ),
-    *("DFT", "STFT", "MaxUnpool", "RoiAlign", "LpPool", *_SLOW_OR_WRONG),
-)
+_FASTER_IN_KERNELS = ("AveragePool", "Conv", "ConvTranspose", "MaxPool", "Resize", "Upsample")
+_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _SMALL = 2**20
+
+_Conversion = Callable[[Any], Any]
 
 
 def prefers_kernel(node: ir.Node) -> bool:
     """Return whether a node should go to its kernel even when all its inputs are known."""
-    return node.domain == OWN_DOMAIN or node.op_type in _SLOW_OR_WRONG
+    return is_op(node, *_FASTER_IN_KERNELS)
+
+
+def host_operator_of(node: ir.Node, opsets: Mapping[str, int]) -> HostOperator | None:
+    domain = "" if node.domain == OWN_DOMAIN else node.domain
+    return find_host_operator(domain, node.op_type, opsets.get(domain, 1))
 
 
 class HostNode:
-    """A node that can be called on the values that it `reads`."""
+    """A node that can be called on the values that it `reads`, and gives one result per output.
+
+    A float16 value may come as float16 or float32, and is returned as float32. Results may be views
+    of the arguments.
+    """
 
     def __init__(self, node: ir.Node, opsets: Mapping[str, int]) -> None:
-        from onnx.reference import ReferenceEvaluator  # slow to import, and often not needed
-
-        from convolt.graph.reference_fixes import fixes_for
-        from convolt.graph.reference_speedups import SPEEDUPS
-
-        self.node, self.inputs = node, reads(node)
+        self.node, self.inputs, self._opsets = node, reads(node), opsets
         self.outputs = [value for value in node.outputs if value.name]
-        self.is_borrowed = True
+        operator = host_operator_of(node, opsets)
+        self.is_borrowed = operator is None
         """Whether `onnx.reference` computes it."""
-        self._proto, self._opsets = ir.to_proto(node), opsets
-        graph = onnx.helper.make_graph(
-            [self._proto],
-            "node",
-            [ir.to_proto(value) for value in self.inputs],
-            [onnx.ValueInfoProto(name=value.name) for value in self.outputs],
-        )
-        try:
-            self._evaluator = ReferenceEvaluator(
-                graph, opsets=dict(opsets), new_ops=fixes_for(opsets.get("", 0)) + SPEEDUPS
-            )
-        except Exception as error:
-            raise ModelError(f"{describe(node)} has no implementation: {error}") from error
+        self._grows = operator is None or operator.grows
+        with blaming(node):
+            self._compute = borrow(node, opsets) if operator is None else _bound(operator, node)
+        self._sources = [None if v is None else self.inputs.index(v) for v in node.inputs]
+        self._widenings = [(i, f) for i, v in enumerate(self.inputs) if (f := _widening(v))]
+        self._results = [(i, _storing(v)) for i, v in enumerate(node.outputs) if v.name]
 
     def result_bytes(self, arguments: Sequence[Any]) -> int:
         """Foresee the size of the results. Those that cannot be large, or be foreseen, count 0."""
         if not all(isinstance(x, np.ndarray) for x in arguments):
             return 0
         # Only some operators outgrow the product of their inputs, and asking takes time.
-        if self.node.op_type not in _GROWING and math.prod(x.size or 1 for x in arguments) < _SMALL:
+        if not self._grows and math.prod(x.size or 1 for x in arguments) < _SMALL:
             return 0
-        arrays = {str(value.name): x for value, x in zip(self.inputs, arguments, strict=True)}
-        if self.node.op_type == "Range":
-            # Exporters give it vectors of one element, which engines accept but inference does not.
-            arrays = {name: x.reshape(()) if x.size == 1 else x for name, x in arrays.items()}
-        helper = onnx.helper
-        types = {
-            name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in arrays.items()
-        }
-        results = [
-            kind.tensor_type
-            for kind in infer_outputs(self._proto, self._opsets, types, arrays).values()
-        ]
+        helper, arrays, types = onnx.helper, {}, {}
+        for value, x in zip(self.inputs, arguments, strict=True):
+            # Exporters give Range vectors of one element, which inference does not accept.
+            array = x.reshape(()) if is_op(self.node, "Range") and x.size == 1 else x
+            kind = value.dtype or helper.np_dtype_to_tensor_dtype(x.dtype)
+            arrays[str(value.name)] = array
+            types[str(value.name)] = helper.make_tensor_type_proto(kind, array.shape)
+        try:
+            inferred = infer_outputs(ir.to_proto(self.node), self._opsets, types, arrays)
+        except ModelError:
+            return 0  # the operator says better what is wrong, and checks its own memory
         return sum(
             math.prod(size.dim_value for size in result.shape.dim)
             * helper.tensor_dtype_to_np_dtype(result.elem_type).itemsize
-            for result in results
+            for result in (kind.tensor_type for kind in inferred.values())
             if result.elem_type
         )
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
-        feeds = {str(value.name): x for value, x in zip(self.inputs, arguments, strict=True)}
-        with blaming(self.node):
-            check_memory("its result", self.result_bytes(arguments))
         try:
             with np.errstate(all="ignore"):
-                results = self._evaluator.run(None, feeds)
-        except Exception as error:
-            raise ModelError(f"{describe(self.node)}: {error}") from error
-        return [_as_declared(x, value) for x, value in zip(results, self.outputs, strict=True)]
+                return self._evaluate(list(arguments))
+        except ConvoltError as error:
+            raise type(error)(f"{describe(self.node)}: {error}") from error
+        except MemoryError as error:
+            raise LimitError(f"{describe(self.node)}: {error}") from error
+        except (ValueError, TypeError, IndexError, ArithmeticError, AttributeError) as error:
+            # Inference cannot check the types that it does not know, nor what a sequence holds.
+            raise ModelError(f"{describe(self.node)} cannot take its inputs: {error}") from error
+
+    def _evaluate(self, values: list[Any]) -> list[Any]:
+        for position, widen in self._widenings:
+            values[position] = widen(values[position])
+        if self.is_borrowed:
+            check_memory("its result", self.result_bytes(values))
+        computed = self._compute(*[None if i is None else values[i] for i in self._sources])
+        results = computed if isinstance(computed, tuple) else (computed,)
+        if self._results and self._results[-1][0] >= len(results):
+            raise ModelError(f"it has {len(self.node.outputs)} outputs, but gives {len(results)}")
+        return [store(results[position]) for position, store in self._results]
 
 
-def _as_declared(result: Any, value: ir.Value) -> Any:
-    """Undo NumPy's promotions: kernels rely on the inferred type."""
-    if not isinstance(value.type, ir.TensorType) or value.type.dtype == ir.DataType.STRING:
-        return result
-    return np.asarray(result, value.type.dtype.numpy())
+def _bound(operator: HostOperator, node: ir.Node) -> Callable[..., Any]:
+    """Give an operator the node's attributes, and what else it asks for."""
+    options = {
+        name: value.numpy() if isinstance(value, ir.TensorProtocol) else value
+        for name, value in attributes(node).items()
+    }
+    context: dict[str, Any] = {
+        "output_count": len(node.outputs),
+        "input_type": _numpy_type(node.inputs[0]) if node.inputs else None,
+        "result_type": _numpy_type(node.outputs[0]),
+    }
+    if "rng" in operator.keywords:
+        seed = options.pop("seed", None)
+        context["rng"] = np.random.RandomState(None if seed is None else _as_seed(seed))
+    operator.check(options)
+    options.update({name: value for name, value in context.items() if name in operator.keywords})
+    return functools.partial(operator.compute, **options)
+
+
+def _as_seed(seed: float) -> int:
+    return int(np.nan_to_num(seed)) % 2**32
+
+
+def _numpy_type(value: ir.Value | None) -> np.dtype[Any] | None:
+    return None if value is None or not value.dtype else value.dtype.numpy()
+
+
+def _widening(value: ir.Value) -> _Conversion | None:
+    """Return what turns an argument into the form that operators take, if it may differ."""
+    if value.dtype == ir.DataType.STRING:
+        return functools.partial(_each_tensor, _as_text)
+    if value.dtype in _HALVES:
+        return functools.partial(_each_tensor, lambda x: np.asarray(x, np.float32))
+    return None
+
+
+def _storing(value: ir.Value) -> _Conversion:
+    """Return what undoes NumPy's promotions and scalars: kernels rely on the inferred type."""
+    dtype = np.float32 if value.dtype == ir.DataType.FLOAT16 else _numpy_type(value)
+    convert = functools.partial(np.asarray, dtype=dtype)
+    if isinstance(value.type, ir.TensorType):
+        return convert
+    if value.type is None or value.dtype in _HALVES:
+        return functools.partial(_each_tensor, convert)
+    # Visiting each item of a sequence would make a loop that appends quadratic.
+    return lambda x: x
+
+
+def _each_tensor(convert: _Conversion, x: Any) -> Any:
+    if isinstance(x, list):
+        return [_each_tensor(convert, item) for item in x]
+    return x if x is None or isinstance(x, dict) else convert(x)
+
+
+def _as_text(x: Any) -> Any:
+    """Strings are `str` objects, but files hold them as bytes."""
+    x = np.asarray(x, object)
+    if x.size and isinstance(x.flat[0], bytes):
+        return np.array([text.decode() for text in x.flat], object).reshape(x.shape)
+    return x

@@ -7,6 +7,7 @@ from convolt.graph.passes.convolve_before_upsampling import convolve_before_upsa
 from convolt.graph.passes.detect_activation import detect_activation
 from convolt.graph.passes.detect_channel_shuffle import detect_channel_shuffle
 from convolt.graph.passes.drop_dead_channels import drop_dead_channels
+from convolt.graph.passes.expand_composites import expand_composites
 from convolt.graph.passes.expand_quantized import expand_quantized
 from convolt.graph.passes.fold_batch_norm import fold_batch_norm
 from convolt.graph.passes.fold_constants import fold_constants
@@ -39,8 +40,11 @@ PORTABLE_RULES = tuple(rule for rule in RULES if rule not in (expand_quantized, 
 
 
 def rules_without(disabled: Collection[str]) -> list[Rule]:
-    """Return the rules that prepare a model for the engine, less the named ones."""
-    return [rule for rule in RULES if rule.__name__ not in disabled]
+    """Return the rules that prepare a model for the engine, less the named ones.
+
+    The engine cannot run a composite operator as it is, so its expansion is never left out.
+    """
+    return [expand_composites, *(rule for rule in RULES if rule.__name__ not in disabled)]
 
 
 def find_rule(name: str) -> Rule:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 
-from convolt.graph.evaluation import HostNode, prefers_kernel
+from convolt.errors import InputError, ModelError, ShapeError
+from convolt.graph.evaluation import HostNode, host_operator_of, prefers_kernel
 from convolt.graph.infer import Facts
 from convolt.graph.nodes import attributes, blaming, constant, is_deterministic, is_op, reads
 from convolt.graph.rules import Declined, Replace, Verdict, new_constant
@@ -14,17 +16,21 @@ _KEPT_QUANTISED = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT32)
 
 
 def fold_constants(node: ir.Node, facts: Facts) -> Verdict:
-    """Fold any standard operator that gives numeric tensors and is not random."""
+    """Fold any host operator that gives numeric tensors and is not random."""
     if any(constant(value) is None for value in reads(node)):
         return None
     if prefers_kernel(node):
         return Declined("it is left to its kernel")
+    if host_operator_of(node, facts.opsets) is None:
+        return Declined("it has no host operator")
     is_bytes = is_op(node, "DequantizeLinear") and reads(node)[0].dtype in _KEPT_QUANTISED
     if is_bytes and not attributes(node).get("block_size"):
         return Declined("engines with integer kernels need the weights as they are")
     if not is_deterministic(node):
         return Declined("it is random")
     for value in node.outputs:
+        if not value.name:
+            continue
         if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING:
             return Declined(f"{value.name} is not a tensor of numbers")
     evaluate, arguments = (
@@ -36,4 +42,16 @@ def fold_constants(node: ir.Node, facts: Facts) -> Verdict:
         check_limit(
             "the size in bytes of all folded constants", facts.folded_bytes, MOST_FOLDED_BYTES
         )
-    return Replace([new_constant(result) for result in evaluate(arguments)])
+    try:
+        results = dict(zip(evaluate.outputs, evaluate(arguments), strict=True))
+    except (InputError, ShapeError) as error:
+        raise ModelError(str(error)) from error  # no feed could avoid it
+    folded = {}
+    for value, result in results.items():
+        assert value.dtype is not None
+        with np.errstate(over="ignore"):
+            array = np.asarray(result, value.dtype.numpy(), order="C")
+        if array.dtype != result.dtype and (np.isinf(array) != np.isinf(result)).any():
+            return Declined(f"{value.name} would overflow {array.dtype}")
+        folded[value] = new_constant(array)
+    return Replace([folded.get(value, value) for value in node.outputs])

@@ -9,7 +9,8 @@ from typing import Any, cast
 import numpy as np
 
 from convolt.errors import ShapeError
-from convolt.geometry import Taps, resolve_axes, resolve_axis
+from convolt.geometry import Taps, resolve_axis
+from convolt.geometry.movement import pad_margins
 from convolt.graph.nodes import NUMBERS
 from convolt.kernels.gather import find_bad_index, gather
 from convolt.kernels.mapped import Formula
@@ -62,21 +63,10 @@ def pad(
     pads: Sequence[int] = (),
     value: float = 0.0,
 ) -> Tensor:
-    image, amounts = b.tensor(x), integers(pads_input) or list(pads)
-    chosen = resolve_axes(range(image.rank) if axes is None else integers(axes), image.rank)
-    if len(amounts) != 2 * len(chosen):
-        raise ShapeError(f"pads must have {2 * len(chosen)} values, got {amounts}")
-    margins = {}
-    for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
-        size = image.shape[axis]
-        if size + before + after < 0:
-            raise ShapeError(
-                f"pads {before} and {after} remove more than the {size} elements of axis {axis}"
-            )
-        kept = range(size)[max(0, -before) : max(0, size + after)]
-        image = image.slice(axis, kept.start if kept else 0, len(kept))
-        added = size + before + after - len(kept)
-        margins[axis] = (first := min(added, max(0, before)), added - first)
+    image, margins = b.tensor(x), {}
+    amounts, chosen = integers(pads_input) or pads, None if axes is None else integers(axes)
+    for axis, (kept, before, after) in pad_margins(x.shape, amounts, chosen, mode).items():
+        image, margins[axis] = image.slice(axis, kept.start, len(kept)), (before, after)
     if mode == "constant":
         has_fill = fill is not None and math.prod(fill.shape) > 0
         filling = (
@@ -87,12 +77,8 @@ def pad(
         return padded_with(
             b, image, margins, filling if filling.dtype == image.dtype else b.floats(filling)
         )
-    if mode not in ("edge", "reflect", "wrap"):
-        raise ShapeError(f"mode must be constant, edge, reflect or wrap, got {mode!r}")
     for axis, margin in margins.items():
         if any(margin):
-            if not image.shape[axis]:
-                raise ShapeError(f"axis {axis} is empty, so mode {mode!r} has nothing to repeat")
             check_memory("the padding", 64 * sum(margin))
             image = gather_(
                 b, image, np.pad(np.arange(image.shape[axis]), margin, cast("Any", mode)), axis=axis

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from collections.abc import Sequence
 
 import numpy as np
 
 from convolt.errors import ShapeError
-from convolt.geometry import (
-    broadcast_shape,
-    resolve_axes,
-    resolve_axis,
-    resolve_reshape,
-    resolve_slice,
+from convolt.geometry import broadcast_shape, resolve_axis, resolve_reshape
+from convolt.geometry.movement import (
+    deepened_shape,
+    flattened_shape,
+    inserted_axes,
+    joining_axis,
+    resolve_permutation,
+    resolve_slices,
+    shuffled_channels,
+    split_ranges,
+    squeezed_shape,
+    tiled_shape,
+    widened_shape,
 )
 from convolt.graph.nodes import NUMBERS
 from convolt.kernels.elementwise import elementwise
@@ -48,40 +54,29 @@ def reshape(b: PlanBuilder, x: Value, shape: Static, *, allowzero: int = 0) -> T
 
 @lowering("Flatten", dtypes=NUMBERS)
 def flatten(b: PlanBuilder, x: Value, *, axis: int = 1) -> Tensor:
-    rank = len(x.shape)
-    # Unlike most operators, Flatten allows axis == rank.
-    if not -rank <= axis <= rank:
-        raise ShapeError(f"axis must be in [{-rank}, {rank}], got {axis}")
-    return b.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+    return b.reshape(x, flattened_shape(x.shape, axis))
 
 
 @lowering("Squeeze", dtypes=NUMBERS)
 def squeeze(
     b: PlanBuilder, x: Value, axes_input: Static | None = None, *, axes: Sequence[int] = ()
 ) -> Tensor:
-    ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    dropped = resolve_axes(integers(axes_input) or axes or ones, len(x.shape))
-    if not set(dropped) <= set(ones):
-        raise ShapeError(f"cannot squeeze axes {dropped} of {list(x.shape)}")
-    return b.reshape(x, tuple(size for axis, size in enumerate(x.shape) if axis not in dropped))
+    return b.reshape(x, squeezed_shape(x.shape, integers(axes_input) or axes))
 
 
 @lowering("Unsqueeze", dtypes=NUMBERS)
 def unsqueeze(
     b: PlanBuilder, x: Value, axes_input: Static | None = None, *, axes: Sequence[int] = ()
 ) -> Tensor:
-    added, result = integers(axes_input) or axes, b.tensor(x)
-    for axis in sorted(resolve_axes(added, result.rank + len(added))):
+    result = b.tensor(x)
+    for axis in inserted_axes(result.rank, integers(axes_input) or axes):
         result = result.with_axis(axis)
     return result
 
 
 @lowering("Transpose", dtypes=NUMBERS)
 def transpose(b: PlanBuilder, x: Value, *, perm: Sequence[int] | None = None) -> Tensor:
-    axes = list(range(len(x.shape)))
-    if perm is not None and sorted(perm) != axes:
-        raise ShapeError(f"perm must be a permutation of {axes}, got {list(perm)}")
-    return b.tensor(x).permute(axes[::-1] if perm is None else perm)
+    return b.tensor(x).permute(resolve_permutation(len(x.shape), perm))
 
 
 @lowering("Expand", dtypes=NUMBERS)
@@ -103,14 +98,9 @@ def slice_(
     axes: Sequence[int] = (),
 ) -> Value:
     starts, ends = integers(starts_input) or starts, integers(ends_input) or ends
-    axes = resolve_axes(integers(axes_input) or axes or range(len(starts)), len(x.shape))
-    steps = integers(steps_input) or [1] * len(starts)
-    if not len(starts) == len(ends) == len(axes) == len(steps):
-        raise ShapeError(
-            f"starts {starts}, ends {ends}, axes {axes} and steps {steps} differ in length"
-        )
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        x = _sliced(b, x, axis, resolve_slice(x.shape[axis], start, end, step))
+    axes, steps = integers(axes_input) or axes, integers(steps_input)
+    for axis, picks in resolve_slices(x.shape, starts, ends, axes, steps).items():
+        x = _sliced(b, x, axis, picks)
     return x
 
 
@@ -126,22 +116,14 @@ def split_(
     num_outputs: int | None = None,
 ) -> list[Value]:
     axis = resolve_axis(axis, len(x.shape))
-    size, sizes = x.shape[axis], integers(split_input) or list(split)
-    if not sizes:
-        share = size // output_count if num_outputs is None else -(-size // output_count)
-        sizes = [share] * (output_count - 1)
-        sizes.append(share if num_outputs is None else size - sum(sizes))
-    if sum(sizes) != size or min(sizes) < 0 or len(sizes) != output_count:
-        raise ShapeError(f"cannot split {size} elements into {output_count} parts of sizes {sizes}")
-    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [_sliced(b, x, axis, range(start, stop)) for start, stop in edges]
+    sizes = integers(split_input) or split
+    parts = split_ranges(x.shape[axis], sizes, output_count, is_uneven=num_outputs is not None)
+    return [_sliced(b, x, axis, part) for part in parts]
 
 
 @lowering("Concat", dtypes=NUMBERS)
 def concat(b: PlanBuilder, *values: Value, axis: int) -> Value:
-    axis = resolve_axis(axis, len(values[0].shape))
-    if len({(len(x.shape), x.shape[:axis], x.shape[axis + 1 :]) for x in values}) > 1:
-        raise ShapeError(f"shapes {[list(x.shape) for x in values]} differ off axis {axis}")
+    axis = joining_axis([x.shape for x in values], axis)
     images = [x for x in values if isinstance(x, Tensor | Bundle) and is_channels_last(x)]
     if axis == 1 and len(images) == len(values):
         return Bundle.joined(images)
@@ -151,47 +133,34 @@ def concat(b: PlanBuilder, *values: Value, axis: int) -> Value:
 @lowering("ChannelShuffle", dtypes=NUMBERS)
 def channel_shuffle(b: PlanBuilder, x: Value, count: Static) -> Value:
     (groups,) = integers(count)
-    channels = x.shape[1] if len(x.shape) > 2 else 0
-    if groups < 1 or not channels or channels % groups:
-        raise ShapeError(f"the channels of {list(x.shape)} cannot be divided into {groups} groups")
+    order = shuffled_channels(x.shape, groups)
     if is_channels_last(x):
-        return b.channels_last(x).select(np.arange(channels).reshape(groups, -1).T.ravel().tolist())
+        return b.channels_last(x).select(order)
     return b.reshape(b.tensor(x).split_axis(1, groups).move_axis(1, 2), x.shape)
 
 
 @lowering("Tile", dtypes=NUMBERS)
 def tile(b: PlanBuilder, x: Value, repeats: Static) -> Tensor:
     counts, view = integers(repeats), b.tensor(x)
-    if len(counts) != view.rank or min(counts, default=0) < 0:
-        raise ShapeError(f"repeats must be {view.rank} counts, got {counts}")
+    shape = tiled_shape(x.shape, counts)
     for axis in reversed(range(view.rank)):
         view = view.with_axis(axis)
     repeated = view.broadcast_to(tuple(itertools.chain(*zip(counts, x.shape, strict=True))))
-    return b.reshape(repeated, tuple(map(operator.mul, counts, x.shape)))
+    return b.reshape(repeated, shape)
 
 
 @lowering("DepthToSpace", dtypes=NUMBERS)
 def depth_to_space(b: PlanBuilder, x: Value, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    if len(x.shape) != 4 or blocksize < 1 or x.shape[1] % blocksize**2:
-        raise ShapeError(
-            f"cannot spread the channels of {list(x.shape)} over blocks of {blocksize}"
-        )
-    deep, (batch, channels, height, width) = b.tensor(x), x.shape
-    wide = b.new_like(
-        deep, (batch, channels // blocksize**2, height * blocksize, width * blocksize), deep.dtype
-    )
+    deep = b.tensor(x)
+    wide = b.new_like(deep, widened_shape(x.shape, blocksize), deep.dtype)
     b.copy(_deep_blocks(deep, blocksize, mode), _wide_blocks(wide, blocksize))
     return wide
 
 
 @lowering("SpaceToDepth", dtypes=NUMBERS)
 def space_to_depth(b: PlanBuilder, x: Value, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    if len(x.shape) != 4 or blocksize < 1 or any(size % blocksize for size in x.shape[2:]):
-        raise ShapeError(f"cannot divide the pixels of {list(x.shape)} into blocks of {blocksize}")
-    wide, (batch, channels, height, width) = b.tensor(x), x.shape
-    deep = b.new_like(
-        wide, (batch, channels * blocksize**2, height // blocksize, width // blocksize), wide.dtype
-    )
+    wide = b.tensor(x)
+    deep = b.new_like(wide, deepened_shape(x.shape, blocksize), wide.dtype)
     b.copy(_wide_blocks(wide, blocksize), _deep_blocks(deep, blocksize, mode))
     return deep
 

@@ -8,7 +8,14 @@ import numpy as np
 import onnx_ir as ir
 
 from convolt.errors import ShapeError
-from convolt.geometry import broadcast_shape, resolve_axis
+from convolt.geometry import resolve_axis
+from convolt.geometry.statistics import (
+    check_per_channel,
+    check_per_element,
+    group_size,
+    neighbouring_channels,
+    trailing_axes,
+)
 from convolt.graph.nodes import attributes
 from convolt.graph.passes.fold_batch_norm import scale_and_shift
 from convolt.kernels.mapped import Formula
@@ -25,6 +32,7 @@ def _is_inference(node: ir.Node) -> bool:
         len(node.outputs) == 1
         and not options.get("training_mode")
         and options.get("spatial", 1) == 1
+        and len(node.outputs[0].shape or ()) != 1
     )
 
 
@@ -42,7 +50,7 @@ def batch_norm(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> Tensor:
-    _check_per_channel(x.shape, gain, offset, mean, variance)
+    check_per_channel(x.shape, gain.shape, offset.shape, mean.shape, variance.shape)
 
     def make() -> Formula:
         factors = scale_and_shift(gain, offset, mean, variance, epsilon=epsilon)
@@ -57,7 +65,7 @@ def batch_norm(
 def instance_norm(
     b: PlanBuilder, x: Value, gain: Value, offset: Value, *, epsilon: float = 1e-5
 ) -> Tensor:
-    _check_per_channel(x.shape, gain, offset)
+    check_per_channel(x.shape, gain.shape, offset.shape)
     image = b.tensor(x)
     formula = _standardising(b, image, range(2, image.rank), epsilon)
     formula = formula.then("MulAdd", _column(b, gain, x.shape), _column(b, offset, x.shape))
@@ -75,9 +83,8 @@ def group_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Tensor:
-    _check_per_channel(x.shape, gain, offset)
-    if num_groups < 1 or x.shape[1] % num_groups:
-        raise ShapeError(f"{x.shape[1]} channels cannot be divided into {num_groups} groups")
+    check_per_channel(x.shape, gain.shape, offset.shape)
+    group_size(x.shape, num_groups)
     image = b.tensor(x)
     groups = image.split_axis(1, num_groups)
     formula = _standardising(b, groups, range(2, groups.rank), epsilon)
@@ -92,6 +99,18 @@ def group_norm(
     return b.map([image], b.finish(b.new_like(image, x.shape), formula), "normalise")
 
 
+@lowering("GroupNormalization", before=21, has_epilogue=True)
+def group_norm_scaled_by_group(
+    b: PlanBuilder, x: Value, gain: Value, offset: Value, *, num_groups: int, epsilon: float = 1e-5
+) -> Tensor:
+    members = group_size(x.shape, num_groups, gain.shape, offset.shape)
+    gain, offset = (
+        b.reshape(b.tensor(factor).with_axis(1).broadcast_to((num_groups, members)), x.shape[1:2])
+        for factor in (gain, offset)
+    )
+    return group_norm(b, x, gain, offset, num_groups=num_groups, epsilon=epsilon)
+
+
 @lowering("LayerNormalization", has_epilogue=True)
 def layer_norm(
     b: PlanBuilder,
@@ -104,9 +123,8 @@ def layer_norm(
     stash_type: int = 1,
 ) -> Tensor:
     rows, factors = b.tensor(x), [b.tensor(value) for value in (gain, offset) if value is not None]
-    if broadcast_shape([rows.shape, *(factor.shape for factor in factors)]) != rows.shape:
-        raise ShapeError(f"the scale and bias must broadcast to {list(rows.shape)}")
-    formula = _standardising(b, rows, range(resolve_axis(axis, rows.rank), rows.rank), epsilon)
+    check_per_element(rows.shape, *(factor.shape for factor in factors))
+    formula = _standardising(b, rows, trailing_axes(axis, rows.rank), epsilon)
     formula = formula.then("Mul" if offset is None else "MulAdd", *factors)
     return b.map([rows], b.finish(b.new_like(rows, rows.shape), formula), "normalise")
 
@@ -141,13 +159,9 @@ def local_response_norm(
     beta: float = 0.75,
     bias: float = 1.0,
 ) -> Tensor:
-    if size < 1 or len(x.shape) < 2:
-        raise ShapeError(
-            f"size must be at least 1 and the rank at least 2, got {size} and {len(x.shape)}"
-        )
+    before, after = neighbouring_channels(x.shape, size)
     image, channels = b.tensor(x), x.shape[1]
     squares = b.map([image], Formula().then("Square").over(b.new_like(image, x.shape)))
-    before, after = (min(reach, channels) for reach in ((size - 1) // 2, size // 2))
     padded = padded_with(b, squares, {1: (before, after)}, b.scalar(0))
     first, *others = (padded.slice(1, start, channels) for start in range(before + after + 1))
     formula = Formula().then("Sum", *others).then("MulAdd", b.scalar(alpha / size), b.scalar(bias))
@@ -162,8 +176,7 @@ def _register_softmax(op_type: str) -> None:
 
     @lowering(op_type, before=13, has_epilogue=True)
     def over_trailing_axes(b: PlanBuilder, x: Value, *, axis: int = 1) -> Tensor:
-        rank = len(x.shape)
-        return _softmax(b, b.tensor(x), range(resolve_axis(axis, rank), rank), op_type)
+        return _softmax(b, b.tensor(x), trailing_axes(axis, len(x.shape)), op_type)
 
 
 _register_softmax("Softmax")
@@ -201,15 +214,6 @@ def _standardising(b: PlanBuilder, x: Tensor, axes: Sequence[int], epsilon: floa
     return centred.then(
         "Mul", reduced(b, "sum", centred.then("Square").over(x), axes, inverse_deviation)
     )
-
-
-def _check_per_channel(shape: Shape, *parameters: Value) -> None:
-    for parameter in parameters:
-        if len(shape) < 2 or parameter.shape != shape[1:2]:
-            raise ShapeError(
-                f"a parameter of shape {list(parameter.shape)} is not one "
-                f"per channel of {list(shape)}"
-            )
 
 
 def _column(b: PlanBuilder, per_channel: Value, shape: Shape) -> Tensor:

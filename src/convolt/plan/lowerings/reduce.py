@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from convolt.errors import ShapeError
-from convolt.geometry import resolve_axes, resolve_axis
+from convolt.geometry import resolve_axis
+from convolt.geometry.statistics import reduced_axes
 from convolt.kernels.mapped import Formula, Mapped
 from convolt.kernels.reduce import Reduction, reduce
 from convolt.plan.builder import PlanBuilder, Static, Value
@@ -132,9 +133,8 @@ def _register(op_type: str, recipe: _Recipe) -> None:
         keepdims: int = 1,
         noop_with_empty_axes: int = 0,
     ) -> Tensor:
-        rank = len(x.shape)
-        given = resolve_axes(axes if axes_input is None else axes_input.ravel().tolist(), rank)
-        chosen = given if given or noop_with_empty_axes else range(rank)
+        given = axes if axes_input is None else axes_input.ravel().tolist()
+        chosen = reduced_axes(len(x.shape), given, empty_is_none=bool(noop_with_empty_axes))
         return _apply(b, recipe, x, chosen, keep=bool(keepdims))
 
 

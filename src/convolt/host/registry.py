@@ -1,0 +1,73 @@
+"""The table of host operators."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from convolt.errors import ModelError
+
+_Compute = TypeVar("_Compute", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class HostOperator:
+    """A function `(*inputs, **attributes)` that returns a result, or a tuple of several.
+
+    A tensor is an array, a sequence is a list, and what is omitted or empty is None. Floats of 16
+    bits arrive as float32, and results are converted to their declared types. Inputs are never
+    written, and results may be views of them.
+
+    The keywords are the attributes that it supports, and a `Literal` lists an attribute's values.
+    These may be asked for too: `output_count`, `input_type` and `result_type` (the declared dtypes
+    of the first input and output), and `rng` (the node's random state, from its `seed`).
+    """
+
+    compute: Callable[..., Any]
+    opsets: range
+    grows: bool
+    """Whether small inputs can ask for a large result."""
+
+    @functools.cached_property
+    def keywords(self) -> dict[str, Any]:
+        """The annotation of each keyword."""
+        parameters = inspect.signature(self.compute, eval_str=True).parameters.values()
+        return {p.name: p.annotation for p in parameters if p.kind == p.KEYWORD_ONLY}
+
+    def check(self, attributes: Mapping[str, Any]) -> None:
+        """Refuse what the signature does not list."""
+        for name, value in attributes.items():
+            if name not in self.keywords:
+                raise ModelError(f"the attribute {name!r} is not supported")
+            if typing.get_origin(self.keywords[name]) is Literal:
+                choices = typing.get_args(self.keywords[name])
+                if value not in choices:
+                    listed = ", ".join(map(str, choices))
+                    raise ModelError(f"{name} must be one of {listed}, got {value!r}")
+
+
+HOST_OPERATORS: dict[tuple[str, str], list[HostOperator]] = {}
+"""By domain and name."""
+
+
+def host_operator(
+    *op_types: str, since: int = 1, before: int = 1000, domain: str = "", grows: bool = False
+) -> Callable[[_Compute], _Compute]:
+    """Register a function for some opsets."""
+
+    def register(compute: _Compute) -> _Compute:
+        entry = HostOperator(compute, range(since, before), grows)
+        for op_type in op_types:
+            HOST_OPERATORS.setdefault((domain, op_type), []).append(entry)
+        return compute
+
+    return register
+
+
+def find_host_operator(domain: str, op_type: str, opset: int) -> HostOperator | None:
+    candidates = HOST_OPERATORS.get((domain, op_type), ())
+    return next((entry for entry in candidates if opset in entry.opsets), None)
