@@ -126,7 +126,8 @@ class NativeStage:
             try:
                 unit.lower(builder, values)
             except ConvoltError as error:
-                raise type(error)(f"{describe(unit.group.nodes[0])}: {error}") from error
+                blamed = f"{describe(unit.group.nodes[0])}: "
+                raise type(error)(blamed + str(error).removeprefix(blamed)) from error
         ports = [value for value in inputs if isinstance(value, Tensor)]
         taken = {port.buffer for port in ports}
         outputs = [

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
 from convolt.errors import ModelError
-from convolt.graph.nodes import attributes, reads
+from convolt.graph.nodes import attributes, has_body, reads
 
 
 class Loan(NamedTuple):
@@ -19,6 +20,8 @@ class Loan(NamedTuple):
     """The opsets in which the admitted definitions appeared."""
     only: Mapping[str, tuple[Any, ...]] = {}
     """The attributes that it gets right for just these values."""
+    needs_floats: bool = False
+    """Whether its input must first be converted to floats, as the operator defines."""
 
 
 _ML, _TRAINING = "ai.onnx.ml", "ai.onnx.preview.training"
@@ -29,25 +32,16 @@ BORROWED: dict[tuple[str, str], Loan] = {
     ("", "MelWeightMatrix"): Loan((17,)),
     ("", "RegexFullMatch"): Loan((20,)),
     ("", "StringConcat"): Loan((20,)),
-    ("", "StringNormalizer"): Loan((10,)),
-    ("", "StringSplit"): Loan((20,)),
-    ("", "TfIdfVectorizer"): Loan((9,)),
     (_ML, "ArrayFeatureExtractor"): Loan((1,)),
     (_ML, "Binarizer"): Loan((1,)),
-    (_ML, "DictVectorizer"): Loan((1,)),
     (_ML, "FeatureVectorizer"): Loan((1,)),
     (_ML, "Imputer"): Loan((1,)),
-    (_ML, "LabelEncoder"): Loan((1, 2, 4)),
-    (_ML, "LinearClassifier"): Loan((1,)),
-    (_ML, "LinearRegressor"): Loan((1,)),
-    (_ML, "Normalizer"): Loan((1,)),
     (_ML, "OneHotEncoder"): Loan((1,)),
-    (_ML, "SVMClassifier"): Loan((1,)),
-    (_ML, "SVMRegressor"): Loan((1,)),
-    (_ML, "Scaler"): Loan((1,)),
-    (_ML, "TreeEnsemble"): Loan((5,)),
-    (_ML, "TreeEnsembleClassifier"): Loan((1, 3)),
-    (_ML, "TreeEnsembleRegressor"): Loan((1, 3)),
+    (_ML, "SVMClassifier"): Loan((1,), needs_floats=True),
+    (_ML, "SVMRegressor"): Loan((1,), needs_floats=True),
+    (_ML, "TreeEnsemble"): Loan((5,), {"post_transform": (0,)}),
+    (_ML, "TreeEnsembleClassifier"): Loan((1, 3), needs_floats=True),
+    (_ML, "TreeEnsembleRegressor"): Loan((1, 3), {"post_transform": ("NONE",)}, needs_floats=True),
     (_TRAINING, "Adagrad"): Loan((1,)),
     (_TRAINING, "Adam"): Loan((1,)),
     (_TRAINING, "Momentum"): Loan((1,)),
@@ -57,9 +51,12 @@ BORROWED: dict[tuple[str, str], Loan] = {
 def borrow(node: ir.Node, opsets: Mapping[str, int]) -> Callable[..., tuple[Any, ...]]:
     """Return a function from the node's inputs to its outputs, or refuse the node."""
     loan, opset = BORROWED.get((node.domain, node.op_type)), opsets.get(node.domain, 1)
+    schema = onnx.defs.get_schema(node.op_type, opset, node.domain)
+    if loan is None and has_body(schema):
+        raise ModelError("ONNX has no body for its attributes, with what is known of its inputs")
     if loan is None:
         raise ModelError("convolt does not implement this operator")
-    if onnx.defs.get_schema(node.op_type, opset, node.domain).since_version not in loan.versions:
+    if schema.since_version not in loan.versions:
         raise ModelError(f"convolt does not implement this operator in opset {opset}")
     for name, value in attributes(node).items():
         if name in loan.only and value not in loan.only[name]:
@@ -77,6 +74,8 @@ def borrow(node: ir.Node, opsets: Mapping[str, int]) -> Callable[..., tuple[Any,
         raise ModelError(f"onnx.reference cannot load it: {error}") from error
 
     def compute(*arguments: Any) -> tuple[Any, ...]:
+        if loan.needs_floats:
+            arguments = tuple(x.astype(np.float32) for x in arguments)
         feeds = {name: x for name, x in zip(names, arguments, strict=True) if name}
         try:
             return tuple(evaluator.run(None, feeds))

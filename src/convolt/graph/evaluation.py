@@ -12,9 +12,9 @@ import onnx
 import onnx_ir as ir
 
 from convolt.errors import ConvoltError, LimitError, ModelError
-from convolt.graph.borrowed import borrow
+from convolt.graph.borrowed import BORROWED, borrow
 from convolt.graph.infer import infer_outputs
-from convolt.graph.nodes import OWN_DOMAIN, attributes, blaming, describe, is_op, reads
+from convolt.graph.nodes import OWN_DOMAIN, attributes, blaming, contents, describe, is_op, reads
 from convolt.host import HostOperator, find_host_operator
 from convolt.limits import check_memory
 
@@ -35,6 +35,10 @@ def host_operator_of(node: ir.Node, opsets: Mapping[str, int]) -> HostOperator |
     return find_host_operator(domain, node.op_type, opsets.get(domain, 1))
 
 
+def can_evaluate(node: ir.Node, opsets: Mapping[str, int]) -> bool:
+    return host_operator_of(node, opsets) is not None or (node.domain, node.op_type) in BORROWED
+
+
 class HostNode:
     """A node that can be called on the values that it `reads`, and gives one result per output.
 
@@ -52,7 +56,7 @@ class HostNode:
         with blaming(node):
             self._compute = borrow(node, opsets) if operator is None else _bound(operator, node)
         self._sources = [None if v is None else self.inputs.index(v) for v in node.inputs]
-        self._widenings = [(i, f) for i, v in enumerate(self.inputs) if (f := _widening(v))]
+        self._halves = [i for i, value in enumerate(self.inputs) if value.dtype in _HALVES]
         self._results = [(i, _storing(v)) for i, v in enumerate(node.outputs) if v.name]
 
     def result_bytes(self, arguments: Sequence[Any]) -> int:
@@ -93,8 +97,8 @@ class HostNode:
             raise ModelError(f"{describe(self.node)} cannot take its inputs: {error}") from error
 
     def _evaluate(self, values: list[Any]) -> list[Any]:
-        for position, widen in self._widenings:
-            values[position] = widen(values[position])
+        for position in self._halves:
+            values[position] = _each_tensor(_widened, values[position])
         if self.is_borrowed:
             check_memory("its result", self.result_bytes(values))
         computed = self._compute(*[None if i is None else values[i] for i in self._sources])
@@ -107,7 +111,7 @@ class HostNode:
 def _bound(operator: HostOperator, node: ir.Node) -> Callable[..., Any]:
     """Give an operator the node's attributes, and what else it asks for."""
     options = {
-        name: value.numpy() if isinstance(value, ir.TensorProtocol) else value
+        name: contents(value) if isinstance(value, ir.TensorProtocol) else value
         for name, value in attributes(node).items()
     }
     context: dict[str, Any] = {
@@ -131,13 +135,8 @@ def _numpy_type(value: ir.Value | None) -> np.dtype[Any] | None:
     return None if value is None or not value.dtype else value.dtype.numpy()
 
 
-def _widening(value: ir.Value) -> _Conversion | None:
-    """Return what turns an argument into the form that operators take, if it may differ."""
-    if value.dtype == ir.DataType.STRING:
-        return functools.partial(_each_tensor, _as_text)
-    if value.dtype in _HALVES:
-        return functools.partial(_each_tensor, lambda x: np.asarray(x, np.float32))
-    return None
+def _widened(x: Any) -> Any:
+    return np.asarray(x, np.float32)
 
 
 def _storing(value: ir.Value) -> _Conversion:
@@ -155,12 +154,4 @@ def _storing(value: ir.Value) -> _Conversion:
 def _each_tensor(convert: _Conversion, x: Any) -> Any:
     if isinstance(x, list):
         return [_each_tensor(convert, item) for item in x]
-    return x if x is None or isinstance(x, dict) else convert(x)
-
-
-def _as_text(x: Any) -> Any:
-    """Strings are `str` objects, but files hold them as bytes."""
-    x = np.asarray(x, object)
-    if x.size and isinstance(x.flat[0], bytes):
-        return np.array([text.decode() for text in x.flat], object).reshape(x.shape)
-    return x
+    return x if x is None else convert(x)

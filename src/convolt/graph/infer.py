@@ -23,6 +23,9 @@ from convolt.limits import HIGHEST_RANK, check_limit
 _LONGEST_SHAPE = 64  # larger constants are weights, whose contents do not affect shapes
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
 _WINDOWED = ("Conv", "MaxPool", "AveragePool", "LpPool")
+# Engines take inputs of these that onnx's inference refuses: a scalar k, axes of 32 bits, and empty
+# sizes. The operators check for themselves.
+_LAX = ("TopK", "Pad", "Resize")
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 
 
@@ -100,7 +103,7 @@ class Facts:
         try:
             self._infer(node)
         except ModelError as error:
-            if not may_not_run or isinstance(error, LimitError):
+            if not (may_not_run or is_op(node, *_LAX)) or isinstance(error, LimitError):
                 raise
             with blaming(node):
                 self._infer_by_schema(node, has_sizes=False)
@@ -137,6 +140,10 @@ class Facts:
             if value is None and formal is not None and formal.option != _OPTIONAL:
                 raise ModelError(f"its input {position} ({formal.name}) is missing")
         if any(value.type is None for value in inputs):
+            return
+        if node.op_type == "GroupNormalization" and schema.deprecated:
+            # onnx refuses its first version, which was withdrawn after exporters had used it.
+            node.outputs[0].type, node.outputs[0].shape = inputs[0].type, inputs[0].shape
             return
         seen = inputs if has_sizes else [ir.Value(name=v.name, type=v.type) for v in inputs]
         types = {str(value.name): ir.to_proto(value).type for value in seen}

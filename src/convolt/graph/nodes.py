@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
@@ -43,7 +44,16 @@ def constant(value: ir.Value | None) -> NDArray[Any] | None:
     """Return a value's contents, if they are fixed."""
     if value is None or value.const_value is None or value.is_graph_input():
         return None
-    return value.const_value.numpy()
+    return contents(value.const_value)
+
+
+def contents(tensor: ir.TensorProtocol) -> NDArray[Any]:
+    """Return a tensor's array. Strings are `str` objects, though files hold them as bytes."""
+    array = tensor.numpy()
+    if tensor.dtype != ir.DataType.STRING:
+        return array
+    texts = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in array.flat]
+    return np.array(texts, object).reshape(array.shape)
 
 
 def attributes(node: ir.Node) -> dict[str, Any]:
@@ -54,6 +64,11 @@ def attributes(node: ir.Node) -> dict[str, Any]:
 
 def is_control(node: ir.Node) -> bool:
     return is_op(node, "If", "Loop", "Scan")
+
+
+def has_body(schema: Any) -> bool:
+    """Return whether ONNX defines an operator as a function of others."""
+    return bool(schema.has_function or schema.has_context_dependent_function)
 
 
 def bodies(node: ir.Node) -> dict[str, ir.Graph]:

@@ -8,6 +8,8 @@ from convolt.host import (  # noqa: F401
     activations,
     arithmetic,
     casting,
+    classical,
+    composites,
     conv,
     creation,
     detection,
@@ -25,6 +27,7 @@ from convolt.host import (  # noqa: F401
     selection,
     sequences,
     signal,
+    text,
 )
 from convolt.host.registry import HOST_OPERATORS, HostOperator, find_host_operator
 

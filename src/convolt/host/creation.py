@@ -32,10 +32,14 @@ def constant(
     value_floats: Sequence[float] | None = None,
     value_int: int | None = None,
     value_ints: Sequence[int] | None = None,
+    value_string: str | None = None,
+    value_strings: Sequence[str] | None = None,
 ) -> Array:
-    """Loading turns a model's own Constant nodes into weights. These come from function bodies."""
+    """Loading turns most of these into weights, but function bodies bring more."""
     if value is not None:
         return value
+    if value_string is not None or value_strings is not None:
+        return np.array(value_strings if value_string is None else value_string, object)
     if value_int is not None or value_ints is not None:
         return np.array(value_ints if value_int is None else value_int, np.int64)
     return np.array(value_floats if value_float is None else value_float, np.float32)
@@ -50,7 +54,8 @@ def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
 @host_operator("EyeLike")
 def eye_like(x: Array, *, dtype: int | None = None, k: int = 0) -> Array:
     expect_rank("the input", x, 2, 2)
-    return np.eye(*x.shape, k, bool).astype(x.dtype if dtype is None else numpy_type(dtype))  # type: ignore[call-overload]
+    is_on_diagonal = np.eye(x.shape[0], x.shape[1], k, bool)
+    return is_on_diagonal.astype(x.dtype if dtype is None else numpy_type(dtype))
 
 
 @host_operator("Range", grows=True)
@@ -91,7 +96,8 @@ def affine_grid(theta: Array, size: Array, *, align_corners: Literal[0, 1] = 0) 
     grid = columns[..., rank]
     for axis, count in enumerate(sizes):
         reach = 1 if align_corners else 1 - 1 / max(count, 1)
-        places = np.linspace(-reach, reach, count, dtype=theta.dtype)
+        # A single pixel lies at the far end, as in ONNX Runtime.
+        places = np.linspace(reach, -reach, count, dtype=theta.dtype)[::-1]
         # Coordinates list the last axis first.
         grid = grid + along(places, axis, rank + 1) * columns[..., rank - 1 - axis]
     return grid

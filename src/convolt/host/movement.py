@@ -155,9 +155,12 @@ def pad(
         x = sliced(x, axis, kept)
         shape[axis], inner[axis] = before + len(kept) + after, slice(before, before + len(kept))
     if mode == "constant":
-        is_given = fill is not None and fill.size > 0
-        number = scalar("constant_value", fill) if fill is not None and is_given else None
-        result = filled(shape, (value or zero_of(x.dtype)) if number is None else number, x.dtype)
+        number = value or zero_of(x.dtype)
+        result = filled(
+            shape,
+            number if fill is None or not fill.size else scalar("constant_value", fill),
+            x.dtype,
+        )
         result[(*inner, ...)] = x
         return result
     check_size(shape, x.dtype)

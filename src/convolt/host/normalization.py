@@ -142,7 +142,7 @@ def local_response_norm(
     return x * (sums * (alpha / size) + bias) ** -beta
 
 
-def _softmax(x: Array, axis: int) -> Array:
+def softmax(x: Array, axis: int) -> Array:
     powers = np.exp(x - largest(x, (axis,)))
     return powers / total(powers, (axis,)).astype(x.dtype)
 
@@ -174,7 +174,7 @@ def _register_softmax(op_type: str, function: Callable[[Array, int], Array]) -> 
         return function(rows, axis).reshape(x.shape)
 
 
-_register_softmax("Softmax", _softmax)
+_register_softmax("Softmax", softmax)
 _register_softmax("LogSoftmax", _log_softmax)
 _register_softmax("Hardmax", _hardmax)
 

@@ -84,7 +84,6 @@ def _shape(like: Array | None, shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def _typed(draws: Array, like: Array | None, dtype: int | None) -> Array:
-    is_like = like is not None and dtype is None
-    return np.asarray(
-        draws, like.dtype if like is not None and is_like else numpy_type(dtype or _FLOAT)
-    )
+    if like is not None and dtype is None:
+        return np.asarray(draws, like.dtype)
+    return np.asarray(draws, numpy_type(dtype or _FLOAT))

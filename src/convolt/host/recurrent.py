@@ -27,7 +27,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Array], dict[str, float]]] = {
     "elu": (functions.elu, {"alpha": 1.0}),
     "hardsigmoid": (functions.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
     "affine": (lambda x, alpha, beta: x * alpha + beta, {"alpha": 1.0, "beta": 0.0}),
-    "scaledtanh": (lambda x, alpha, beta: np.tanh(x * beta) * alpha, {"alpha": 1.0, "beta": 1.0}),
+    "scaledtanh": (lambda x, alpha, beta: np.tanh(x * beta) * alpha, {"alpha": 0.0, "beta": 0.0}),
 }
 
 
@@ -108,6 +108,8 @@ def _register(
         expect_shape("sequence_lens", lengths, [batch])
         lengths = np.full(batch, steps) if lengths is None else lengths
         check_range("sequence_lens", lengths, 0, steps)
+        if not clip > 0:
+            raise ShapeError(f"clip must be positive, got {clip}")
         names = activations or usual * count
         if len(names) not in (len(usual) * count, len(usual) * 2):
             raise ShapeError(f"there must be {len(usual) * count} activations, got {list(names)}")

@@ -31,6 +31,8 @@ class HostOperator:
     opsets: range
     grows: bool
     """Whether small inputs can ask for a large result."""
+    prefers_body: bool
+    """Whether it serves only the nodes that cannot be expanded from ONNX's function body."""
 
     @functools.cached_property
     def keywords(self) -> dict[str, Any]:
@@ -55,12 +57,17 @@ HOST_OPERATORS: dict[tuple[str, str], list[HostOperator]] = {}
 
 
 def host_operator(
-    *op_types: str, since: int = 1, before: int = 1000, domain: str = "", grows: bool = False
+    *op_types: str,
+    since: int = 1,
+    before: int = 1000,
+    domain: str = "",
+    grows: bool = False,
+    prefers_body: bool = False,
 ) -> Callable[[_Compute], _Compute]:
     """Register a function for some opsets."""
 
     def register(compute: _Compute) -> _Compute:
-        entry = HostOperator(compute, range(since, before), grows)
+        entry = HostOperator(compute, range(since, before), grows, prefers_body)
         for op_type in op_types:
             HOST_OPERATORS.setdefault((domain, op_type), []).append(entry)
         return compute

@@ -51,7 +51,7 @@ def short_time_dft(
     *,
     onesided: int = 1,
 ) -> Array:
-    signal = x.astype(np.float64) if x.ndim == 2 else _joined(x)
+    signal = x if x.ndim == 2 else _joined(x)
     usual = signal.shape[-1] if window is None else window.size
     count = usual if length is None else _positive("frame_length", length)
     expect_shape("the window", window, [count])
@@ -72,8 +72,9 @@ def _forward(signal: Array, count: int, axis: int, onesided: int) -> Array:
 def _joined(x: Array) -> Array:
     if x.ndim < 2 or x.shape[-1] not in (1, 2):
         raise ShapeError(f"a signal's last axis must have size 1 or 2, got shape {list(x.shape)}")
-    wide = x.astype(np.float64, order="C")
-    return (wide if x.shape[-1] == 1 else wide.view(np.complex128))[..., 0]
+    if x.shape[-1] == 2:
+        x = np.ascontiguousarray(x).view(np.result_type(x, np.complex64))
+    return x[..., 0]
 
 
 def _parted(spectrum: Array, like: Array) -> Array:

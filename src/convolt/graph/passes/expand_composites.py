@@ -1,7 +1,8 @@
-"""Spell an operator that convolt does not implement by the function body that ONNX gives it."""
+"""Spell a composite operator by the function body that ONNX gives it, so that kernels can run it."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,60 +10,48 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from convolt.errors import ModelError
 from convolt.graph.evaluation import host_operator_of
 from convolt.graph.infer import Facts
-from convolt.graph.nodes import blaming, reads
-from convolt.graph.rules import Replace, Verdict
+from convolt.graph.nodes import bodies, captured, has_body
+from convolt.graph.rules import Declined, Replace, Verdict
 
 
 def expand_composites(node: ir.Node, facts: Facts) -> Verdict:
-    """Expand what has a body and no host operator. All that has a kernel has one of those too."""
-    if host_operator_of(node, facts.opsets) is not None:
+    """Leave alone what has a host operator, as all that has a kernel does."""
+    operator = host_operator_of(node, facts.opsets)
+    if operator is not None and not operator.prefers_body:
         return None
     schema = onnx.defs.get_schema(node.op_type, facts.opsets[node.domain], node.domain)
-    if not is_composite(schema):
+    if not has_body(schema):
         return None
-    with blaming(node):
-        function = _body(node, schema, facts.opsets.get("", 0))
-    given = {name: formal.default_value for name, formal in schema.attributes.items()}
-    _bind(
-        function.node, given | {attribute.name: attribute for attribute in _proto(node).attribute}
-    )
+    proto = ir.serde.serialize_node(node)
+    types = [onnx.TypeProto() if v is None else ir.to_proto(v).type for v in node.inputs]
+    function = _body(schema, facts.opsets[node.domain], proto, types)
+    if not function.node:
+        return Declined("ONNX has no body for these attributes, types and ranks")
+    defaults = {name: formal.default_value for name, formal in schema.attributes.items()}
+    _bind(function.node, defaults | {given.name: given for given in proto.attribute})
     return _instantiated(function, node)
 
 
-def is_composite(schema: onnx.defs.OpSchema) -> bool:
-    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+def _body(
+    schema: Any, opset: int, node: onnx.NodeProto, types: list[onnx.TypeProto]
+) -> onnx.FunctionProto:
+    """Return the newest body that the opset allows, or an empty one.
 
-
-def _proto(node: ir.Node) -> onnx.NodeProto:
-    return ir.serde.serialize_node(node)
-
-
-def _body(node: ir.Node, schema: Any, opset: int) -> onnx.FunctionProto:
-    """ONNX writes a new body for each opset that changes the meaning of an operator in the last."""
-    plain, typed = schema.function_opset_versions, schema.context_dependent_function_opset_versions
-    # The bodies of other domains are numbered by those domains' opsets.
-    usable = [version for version in (*plain, *typed) if node.domain or version <= opset]
-    if not usable:
-        raise ModelError(f"ONNX defines it only from opset {min(*plain, *typed, 1000)}")
-    version = max(usable)
+    ONNX adds a body whenever an opset changes how an operator in the last one is written.
+    """
+    typed = schema.context_dependent_function_opset_versions
+    version = max((v for v in (*schema.function_opset_versions, *typed) if v <= opset), default=0)
     if version not in typed:
         return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
-    if any(value is not None and value.type is None for value in node.inputs):
-        raise ModelError("the types of its inputs must be known")
-    types = [onnx.TypeProto() if v is None else ir.to_proto(v).type for v in node.inputs]
     try:
         data = schema.get_context_dependent_function_with_opset_version(
-            version, _proto(node).SerializeToString(), [kind.SerializeToString() for kind in types]
+            version, node.SerializeToString(), [kind.SerializeToString() for kind in types]
         )
-    except Exception as error:  # C++ exceptions arrive as many types
-        raise ModelError(str(error).partition("\n")[0]) from error
-    function = onnx.FunctionProto.FromString(data)
-    if not function.node:
-        raise ModelError("ONNX does not define it for these inputs and attributes")
-    return function
+    except Exception:  # C++ exceptions arrive as many types
+        data = b""
+    return onnx.FunctionProto.FromString(data)
 
 
 def _bind(nodes: Iterable[onnx.NodeProto], given: Mapping[str, onnx.AttributeProto]) -> None:
@@ -82,24 +71,20 @@ def _bind(nodes: Iterable[onnx.NodeProto], given: Mapping[str, onnx.AttributePro
 
 def _instantiated(function: onnx.FunctionProto, node: ir.Node) -> Replace:
     """Return the nodes of a body that the node's outputs need, reading the node's inputs."""
-    wanted = {
-        old: name for old, name in zip(node.outputs, function.output, strict=False) if old.name
+    wanted = {v: name for v, name in zip(node.outputs, function.output, strict=False) if v.name}
+    # A graph in an attribute, as of SequenceMap, may read the model's values by their names.
+    sources: dict[str, ir.Value | None] = {
+        str(value.name): value for held in bodies(node).values() for value in captured(held)
     }
-    # A body that is an attribute, as of SequenceMap, may read values of the model.
-    captured = {str(value.name): value for value in reads(node) if value not in node.inputs}
-    sources = captured | dict(
-        zip(function.input, (*node.inputs, *[None] * len(function.input)), strict=False)
-    )
+    sources.update(itertools.zip_longest(function.input, node.inputs[: len(function.input)]))
     inputs, outputs = (
         [onnx.ValueInfoProto(name=name) for name in names] for names in (sources, wanted.values())
     )
-    graph = ir.serde.deserialize_graph(
-        onnx.helper.make_graph(function.node, "body", inputs, outputs)
-    )
+    graph = ir.from_proto(onnx.helper.make_graph(function.node, "body", inputs, outputs))
     common.RemoveUnusedNodesPass()(ir.Model(graph, ir_version=onnx.IR_VERSION))
     results, nodes = dict(zip(wanted, graph.outputs, strict=True)), list(graph)
     local = [value for inner in graph.all_nodes() for value in inner.outputs]
-    local += [value for body in graph.subgraphs() for value in body.inputs]
+    local += [value for held in graph.subgraphs() for value in held.inputs]
     for formal, source in zip(graph.inputs, sources.values(), strict=True):
         for reader, position in tuple(formal.uses()):
             reader.replace_input_with(position, source)

@@ -39,7 +39,7 @@ def expand_quantized(node: ir.Node, facts: Facts) -> Verdict:
     except _UnknownRankError:
         for abandoned in writer.nodes:
             abandoned.resize_inputs(0)
-        return Declined("it has a scale per axis, and the rank is unknown")
+        return Declined("it may have a scale per axis, and a rank is unknown")
 
 
 class _UnknownRankError(Exception):
@@ -66,7 +66,9 @@ class _Writer:
     def along(self, parameter: ir.Value, like: ir.Value, axis: int) -> ir.Value:
         """Return a scale or zero point as floats that broadcast along an axis of like."""
         floats = self.op("Cast", parameter, to=_FLOAT)
-        if parameter.shape is not None and len(parameter.shape) != 1:
+        if parameter.shape is None:
+            raise _UnknownRankError
+        if len(parameter.shape) != 1:
             return floats
         if parameter.shape == ir.Shape([1]):
             return self.op("Reshape", floats, new_constant(np.zeros(0, np.int64)))

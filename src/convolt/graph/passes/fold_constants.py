@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from convolt.errors import InputError, ModelError, ShapeError
-from convolt.graph.evaluation import HostNode, host_operator_of, prefers_kernel
+from convolt.graph.evaluation import HostNode, can_evaluate, prefers_kernel
 from convolt.graph.infer import Facts
 from convolt.graph.nodes import attributes, blaming, constant, is_deterministic, is_op, reads
 from convolt.graph.rules import Declined, Replace, Verdict, new_constant
@@ -16,13 +16,13 @@ _KEPT_QUANTISED = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT32)
 
 
 def fold_constants(node: ir.Node, facts: Facts) -> Verdict:
-    """Fold any host operator that gives numeric tensors and is not random."""
+    """Fold any operator that gives numeric tensors and is not random."""
     if any(constant(value) is None for value in reads(node)):
         return None
     if prefers_kernel(node):
         return Declined("it is left to its kernel")
-    if host_operator_of(node, facts.opsets) is None:
-        return Declined("it has no host operator")
+    if not can_evaluate(node, facts.opsets):
+        return Declined("it must be expanded first")
     is_bytes = is_op(node, "DequantizeLinear") and reads(node)[0].dtype in _KEPT_QUANTISED
     if is_bytes and not attributes(node).get("block_size"):
         return Declined("engines with integer kernels need the weights as they are")
