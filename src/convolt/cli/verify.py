@@ -13,7 +13,12 @@ from convolt.cli.feeds import FeedReader, Feeds, given_or_random
 from convolt.cli.options import Mean, ModelPath, Samples, Shapes, Size, Std, Threads, open_session
 from convolt.cli.terminal import notice, progress, say, show_table
 from convolt.errors import ModelError
+from convolt.graph import load
+from convolt.graph.borrowed import BORROWED
+from convolt.graph.nodes import describe
 from convolt.inference import InferenceSession
+
+_REFERENCE = "onnx.reference"
 
 
 def verify(
@@ -52,20 +57,38 @@ def check(
                 )
             )
     show_table(("output", ">largest error", ">share of bound", "verdict"), rows)
+    unchecked = _borrowed_nodes(model) if oracle == _REFERENCE else []
+    if oracle == _REFERENCE:
+        notice(
+            f"{oracle} has known faults, as in pooling, Resize, recurrent layers and older opsets, "
+            "so a difference may be its own. ONNX Runtime is the better oracle."
+        )
+    if unchecked:
+        say(
+            f"NOT CHECKED: there is no independent oracle for {', '.join(unchecked)}, "
+            f"which convolt itself runs through {oracle}."
+        )
     if failures:
         say(
             f"FAILED: {failures} of {len(rows)} results differ from {oracle}'s by more "
             "than the accuracy contract allows."
         )
         raise typer.Exit(1)
-    say(f"OK: convolt matches {oracle} within the accuracy contract.")
+    verdict = "In the other nodes," if unchecked else "OK:"
+    say(f"{verdict} convolt matches {oracle} within the accuracy contract.")
+
+
+def _borrowed_nodes(model: Model) -> list[str]:
+    """Look in the file, since folding leaves no trace of a node in the session's steps."""
+    nodes = load(model).graph.all_nodes()
+    return [describe(node) for node in nodes if (node.domain, node.op_type) in BORROWED]
 
 
 def _expected(
     model: Model, samples: Sequence[Feeds], threads: int, use_onnxruntime: bool
 ) -> tuple[str, list[Sequence[Any]]]:
     oracles = {"ONNX Runtime": open_onnxruntime} if use_onnxruntime else {}
-    for name, opener in (oracles | {"onnx.reference": open_reference}).items():
+    for name, opener in (oracles | {_REFERENCE: open_reference}).items():
         try:
             return name, list(map(opener(model, samples[0], threads), samples))
         except Exception as error:

@@ -37,11 +37,10 @@ BORROWED: dict[tuple[str, str], Loan] = {
     (_ML, "FeatureVectorizer"): Loan((1,)),
     (_ML, "Imputer"): Loan((1,)),
     (_ML, "OneHotEncoder"): Loan((1,)),
-    (_ML, "SVMClassifier"): Loan((1,), needs_floats=True),
-    (_ML, "SVMRegressor"): Loan((1,), needs_floats=True),
-    (_ML, "TreeEnsemble"): Loan((5,), {"post_transform": (0,)}),
-    (_ML, "TreeEnsembleClassifier"): Loan((1, 3), needs_floats=True),
-    (_ML, "TreeEnsembleRegressor"): Loan((1, 3), {"post_transform": ("NONE",)}, needs_floats=True),
+    (_ML, "SVMClassifier"): Loan(
+        (1,), {"classlabels_strings": (), "prob_a": ()}, needs_floats=True
+    ),
+    (_ML, "SVMRegressor"): Loan((1,), {"post_transform": ("NONE",)}, needs_floats=True),
     (_TRAINING, "Adagrad"): Loan((1,)),
     (_TRAINING, "Adam"): Loan((1,)),
     (_TRAINING, "Momentum"): Loan((1,)),

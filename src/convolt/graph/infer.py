@@ -24,8 +24,8 @@ _LONGEST_SHAPE = 64  # larger constants are weights, whose contents do not affec
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
 _WINDOWED = ("Conv", "MaxPool", "AveragePool", "LpPool")
 # Engines take inputs of these that onnx's inference refuses: a scalar k, axes of 32 bits, and empty
-# sizes. The operators check for themselves.
-_LAX = ("TopK", "Pad", "Resize")
+# sizes or words. The operators check for themselves.
+_LAX = ("TopK", "Pad", "Resize", "StringNormalizer")
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 
 

@@ -28,6 +28,7 @@ from convolt.host import (  # noqa: F401
     sequences,
     signal,
     text,
+    trees,
 )
 from convolt.host.registry import HOST_OPERATORS, HostOperator, find_host_operator
 

@@ -102,7 +102,7 @@ def regress(
     post_transform: Transform = "NONE",
     targets: int = 1,
 ) -> Array:
-    return _transformed(_scores(x, coefficients, intercepts, targets), post_transform)
+    return transformed(_scores(x, coefficients, intercepts, targets), post_transform)
 
 
 @host_operator("LinearClassifier", domain=ML_DOMAIN)
@@ -116,16 +116,18 @@ def classify(
     multi_class: int = 0,  # says only how it was trained
     post_transform: Transform = "NONE",
 ) -> tuple[Array, Array]:
-    labels = (
-        np.array(classlabels_strings, object) if classlabels_strings else np.array(classlabels_ints)
-    )
+    labels = as_labels(classlabels_ints, classlabels_strings)
     expect_rank("the input", x, 1, 2)
     scores = _scores(x, coefficients, intercepts, len(coefficients) // max(1, x.shape[-1]))
     if (scores.shape[1], len(labels)) == (1, 2):
         scores = np.concatenate([-scores, scores], 1)
     if scores.shape[1] != len(labels):
         raise ShapeError(f"there are {len(labels)} labels for {scores.shape[1]} classes")
-    return labels[scores.argmax(1)], _transformed(scores, post_transform)
+    return labels[scores.argmax(1)], transformed(scores, post_transform)
+
+
+def as_labels(numbers: Sequence[int], strings: Sequence[str]) -> Array:
+    return np.array(strings, object) if strings else np.array(numbers, np.int64)
 
 
 def _scores(
@@ -141,7 +143,7 @@ def _scores(
     return (np.atleast_2d(x) @ weights.T + np.array(intercepts or 0)).astype(np.float32)
 
 
-def _transformed(scores: Array, transform: str) -> Array:
+def transformed(scores: Array, transform: str) -> Array:
     match transform:
         case "LOGISTIC":
             return sigmoid(scores)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -94,24 +94,9 @@ def roi_align(
     return np.moveaxis(result, -1, 1)
 
 
-@host_operator("RoiAlign", before=16, grows=True)
-def roi_align_unshifted(
-    *inputs: Array,
-    mode: Literal["avg", "max"] = "avg",
-    output_height: int = 1,
-    output_width: int = 1,
-    sampling_ratio: int = 0,
-    spatial_scale: float = 1.0,
-) -> Array:
-    return roi_align(
-        *inputs,
-        coordinate_transformation_mode="output_half_pixel",
-        mode=mode,
-        output_height=output_height,
-        output_width=output_width,
-        sampling_ratio=sampling_ratio,
-        spatial_scale=spatial_scale,
-    )
+@host_operator("RoiAlign", before=16, grows=True, forwards_to=roi_align)
+def roi_align_unshifted(*inputs: Array, **attributes: Any) -> Array:
+    return roi_align(*inputs, coordinate_transformation_mode="output_half_pixel", **attributes)
 
 
 _Taps = list[tuple[Array, Array]]

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from convolt.errors import ShapeError
 from convolt.geometry import resolve_axis
-from convolt.host.arrays import Array, AutoPad, DType, along, check_broadcast, expect_shape
+from convolt.host.arrays import Array, DType, along, check_broadcast, expect_shape
 from convolt.host.casting import converted, is_integer, numpy_type
 from convolt.host.conv import conv
 from convolt.host.matmul import matmul
@@ -89,34 +89,19 @@ def linear_matmul(
     return _stored(steps, _per_line(zero, product, -2), zero.dtype)
 
 
-@host_operator("ConvInteger", grows=True)
+@host_operator("ConvInteger", grows=True, forwards_to=conv)
 def integer_conv(
     x: Array,
     filters: Array,
     x_zero: Array | None = None,
     filter_zero: Array | None = None,
-    *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Sequence[int] | None = None,
-    group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    **attributes: Any,
 ) -> Array:
-    sums = conv(
-        _centred(x, x_zero, 1),
-        _centred(filters, filter_zero, 0),
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    sums = conv(_centred(x, x_zero, 1), _centred(filters, filter_zero, 0), **attributes)
     return sums.astype(np.int64).astype(np.int32)
 
 
-@host_operator("QLinearConv", grows=True)
+@host_operator("QLinearConv", grows=True, forwards_to=conv)
 def linear_conv(
     x: Array,
     x_scale: Array,
@@ -127,25 +112,9 @@ def linear_conv(
     scale: Array,
     zero: Array,
     bias: Array | None = None,
-    *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Sequence[int] | None = None,
-    group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    **attributes: Any,
 ) -> Array:
-    sums = conv(
-        _centred(x, x_zero, 1),
-        _centred(filters, filter_zero, 0),
-        bias,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    sums = conv(_centred(x, x_zero, 1), _centred(filters, filter_zero, 0), bias, **attributes)
     factors = _per_line(x_scale, sums, 1) * _per_line(filter_scale, sums, 1)
     return _stored(sums * factors / _per_line(scale, sums, 1), _per_line(zero, sums, 1), zero.dtype)
 

@@ -33,11 +33,15 @@ class HostOperator:
     """Whether small inputs can ask for a large result."""
     prefers_body: bool
     """Whether it serves only the nodes that cannot be expanded from ONNX's function body."""
+    forwards_to: Callable[..., Any] | None
+    """The function that gets its `**attributes`, and whose keywords count too."""
 
     @functools.cached_property
     def keywords(self) -> dict[str, Any]:
         """The annotation of each keyword."""
-        parameters = inspect.signature(self.compute, eval_str=True).parameters.values()
+        functions = filter(None, (self.forwards_to, self.compute))
+        signatures = [inspect.signature(function, eval_str=True) for function in functions]
+        parameters = [p for signature in signatures for p in signature.parameters.values()]
         return {p.name: p.annotation for p in parameters if p.kind == p.KEYWORD_ONLY}
 
     def check(self, attributes: Mapping[str, Any]) -> None:
@@ -63,11 +67,12 @@ def host_operator(
     domain: str = "",
     grows: bool = False,
     prefers_body: bool = False,
+    forwards_to: Callable[..., Any] | None = None,
 ) -> Callable[[_Compute], _Compute]:
     """Register a function for some opsets."""
 
     def register(compute: _Compute) -> _Compute:
-        entry = HostOperator(compute, range(since, before), grows, prefers_body)
+        entry = HostOperator(compute, range(since, before), grows, prefers_body, forwards_to)
         for op_type in op_types:
             HOST_OPERATORS.setdefault((domain, op_type), []).append(entry)
         return compute

@@ -75,5 +75,6 @@ def count_n_grams(
                     if gram in places:
                         totals[places[gram]] += 1
     counts = np.minimum(counts, 1) if mode == "IDF" else counts
-    # ONNX Runtime orders the weights like the result, and not like the pool.
-    return counts * np.array(weights, np.float32) if weights and mode != "TF" else counts
+    if weights and mode != "TF":
+        counts[..., ngram_indexes] *= np.array(weights, np.float32)
+    return counts

@@ -1,4 +1,4 @@
-"""Spell a composite operator by the function body that ONNX gives it, so that kernels can run it."""
+"""Spell a composite operator by its function body in ONNX, so that kernels can run it."""
 
 from __future__ import annotations
 
