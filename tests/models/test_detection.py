@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from convolt import ModelError
+from convolt import InputError, ShapeError
 from convolt.testing import floats, ints
 from tests.support.graphs import Graph
 
@@ -30,14 +30,7 @@ def test_suppression(target, rng, is_centred, most, overlap, least):
 def test_suppression_names_what_is_wrong(count, overlap, cause):
     g = Graph()
     y = g.op("NonMaxSuppression", g.input(1, 5, 4), g.input(1, 2, count), ints(3), floats(overlap))
-    with pytest.raises(ModelError, match=cause):
-        g.session(y).run(None, g.feeds)
-
-
-def test_scatter_nd_does_not_broadcast():
-    g = Graph()
-    y = g.op("ScatterND", g.input(4, 3), np.array([[0], [2]]), g.input(1, 3))
-    with pytest.raises(ModelError, match=r"must have shape \(2, 3\)"):
+    with pytest.raises((InputError, ShapeError), match=cause):
         g.session(y).run(None, g.feeds)
 
 

@@ -1,4 +1,4 @@
-"""The table of operators in docs/models.md. Run this module to refresh it."""
+"""The tables of operators in docs/models.md. Run this module to refresh them."""
 
 import re
 from collections import defaultdict
@@ -7,14 +7,17 @@ from pathlib import Path
 import onnx
 
 import convolt.execute  # noqa: F401 (fills the registry)
+from convolt.graph.borrowed import BORROWED
+from convolt.graph.nodes import has_body
 from convolt.graph.passes.expand_quantized import _EXPANSIONS
+from convolt.host import HOST_OPERATORS
 from convolt.kernels.functions import FUNCTIONS
 from convolt.plan.registry import FLOATS, LOWERINGS, NUMBERS
 
 PAGE = Path(__file__).parents[2] / "docs" / "models.md"
 
 
-def refreshed_page():
+def kernel_table():
     rows = defaultdict(list)
     for name, (entry, *_) in LOWERINGS.items():
         kind = entry.lower.__module__.rpartition(".")[2].replace("_", " ")
@@ -27,11 +30,32 @@ def refreshed_page():
         f"| {kind} | {types} | {', '.join(sorted(filter(onnx.defs.has, names)))} |"
         for (kind, types), names in sorted(rows.items())
     ]
-    return re.sub(
-        r"(?s)(?<=<!-- operators -->\n).*(?=<!-- end -->)",
-        "\n".join(lines) + "\n",
-        PAGE.read_text(),
-    )
+    return lines
+
+
+def other_table():
+    in_kernels = {("", name) for name in (*LOWERINGS, *FUNCTIONS, *_EXPANSIONS)}
+    on_host = {key for key, (entry, *_) in HOST_OPERATORS.items() if not entry.prefers_body}
+    composite = {(s.domain, s.name) for s in onnx.defs.get_all_schemas() if has_body(s)}
+    rows = {
+        "expanded": composite - on_host,
+        "host": on_host - in_kernels,
+        "borrowed": BORROWED,
+    }
+    lines = ["| how | domain | operators |", "| --- | --- | --- |"]
+    for how, keys in rows.items():
+        for domain in sorted({domain for domain, _ in keys}):
+            names = sorted(name for own, name in keys if own == domain)
+            lines.append(f"| {how} | {domain or 'standard'} | {', '.join(names)} |")
+    return lines
+
+
+def refreshed_page():
+    page = PAGE.read_text()
+    for name, lines in (("operators", kernel_table()), ("other operators", other_table())):
+        pattern = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
+        page = re.sub(pattern, "\n".join(lines) + "\n", page)
+    return page
 
 
 def test_the_table_is_current():

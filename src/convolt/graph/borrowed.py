@@ -38,7 +38,7 @@ BORROWED: dict[tuple[str, str], Loan] = {
     (_ML, "Imputer"): Loan((1,)),
     (_ML, "OneHotEncoder"): Loan((1,)),
     (_ML, "SVMClassifier"): Loan(
-        (1,), {"classlabels_strings": (), "prob_a": ()}, needs_floats=True
+        (1,), {"classlabels_strings": (), "prob_a": (), "prob_b": ()}, needs_floats=True
     ),
     (_ML, "SVMRegressor"): Loan((1,), {"post_transform": ("NONE",)}, needs_floats=True),
     (_TRAINING, "Adagrad"): Loan((1,)),
@@ -63,7 +63,7 @@ def borrow(node: ir.Node, opsets: Mapping[str, int]) -> Callable[..., tuple[Any,
 
     from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
 
-    names = [value and value.name for value in node.inputs]
+    names = [None if value is None else value.name for value in node.inputs]
     outputs = [onnx.ValueInfoProto(name=value.name) for value in node.outputs]
     inputs = [ir.to_proto(value) for value in reads(node)]
     graph = onnx.helper.make_graph([ir.to_proto(node)], "node", inputs, outputs)

@@ -110,7 +110,7 @@ class HostNode:
 
 def _bound(operator: HostOperator, node: ir.Node) -> Callable[..., Any]:
     """Give an operator the node's attributes, and what else it asks for."""
-    options = {
+    options: dict[str, Any] = {
         name: contents(value) if isinstance(value, ir.TensorProtocol) else value
         for name, value in attributes(node).items()
     }

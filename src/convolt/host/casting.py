@@ -47,7 +47,7 @@ def cast(
 def converted(x: Array, dtype: DType, *, saturate: bool) -> Array:
     """Convert numbers. Saturation concerns only the floats of 8 bits."""
     if saturate and dtype.name.startswith("float8"):
-        largest = np.float32(ml_dtypes.finfo(dtype).max)
+        largest = np.float32(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
         x = np.clip(x, -largest, largest)
     return x.astype(dtype)
 

@@ -106,7 +106,7 @@ def _element_places(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
         raise ShapeError(
             f"indices of shape {list(indices.shape)} do not fit {list(x.shape)} off axis {axis}"
         )
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[axis] = resolve_indices(indices, x.shape[axis])
     return tuple(places)
 

@@ -161,7 +161,7 @@ def pad(
             number if fill is None or not fill.size else scalar("constant_value", fill),
             x.dtype,
         )
-        result[(*inner, ...)] = x
+        result[tuple(inner)] = x
         return result
     check_size(shape, x.dtype)
     for axis, (kept, before, after) in margins.items():

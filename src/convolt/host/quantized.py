@@ -153,7 +153,7 @@ def _stored(steps: Array, zero: Array | None, dtype: DType, *, saturate: bool = 
     if zero is not None and zero.astype(np.float64).any():  # adding 0 would lose the sign of -0
         steps = steps + zero.astype(np.float64)
     if is_integer(dtype):
-        limits = ml_dtypes.iinfo(dtype)
+        limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
         # NaN becomes the lowest value, as in ONNX Runtime.
         return np.asarray(np.fmin(np.fmax(steps, limits.min), limits.max)).astype(dtype)
     return converted(np.asarray(steps), dtype, saturate=saturate)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -15,7 +15,9 @@ from convolt.host.registry import host_operator
 
 @host_operator("StringSplit")
 def split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Array, Array]:
-    pieces = [text.split(delimiter or None, maxsplit) if text else [] for text in x.flat]
+    pieces: list[list[str]] = [
+        text.split(delimiter or None, maxsplit) if text else [] for text in x.flat
+    ]
     counts = np.array(list(map(len, pieces)), np.int64).reshape(x.shape)
     result = filled((*x.shape, counts.max(initial=0)), "", object)
     is_used = np.arange(result.shape[-1]) < counts[..., None]
@@ -37,7 +39,8 @@ def normalize(
     if locale.startswith(("tr", "az", "lt")):
         raise ShapeError(f"the locale {locale!r} has rules of its own for case, which are lacking")
     key = str if is_case_sensitive else str.lower
-    change = {"LOWER": str.lower, "UPPER": str.upper, "NONE": str}[case_change_action]
+    changes: dict[str, Callable[[str], str]] = {"LOWER": str.lower, "UPPER": str.upper}
+    change = changes.get(case_change_action, str)
     stops = set(map(key, stopwords))
     kept = [change(word) for word in x.flat if key(word) not in stops]
     return np.array(kept or [""], object, ndmin=x.ndim)

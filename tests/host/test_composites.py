@@ -1,0 +1,75 @@
+"""Operators that are expanded from ONNX's function bodies."""
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+
+import convolt
+from convolt.execute import REWRITES
+from convolt.graph.export import optimize
+from convolt.testing import floats, ints, on_onnxruntime
+from tests.support.graphs import parsed
+from tests.support.nodes import Node, assert_same, each, normal, whole
+
+HEADS = normal(3, 2, 2, 5, 4)
+ROTARY = Node("RotaryEmbedding-23", HEADS[0], *normal(2, 9, 2), whole(0, 9, 2, 5), interleaved=1)
+COMPOSITES = (
+    Node("Attention-23", *HEADS, is_causal=1),
+    Node("RMSNormalization-23", normal(3, 8), normal(8), epsilon=0.1),
+    ROTARY,
+    Node("CastLike-15", floats(1.7, -2), ints(0)),
+    Node("SoftmaxCrossEntropyLoss-12", normal(4, 3), ints(0, 2, 1, 1), outputs=2, ignore_index=2),
+    Node("NegativeLogLikelihoodLoss-12", normal(4, 3), ints(0, 2, 1, 1), normal(3)),
+    Node("HannWindow-17", np.int64(7), periodic=0),
+)
+
+
+@each(*COMPOSITES)
+def test_a_body_holds_in_every_later_opset(node, monkeypatch):
+    expected = node.on_onnxruntime()
+    for opset in range(node.opset, onnx.defs.onnx_opset_version() + 1):
+        monkeypatch.setattr(node, "opset", opset)
+        assert_same(node.in_session(), expected)
+
+
+@each(*COMPOSITES)
+def test_expansion_cannot_be_disabled(node):
+    disabled = [*REWRITES, "expand_composites"]
+    assert_same(node.in_session(disabled_optimizers=disabled), node.on_onnxruntime())
+    assert_same(node.in_session(constant=True), node.on_onnxruntime())
+
+
+@each(*COMPOSITES[:3])
+def test_the_parts_run_in_kernels(node):
+    assert all(step.native for step in node.session().trace(node.feeds).steps)
+
+
+def test_an_optimised_file_keeps_its_composites():
+    model, _ = optimize(COMPOSITES[0].model())
+    assert [node.op_type for node in model.graph.node] == ["Attention"]
+
+
+@each(
+    ROTARY,
+    Node("RotaryEmbedding-23", normal(2, 5, 12), *normal(2, 2, 5, 2), num_heads=2, rotary_embedding_dim=4),
+    Node("CausalConvWithState-29", normal(2, 3, 5), normal(3, 1, 3), normal(3), outputs=2, dilation=2, activation="silu"),
+)  # fmt: skip
+def test_without_ranks_a_host_operator_gives_what_the_body_does(node):
+    assert_same(node.in_session(ranked=False), node.in_session())
+
+
+@pytest.mark.filterwarnings("ignore::convolt.SlowOperatorWarning")
+def test_a_mapped_graph_reads_the_outer_scope():
+    model = parsed("""g (float[3,2] x, float[2] k) => (float[3,2] y) {
+        rows = SplitToSequence(x)
+        mapped = SequenceMap<body = b (float[1,2] r, float[2] c) => (float[1,2] s) {
+            t = Mul(r, k)
+            s = Add(t, c)
+        }>(rows, k)
+        y = ConcatFromSequence<axis = 0>(mapped)
+    }""")
+    feeds = {"x": normal(3, 2), "k": normal(2)}
+    assert_same(
+        convolt.InferenceSession(model).run(None, feeds), on_onnxruntime().run(model, feeds)
+    )
