@@ -30,6 +30,8 @@ def test_every_operator_and_attribute_of_every_opset_is_covered():
                 onnx.defs.get_schema(name, opset),
                 find_host_operator("", name, opset),
             )
+            if (name, schema.deprecated) == ("Upsample", True):
+                continue  # onnx itself refuses it
             if operator is not None:
                 unknown = set(schema.attributes) - set(operator.keywords) - {"seed"}
                 lacking |= {f"{name}.{attribute}" for attribute in unknown}

@@ -46,7 +46,7 @@ def recurrent(name, gates, *more, directions=1, outputs=2, **options):
     Node("SpaceToDepth", normal(1, 3, 4, 6), blocksize=2),
     Node("Trilu", normal(2, 4, 5), ints(-1), upper=0),
     Node("ReverseSequence", normal(3, 4, 2), ints(4, 0, 2), batch_axis=0, time_axis=1),
-    Node("CenterCropPad", IMAGE, I32([4, 12]), axes=[2, -1]),
+    Node("CenterCropPad", IMAGE, ints(4, 12), axes=[2, -1]),
     Node("Range", np.float32(1), np.float32(0.3), np.float32(-0.1)),
     Node("Range", np.int64(2**60), np.int64(2**60 + 7), np.int64(3)),
     Node("OneHot", ints(0, 9, -1), ints(5), floats(2, 3), axis=0),
@@ -144,7 +144,7 @@ _FLOAT8, _INT4 = ml_dtypes.float8_e4m3fn, ml_dtypes.int4
 
 
 @each(
-    (Node("Pow", ints(3, -3), ints(39)), ints(3**39, -(3**39))),
+    (Node("Pow", ints(3, -3), floats(39)), ints(3**39, -(3**39))),
     (Node("Div", np.uint64([2**64 - 1]), np.uint64(3)), np.uint64([(2**64 - 1) // 3])),
     (Node("ReduceSum", ints(2**62, 1, 2), keepdims=0), np.int64(2**62 + 3)),
     (Node("Gemm", ints(2**60 + 1)[None], ints(1)[None], alpha=2.0), ints(2**61 + 2)[None]),
@@ -156,6 +156,7 @@ _FLOAT8, _INT4 = ml_dtypes.float8_e4m3fn, ml_dtypes.int4
     (Node("Cast", floats(1e9, -np.inf, 17), to=T.FLOAT8E4M3FN), np.array([448, -448, 16], _FLOAT8)),
     (Node("QuantizeLinear", floats(99, -99, 2.5), np.float32(1), output_dtype=T.INT4), np.array([7, -8, 2], _INT4)),
     (Node("Add", *np.array([[256], [1]], ml_dtypes.bfloat16)), np.array([256], ml_dtypes.bfloat16)),
+    (Node("CenterCropPad", ints(1, 2, 3, 4), I32([1])), ints(2)),
     (Node("Pad", words("a"), ints(1, 0)), words("", "a")),
     names="node, expected",
 )  # fmt: skip

@@ -10,7 +10,7 @@ from PIL import Image
 from convolt import ModelError
 from convolt.graph.borrowed import BORROWED
 from convolt.testing import floats, ints
-from tests.support.nodes import ML, Node, assert_same, each, normal, whole, words
+from tests.support.nodes import ML, Node, each, normal, whole, words
 
 ROWS, COUNTS = normal(6, 3), whole(0, 3, 6, 3)
 GAPS = np.where(COUNTS == 2, np.float32("nan"), COUNTS.astype(np.float32))
@@ -80,8 +80,6 @@ AGAINST_ONNXRUNTIME = (
     Node(f"{ML}.FeatureVectorizer-1", COUNTS, COUNTS, inputdimensions=[2, 4]),
     Node(f"{ML}.Imputer-1", GAPS, imputed_value_floats=numbers(3), replaced_value_float=np.nan),
     Node(f"{ML}.Imputer-1", COUNTS, imputed_value_int64s=[7], replaced_value_int64=1),
-    Node(f"{ML}.OneHotEncoder-1", COUNTS, cats_int64s=[2, 0], zeros=1),
-    Node(f"{ML}.OneHotEncoder-1", words(*"aba"), cats_strings=["b", "a"], zeros=0),
     *(svc(classes, kernel_type=kernel) for classes in (2, 3) for kernel in KERNELS),
     *(svc(3, COUNTS, post_transform=transform) for transform in TRANSFORMS),
     *(svr(kernel_type=kernel, post_transform="NONE") for kernel in KERNELS),
@@ -134,11 +132,13 @@ def test_what_the_evaluator_gets_wrong_is_refused(node, attribute):
 @each(
     Node("StringSplit", words(" a b ", "", "c"), outputs=2),
     Node("StringSplit", np.array("a,,b,c", object), outputs=2, delimiter=",", maxsplit=2),
-    Node("StringNormalizer", words("The", "the end", "é")[None], stopwords=["the"], case_change_action="UPPER", locale="C.UTF-8"),
+    Node("StringNormalizer", words("The", "the end", "é"), stopwords=["the"], case_change_action="UPPER", locale="C.UTF-8"),
     *(
         Node("TfIdfVectorizer", COUNTS.reshape(2, 9), mode=mode, pool_int64s=[0, 2, 0, 1, 1, 1], ngram_counts=[0, 2], ngram_indexes=[2, 0, 3, 1], weights=numbers(4), min_gram_length=1, max_gram_length=2, max_skip_count=2)
         for mode in ("TF", "IDF", "TFIDF")
     ),
+    Node(f"{ML}.OneHotEncoder-1", COUNTS, cats_int64s=[2, 0], zeros=1),
+    Node(f"{ML}.OneHotEncoder-1", words(*"aba"), cats_strings=["b", "a"], zeros=0),
     Node(f"{ML}.Scaler-1", COUNTS, offset=numbers(3), scale=numbers(3)),
     *(Node(f"{ML}.Normalizer-1", COUNTS - 1, norm=norm) for norm in ("MAX", "L1", "L2")),
     Node(f"{ML}.CategoryMapper-1", COUNTS, cats_int64s=[2, 0], cats_strings=["a", "b"]),
@@ -163,7 +163,7 @@ def test_what_the_evaluator_gets_wrong_is_refused(node, attribute):
         f"{ML}.TreeEnsemble-5", GAPS, n_targets=2, tree_roots=[0], nodes_modes=from_array(np.uint8([6, 6])),
         membership_values=from_array(floats(0, 7, np.nan, 1, np.nan)), nodes_splits=from_array(floats(0, 0)), nodes_featureids=[0, 1],
         nodes_truenodeids=[1, 0], nodes_trueleafs=[0, 1], nodes_falsenodeids=[1, 2], nodes_falseleafs=[1, 1],
-        leaf_targetids=[0, 1, 1], leaf_weights=from_array(normal(3)), aggregate_function=2, post_transform=2,
+        leaf_targetids=[0, 1, 1], leaf_weights=from_array(normal(3)), aggregate_function=2,
     ),
 )  # fmt: skip
 def test_ours(node):

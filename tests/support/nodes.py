@@ -84,7 +84,8 @@ class Node:
         return self.session(constant=constant, **options).run(None, {} if constant else self.feeds)
 
     def on_onnxruntime(self) -> list[Any]:
-        return list(on_onnxruntime().run(self.model(), self.feeds))
+        # onnx's inference takes a Resize's sizes of unknown length for none.
+        return list(on_onnxruntime().run(self.model(ranked=self.op_type != "Resize"), self.feeds))
 
     def check(self, expected: list[Any] | None = None, tolerance: float = 2e-5) -> None:
         """Assert one meaning: on the host, wherever a session puts it, and on constants."""

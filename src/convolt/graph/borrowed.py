@@ -36,7 +36,6 @@ BORROWED: dict[tuple[str, str], Loan] = {
     (_ML, "Binarizer"): Loan((1,)),
     (_ML, "FeatureVectorizer"): Loan((1,)),
     (_ML, "Imputer"): Loan((1,)),
-    (_ML, "OneHotEncoder"): Loan((1,)),
     (_ML, "SVMClassifier"): Loan(
         (1,), {"classlabels_strings": (), "prob_a": (), "prob_b": ()}, needs_floats=True
     ),

@@ -100,6 +100,8 @@ def modulo(x: Array, y: Array, *, fmod: Literal[0, 1] = 0) -> Array:
 @host_operator("Pow")
 def power(x: Array, y: Array) -> Array:
     check_broadcast(x, y)
+    if x.dtype.kind != "f" and y.dtype.kind == "f" and np.array_equal(y, y.astype(np.int64)):
+        y = y.astype(np.int64)  # which keeps long results exact
     if "f" in (x.dtype.kind, y.dtype.kind):
         return np.power(x, y).astype(x.dtype, copy=False)
     # Unsigned products wrap to the same bits, and NumPy refuses no exponent for them.

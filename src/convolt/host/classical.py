@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from convolt.errors import ShapeError
+from convolt.errors import InputError, ShapeError
 from convolt.host.activations import sigmoid
-from convolt.host.arrays import Array, expect_rank, scalar
+from convolt.host.arrays import Array, check_size, expect_rank, scalar
 from convolt.host.normalization import softmax
 from convolt.host.registry import host_operator
 
@@ -91,6 +91,19 @@ def encode_labels(
     usual = {"f": default_float, "O": default_string}.get(values_tensor.dtype.kind, default_int64)
     default = usual if default_tensor is None else scalar("default_tensor", default_tensor)
     return _translated(x, list(keys), values_tensor.tolist(), default, values_tensor.dtype)
+
+
+@host_operator("OneHotEncoder", domain=ML_DOMAIN)
+def encode_one_hot(
+    x: Array, *, cats_int64s: Sequence[int] = (), cats_strings: Sequence[str] = (), zeros: int = 1
+) -> Array:
+    categories = cats_strings or cats_int64s
+    keys = x if x.dtype.kind == "O" else x.astype(np.int64)
+    numbers = _translated(keys, categories, range(len(categories)), -1, np.int64)
+    if not zeros and (numbers < 0).any():
+        raise InputError(f"{x[numbers < 0].tolist()[0]!r} is not among the categories")
+    check_size((*x.shape, len(categories)), np.float32)
+    return (numbers[..., None] == np.arange(len(categories))).astype(np.float32)
 
 
 @host_operator("LinearRegressor", domain=ML_DOMAIN)

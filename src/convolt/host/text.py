@@ -15,9 +15,8 @@ from convolt.host.registry import host_operator
 
 @host_operator("StringSplit")
 def split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Array, Array]:
-    pieces: list[list[str]] = [
-        text.split(delimiter or None, maxsplit) if text else [] for text in x.flat
-    ]
+    texts = [text if delimiter else text.strip() for text in x.ravel().tolist()]
+    pieces: list[list[str]] = [t.split(delimiter or None, maxsplit) if t else [] for t in texts]
     counts = np.array(list(map(len, pieces)), np.int64).reshape(x.shape)
     result = filled((*x.shape, counts.max(initial=0)), "", object)
     is_used = np.arange(result.shape[-1]) < counts[..., None]
