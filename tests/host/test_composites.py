@@ -52,9 +52,23 @@ def test_an_optimised_file_keeps_its_composites():
 
 @each(
     ROTARY,
-    Node("RotaryEmbedding-23", normal(2, 5, 12), *normal(2, 2, 5, 2), num_heads=2, rotary_embedding_dim=4),
-    Node("CausalConvWithState-29", normal(2, 3, 5), normal(3, 1, 3), normal(3), outputs=2, dilation=2, activation="silu"),
-)  # fmt: skip
+    Node(
+        "RotaryEmbedding-23",
+        normal(2, 5, 12),
+        *normal(2, 2, 5, 2),
+        num_heads=2,
+        rotary_embedding_dim=4,
+    ),
+    Node(
+        "CausalConvWithState-29",
+        normal(2, 3, 5),
+        normal(3, 1, 3),
+        normal(3),
+        outputs=2,
+        dilation=2,
+        activation="silu",
+    ),
+)
 def test_without_ranks_a_host_operator_gives_what_the_body_does(node):
     assert_same(node.in_session(ranked=False), node.in_session())
 

@@ -41,11 +41,14 @@ def test_every_operator_and_attribute_of_every_opset_is_covered():
 
 
 @each(
-    (Node("GridSample", normal(1, 1, 2, 2), normal(1, 1, 1, 2), mode="area"), "mode must be one of"),
+    (
+        Node("GridSample", normal(1, 1, 2, 2), normal(1, 1, 1, 2), mode="area"),
+        "mode must be one of",
+    ),
     (Node("ScatterND", normal(2), ints(0), normal(), reduction="xor"), "reduction .* got 'xor'"),
     (Node("Det", normal(2, 2), strict=1), "strict"),
     names="node, cause",
-)  # fmt: skip
+)
 def test_an_attribute_is_refused_by_name_at_load(node, cause):
     with pytest.raises(ModelError, match=f"{node.op_type} node 'y0'.*{cause}"):
         node.session()
@@ -61,7 +64,11 @@ def test_an_attribute_that_the_signature_lacks_is_refused():
     (Node("Add", ints(1, 2), ints(1, 2, 3)), ShapeError, r"\[2\] and \[3\] do not broadcast"),
     (Node("GatherElements", normal(3), ints(0, 3)), InputError, r"in \[-3, 2\], got 3"),
     (Node("GatherND", normal(2, 3), ints(1, -4)), InputError, r"in \[-3, 2\], got -4"),
-    (Node("ScatterND", normal(4, 3), ints(0, 2)[:, None], normal(1, 3)), ShapeError, r"shape \[2, 3\]"),
+    (
+        Node("ScatterND", normal(4, 3), ints(0, 2)[:, None], normal(1, 3)),
+        ShapeError,
+        r"shape \[2, 3\]",
+    ),
     (Node("TopK", normal(3), ints(4), outputs=2), InputError, r"k must be in \[0, 3\], got 4"),
     (Node("CumSum", normal(3), ints(0, 0)), ShapeError, "axis must be one number"),
     (Node("Range", *floats(0, 1, 0)), InputError, "steps of 0"),
@@ -69,7 +76,7 @@ def test_an_attribute_that_the_signature_lacks_is_refused():
     (Node("RoiAlign", normal(1, 1, 2, 2), normal(1, 4), ints(1)), InputError, "batch index"),
     (Node("Cast", np.array(["one"], object), to=T.FLOAT), InputError, "'one' is not a number"),
     names="node, kind, cause",
-)  # fmt: skip
+)
 def test_bad_input_names_the_node_the_value_and_the_rule(node, kind, cause):
     with pytest.raises(kind, match=f"^{node.op_type} node 'y0': [^']*{cause}"):
         node.in_session()

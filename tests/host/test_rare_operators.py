@@ -95,12 +95,64 @@ _STEP = (np.float32(0.5), np.int64(0), floats(1), floats(2))  # rate, count, wei
 AGAINST_DEFINITIONS = (
     (Node("ImageDecoder", _PNG), [_PIXELS]),
     (Node("ImageDecoder", _PNG, pixel_format="BGR"), [_PIXELS[..., ::-1]]),
-    (Node("DequantizePacked-29", _BLOCK, format="gguf:q8_0", shape=[32], output_dtype=11), [np.arange(-16, 16) / 2]),
-    (Node(f"{TRAINING}.Adagrad-1", *_STEP, floats(7), outputs=2, norm_coefficient=1.0, epsilon=2.0, decay_factor=0.1), [floats(0.75), floats(16)]),
-    (Node(f"{TRAINING}.Adam-1", *_STEP, floats(1), floats(23), outputs=3, alpha=0.5, beta=0.5, epsilon=1.0, norm_coefficient=1.0, norm_coefficient_post=0.5), [floats(0.4), floats(2), floats(16)]),
-    (Node(f"{TRAINING}.Momentum-1", *_STEP, floats(4), outputs=2, alpha=0.5, beta=0.1, mode="standard", norm_coefficient=1.0), [floats(-1.5), floats(5)]),
-    (Node(f"{TRAINING}.Momentum-1", *_STEP, floats(4), outputs=2, alpha=0.5, beta=0.1, mode="nesterov", norm_coefficient=1.0), [floats(-1.75), floats(5)]),
-)  # fmt: skip
+    (
+        Node("DequantizePacked-29", _BLOCK, format="gguf:q8_0", shape=[32], output_dtype=11),
+        [np.arange(-16, 16) / 2],
+    ),
+    (
+        Node(
+            f"{TRAINING}.Adagrad-1",
+            *_STEP,
+            floats(7),
+            outputs=2,
+            norm_coefficient=1.0,
+            epsilon=2.0,
+            decay_factor=0.1,
+        ),
+        [floats(0.75), floats(16)],
+    ),
+    (
+        Node(
+            f"{TRAINING}.Adam-1",
+            *_STEP,
+            floats(1),
+            floats(23),
+            outputs=3,
+            alpha=0.5,
+            beta=0.5,
+            epsilon=1.0,
+            norm_coefficient=1.0,
+            norm_coefficient_post=0.5,
+        ),
+        [floats(0.4), floats(2), floats(16)],
+    ),
+    (
+        Node(
+            f"{TRAINING}.Momentum-1",
+            *_STEP,
+            floats(4),
+            outputs=2,
+            alpha=0.5,
+            beta=0.1,
+            mode="standard",
+            norm_coefficient=1.0,
+        ),
+        [floats(-1.5), floats(5)],
+    ),
+    (
+        Node(
+            f"{TRAINING}.Momentum-1",
+            *_STEP,
+            floats(4),
+            outputs=2,
+            alpha=0.5,
+            beta=0.1,
+            mode="nesterov",
+            norm_coefficient=1.0,
+        ),
+        [floats(-1.75), floats(5)],
+    ),
+)
 
 
 @each(*((node, None) for node in AGAINST_ONNXRUNTIME), *AGAINST_DEFINITIONS, names="node, expected")
@@ -132,9 +184,26 @@ def test_what_the_evaluator_gets_wrong_is_refused(node, attribute):
 @each(
     Node("StringSplit", words(" a b ", "", "c"), outputs=2),
     Node("StringSplit", np.array("a,,b,c", object), outputs=2, delimiter=",", maxsplit=2),
-    Node("StringNormalizer", words("The", "the end", "é"), stopwords=["the"], case_change_action="UPPER", locale="C.UTF-8"),
+    Node(
+        "StringNormalizer",
+        words("The", "the end", "é"),
+        stopwords=["the"],
+        case_change_action="UPPER",
+        locale="C.UTF-8",
+    ),
     *(
-        Node("TfIdfVectorizer", COUNTS.reshape(2, 9), mode=mode, pool_int64s=[0, 2, 0, 1, 1, 1], ngram_counts=[0, 2], ngram_indexes=[2, 0, 3, 1], weights=numbers(4), min_gram_length=1, max_gram_length=2, max_skip_count=2)
+        Node(
+            "TfIdfVectorizer",
+            COUNTS.reshape(2, 9),
+            mode=mode,
+            pool_int64s=[0, 2, 0, 1, 1, 1],
+            ngram_counts=[0, 2],
+            ngram_indexes=[2, 0, 3, 1],
+            weights=numbers(4),
+            min_gram_length=1,
+            max_gram_length=2,
+            max_skip_count=2,
+        )
         for mode in ("TF", "IDF", "TFIDF")
     ),
     Node(f"{ML}.OneHotEncoder-1", COUNTS, cats_int64s=[2, 0], zeros=1),
@@ -145,27 +214,70 @@ def test_what_the_evaluator_gets_wrong_is_refused(node, attribute):
     Node(f"{ML}.LabelEncoder-1", words(*"abc"), classes_strings=["c", "a"], default_int64=7),
     Node(f"{ML}.LabelEncoder-4", GAPS, keys_floats=[np.nan, 1.0], values_strings=["none", "one"]),
     Node(f"{ML}.LinearRegressor-1", ROWS, coefficients=numbers(6), targets=2),
-    Node(f"{ML}.LinearRegressor-1", ROWS / 20, coefficients=numbers(3), intercepts=[0.5], post_transform="PROBIT"),
+    Node(
+        f"{ML}.LinearRegressor-1",
+        ROWS / 20,
+        coefficients=numbers(3),
+        intercepts=[0.5],
+        post_transform="PROBIT",
+    ),
     *(
-        Node(f"{ML}.LinearClassifier-1", ROWS, outputs=2, coefficients=numbers(9), intercepts=numbers(3), classlabels_ints=[5, 1, 3], post_transform=transform)
+        Node(
+            f"{ML}.LinearClassifier-1",
+            ROWS,
+            outputs=2,
+            coefficients=numbers(9),
+            intercepts=numbers(3),
+            classlabels_ints=[5, 1, 3],
+            post_transform=transform,
+        )
         for transform in TRANSFORMS
     ),
-    Node(f"{ML}.LinearClassifier-1", ROWS, outputs=2, coefficients=numbers(3), intercepts=[0.1], classlabels_strings=["a", "b"], post_transform="LOGISTIC"),
+    Node(
+        f"{ML}.LinearClassifier-1",
+        ROWS,
+        outputs=2,
+        coefficients=numbers(3),
+        intercepts=[0.1],
+        classlabels_strings=["a", "b"],
+        post_transform="LOGISTIC",
+    ),
     *(
-        trees("TreeEnsembleRegressor", "target", 2, numbers(12), n_targets=2, aggregate_function=aggregate, base_values=numbers(2))
+        trees(
+            "TreeEnsembleRegressor",
+            "target",
+            2,
+            numbers(12),
+            n_targets=2,
+            aggregate_function=aggregate,
+            base_values=numbers(2),
+        )
         for aggregate in ("SUM", "AVERAGE", "MIN", "MAX")
     ),
     classifier(3, 3, numbers(18), post_transform="SOFTMAX"),
     classifier(2, 1, [0.1, 0.4, 0.3, 0.05, 0.45, 0.25]),
     classifier(2, 1, [-1.0, 0.4, 0.3, 0.5, -0.2, 0.25]),
-    classifier(2, 1, [-1.0, 0.4, 0.3, 0.5, -0.2, 0.25], post_transform="LOGISTIC", base_values=[0.1]),
-    Node(
-        f"{ML}.TreeEnsemble-5", GAPS, n_targets=2, tree_roots=[0], nodes_modes=from_array(np.uint8([6, 6])),
-        membership_values=from_array(floats(0, 7, np.nan, 1, np.nan)), nodes_splits=from_array(floats(0, 0)), nodes_featureids=[0, 1],
-        nodes_truenodeids=[1, 0], nodes_trueleafs=[0, 1], nodes_falsenodeids=[1, 2], nodes_falseleafs=[1, 1],
-        leaf_targetids=[0, 1, 1], leaf_weights=from_array(normal(3)), aggregate_function=2,
+    classifier(
+        2, 1, [-1.0, 0.4, 0.3, 0.5, -0.2, 0.25], post_transform="LOGISTIC", base_values=[0.1]
     ),
-)  # fmt: skip
+    Node(
+        f"{ML}.TreeEnsemble-5",
+        GAPS,
+        n_targets=2,
+        tree_roots=[0],
+        nodes_modes=from_array(np.uint8([6, 6])),
+        membership_values=from_array(floats(0, 7, np.nan, 1, np.nan)),
+        nodes_splits=from_array(floats(0, 0)),
+        nodes_featureids=[0, 1],
+        nodes_truenodeids=[1, 0],
+        nodes_trueleafs=[0, 1],
+        nodes_falsenodeids=[1, 2],
+        nodes_falseleafs=[1, 1],
+        leaf_targetids=[0, 1, 1],
+        leaf_weights=from_array(normal(3)),
+        aggregate_function=2,
+    ),
+)
 def test_ours(node):
     assert not node.host_node().is_borrowed
     node.check(tolerance=1e-4)
