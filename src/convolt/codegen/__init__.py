@@ -1,15 +1,21 @@
 """A small vector language over llvmlite. Nothing else in convolt imports llvmlite."""
 
 from convolt.codegen.builder import Builder, Variable
-from convolt.codegen.emitter import DType
 from convolt.codegen.jit import compile_function, compiling
 from convolt.codegen.memory import CACHE_LINE, Array, Pointer, Table
 from convolt.codegen.scalars import Bool, Index, Int, ceil_div, every, product, some, unravel
 from convolt.codegen.target import Schedule, Target, current_target, runnable_targets
+from convolt.codegen.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
 from convolt.codegen.vectors import Mask, Vec, run_sums, transposed
 
 __all__ = [
+    "BOOL",
     "CACHE_LINE",
+    "FLOAT16",
+    "FLOAT32",
+    "FLOAT64",
+    "INT32",
+    "INT64",
     "Array",
     "Bool",
     "Builder",

@@ -15,16 +15,14 @@ from typing import Generic, TypeVar
 import numpy as np
 from llvmlite import ir
 
-from convolt.codegen.emitter import I32, I64, POINTER, VOID, DType, Emitter, element_type
+from convolt.codegen.emitter import Emitter
 from convolt.codegen.memory import Pointer, Table
-from convolt.codegen.scalars import Bool, Index, Int, Value, word
+from convolt.codegen.scalars import Bool, Emitted, Index, Int, word
+from convolt.codegen.types import BOOL, I32, I64, POINTER, DType, element_type
 from convolt.codegen.vectors import Mask, Vec
 
-_V = TypeVar("_V", bound=Value)
+_V = TypeVar("_V", bound=Emitted)
 _Row = TypeVar("_Row")
-
-_X86_FLUSH_DENORMALS = 0x8040  # MXCSR's flush-to-zero and denormals-are-zero bits
-_ARM_FLUSH_DENORMALS = 1 << 24  # FPCR's FZ bit
 
 
 class Variable(Generic[_V]):
@@ -52,12 +50,14 @@ class Builder(Emitter):
     def integer(self, number: Index) -> Int:
         return Int(self, word(number))
 
-    def constant(self, number: float) -> Vec:
-        return Vec(self, self.uniform(self.vector_type, number))
+    def constant(self, number: float, dtype: DType | None = None) -> Vec:
+        dtype = self.dtype if dtype is None else dtype
+        return Vec(self, self.uniform(dtype, number), dtype)
 
     def to_float(self, number: Int) -> Vec:
         """Return an integer's value in every lane."""
-        return Vec(self, self.splat(self.ir.sitofp(number.value, self.vector_type.element)))
+        scalar = self.ir.sitofp(number.value, element_type(self.dtype))
+        return Vec(self, self.splat(scalar), self.dtype)
 
     def pointer(self, address: Int, dtype: DType | str = "int64") -> Pointer:
         return Pointer(self, self.ir.inttoptr(address.value, POINTER), np.dtype(dtype))
@@ -73,12 +73,12 @@ class Builder(Emitter):
     def lanes_below(self, count: Index) -> Mask:
         """Return the mask of the first count lanes. Count may be any integer."""
         clamped = self.integer(count).at_least(0).at_most(self.lanes)
-        return Mask(self, self._compare_lanes("<", clamped))
+        return self._compare_lanes("<", clamped)
 
     def lanes_from(self, start: Index) -> Mask:
         """Return the mask of all but the first start lanes. Start may be any integer."""
         clamped = self.integer(start).at_least(0).at_most(self.lanes)
-        return Mask(self, self._compare_lanes(">=", clamped))
+        return self._compare_lanes(">=", clamped)
 
     @contextmanager
     def when(self, condition: Bool) -> Iterator[None]:
@@ -170,13 +170,6 @@ class Builder(Emitter):
         function = self.ir.inttoptr(address.value, signature.as_pointer())
         return Int(self, self.ir.call(function, [word(argument) for argument in arguments]))
 
-    def pause(self) -> None:
-        """Tell the core that this is a spin loop."""
-        if self.target.is_x86:
-            self.call("llvm.x86.sse2.pause", VOID, [])
-        else:
-            self.call("llvm.aarch64.isb", VOID, [I32(15)])
-
     def yield_thread(self) -> None:
         """Let the operating system run another thread on this core."""
         self.call("sched_yield", I32, [])
@@ -187,23 +180,9 @@ class Builder(Emitter):
         self.call("clock_gettime", I32, [I32(time.CLOCK_MONOTONIC), timespec.value])
         return timespec.read() * 10**9 + (timespec + 1).read()
 
-    @contextmanager
-    def flushing_denormals(self) -> Iterator[None]:
-        """Treat denormals as zero, which is far faster, and then restore the caller's mode."""
-        if self.target.is_x86:
-            saved, flushing = self.local(1, "int32"), self.local(1, "int32")
-            self.call("llvm.x86.sse.stmxcsr", VOID, [saved.value])
-            flushing.write(Int(self, self.ir.or_(saved.read().value, I64(_X86_FLUSH_DENORMALS))))
-            self.call("llvm.x86.sse.ldmxcsr", VOID, [flushing.value])
-            yield
-            self.call("llvm.x86.sse.ldmxcsr", VOID, [saved.value])
-        else:
-            mode = self.call("llvm.aarch64.get.fpcr", I64, [])
-            self.call("llvm.aarch64.set.fpcr", VOID, [self.ir.or_(mode, I64(_ARM_FLUSH_DENORMALS))])
-            yield
-            self.call("llvm.aarch64.set.fpcr", VOID, [mode])
-
-    def _compare_lanes(self, relation: str, limit: Int) -> ir.Value:
-        numbers = self.bits_type(list(range(self.lanes)))
-        limits = self.splat(self.ir.trunc(limit.value, self.bits_type.element))
-        return self.ir.icmp_signed(relation, numbers, limits)
+    def _compare_lanes(self, relation: str, limit: Int) -> Mask:
+        kind = self.vector_type(np.dtype(f"i{self.dtype.itemsize}"))
+        limits = self.splat(self.ir.trunc(limit.value, kind.element))
+        return Mask(
+            self, self.ir.icmp_signed(relation, kind(list(range(self.lanes))), limits), BOOL
+        )

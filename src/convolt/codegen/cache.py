@@ -85,6 +85,6 @@ def _generator_digest() -> bytes:
     package = Path(__file__).parents[1]
     digest = hashlib.sha256()
     for layer in ("geometry", "codegen", "runtime", "kernels"):
-        for path in sorted((package / layer).glob("*.py")):
+        for path in sorted((package / layer).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.digest()

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
+from convolt.codegen.types import FLOAT64
 from convolt.codegen.vectors import Vec
 
 # ln 2 in two parts. The first has few bits, so its product with an exponent is exact.
@@ -75,14 +76,16 @@ def log(x: Vec) -> Vec:
 def power(x: Vec, y: Vec) -> Vec:
     """Return x ** y for x >= 0, rounded from float64, so that what can be exact is."""
     twos, mantissa = _split(x)
-    twos = _with_special_logs(x, twos).widened()
-    wide = ((x > 0) & (x < math.inf)).select(mantissa, 1.0).widened()
+    twos = _with_special_logs(x, twos).cast(FLOAT64)
+    wide = ((x > 0) & (x < math.inf)).select(mantissa, 1.0).cast(FLOAT64)
     ratio = (wide - 1) / (wide + 1)
     slope = _polynomial(_fit(_log2_slope, _RATIO_RANGE, 4), ratio * ratio)
-    exponent = ratio.fma(slope, twos) * y.widened()
-    rough = exponent.narrowed()
+    exponent = ratio.fma(slope, twos) * y.cast(FLOAT64)
+    rough = exponent.cast(x.dtype)
     whole = rough.at_least(-_POWER_RANGE).at_most(_POWER_RANGE).intrinsic("roundeven")
-    fraction = _polynomial(_fit(math.exp2, (-0.5, 0.5), 7), exponent - whole.widened()).narrowed()
+    fraction = _polynomial(_fit(math.exp2, (-0.5, 0.5), 7), exponent - whole.cast(FLOAT64)).cast(
+        x.dtype
+    )
     # In two halves, each scale is a normal number.
     half = (whole * 0.5).intrinsic("floor")
     result = fraction * half.power_of_two() * (whole - half).power_of_two()
@@ -93,7 +96,7 @@ def _split(x: Vec) -> tuple[Vec, Vec]:
     """Split x into 2 ** twos times a mantissa between sqrt(1/2) and sqrt(2)."""
     mantissa = x * (1 - x.exponent()).power_of_two() * 0.5
     is_large = mantissa > math.sqrt(2)
-    return x.exponent() + is_large.select(1.0, 0.0), mantissa * is_large.select(0.5, 1.0)
+    return x.exponent() + is_large.cast(x.dtype), mantissa * is_large.select(x.like(0.5), 1.0)
 
 
 def _with_special_logs(x: Vec, ordinary: Vec) -> Vec:

@@ -3,41 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
 from llvmlite import ir
 
 from convolt.codegen.target import Target
-
-DType = np.dtype[Any]
-
-BIT, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
-POINTER, VOID = ir.PointerType(), ir.VoidType()
-_FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
-
-
-def element_type(dtype: DType) -> ir.Type:
-    """Return the LLVM type that stores one element of dtype."""
-    return _FLOATS[dtype.itemsize] if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize)
-
-
-def type_suffix(kind: ir.Type) -> str:
-    """Return a type as the names of overloaded intrinsics spell it."""
-    if isinstance(kind, ir.VectorType):
-        return f"v{kind.count}{type_suffix(kind.element)}"
-    return str(kind.intrinsic_name)
+from convolt.codegen.types import BIT, BOOL, I32, I64, POINTER, DType, element_type
 
 
 class Emitter:
-    """One function of 64-bit words that returns a word. Vectors compute in `dtype`."""
+    """One function of 64-bit words that returns a word. A vector of `dtype` fills a register."""
 
     def __init__(self, target: Target, dtype: DType, parameters: int) -> None:
         self.target = target
         self.dtype = dtype
         self.lanes = target.lanes(dtype.itemsize)
-        self.vector_type = ir.VectorType(element_type(dtype), self.lanes)
-        self.bits_type = ir.VectorType(ir.IntType(8 * dtype.itemsize), self.lanes)
         self.module = ir.Module()
         self.function = ir.Function(self.module, ir.FunctionType(I64, [I64] * parameters), "entry")
         self.function.attributes.add("nounwind")
@@ -45,6 +24,9 @@ class Emitter:
         body = self.function.append_basic_block()
         self._stack.position_before(self._stack.branch(body))
         self.ir = ir.IRBuilder(body)
+
+    def vector_type(self, dtype: DType) -> ir.VectorType:
+        return ir.VectorType(BIT if dtype == BOOL else element_type(dtype), self.lanes)
 
     def slot(self, kind: ir.Type, count: int | None = None) -> ir.Value:
         """Reserve stack space. Slots sit in the entry block, so that they can become registers."""
@@ -63,8 +45,12 @@ class Emitter:
         first = self.ir.insert_element(empty, scalar, I32(0))
         return self.ir.shuffle_vector(first, empty, ir.VectorType(I32, self.lanes)(None))
 
-    def uniform(self, kind: ir.VectorType, value: float) -> ir.Value:
+    def uniform(self, dtype: DType, number: float) -> ir.Value:
         """Return a constant vector. LLVM parses this short form much faster than a list."""
+        kind = self.vector_type(dtype)
+        value = (
+            float(number) if dtype.kind == "f" else bool(number) if dtype == BOOL else int(number)
+        )
         constant = ir.FormattedConstant(kind, "")
         constant.constant = (
             f"splat ({kind.element(value)})"  # the constructor would repeat it per lane

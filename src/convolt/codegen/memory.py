@@ -1,4 +1,4 @@
-"""Pointers and strided arrays. Loads and stores convert between storage and vector types."""
+"""Pointers and strided arrays. Loads and stores never convert."""
 
 from __future__ import annotations
 
@@ -9,34 +9,25 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 from llvmlite import ir
 
-from convolt.codegen import halves
-from convolt.codegen.emitter import (
-    BIT,
-    I32,
-    I64,
-    POINTER,
-    VOID,
-    DType,
-    Emitter,
-    element_type,
-    type_suffix,
-)
-from convolt.codegen.scalars import Index, Int, Value, word
-from convolt.codegen.vectors import Indices, Mask, Vec
+from convolt.codegen.emitter import Emitter
+from convolt.codegen.scalars import Emitted, Index, Int, word
+from convolt.codegen.types import BOOL, I32, I64, POINTER, VOID, DType, element_type, type_suffix
+from convolt.codegen.vectors import Mask, Vec
 
 _Row = TypeVar("_Row")
 
 CACHE_LINE = 64
 
+_BYTE = np.dtype(np.uint8)
 
-class Pointer(Value):
+
+class Pointer(Emitted):
     """An address. Adding an index moves it by that many elements of `dtype`."""
 
     def __init__(self, emitter: Emitter, value: ir.Value, dtype: DType) -> None:
         super().__init__(emitter, value)
         self.dtype = dtype
-        self._is_soft_half = dtype == np.float16 and emitter.target.name == "sse"
-        self._element = element_type(np.dtype(np.uint16) if self._is_soft_half else dtype)
+        self._element = element_type(dtype)
         self._vector = ir.VectorType(self._element, emitter.lanes)
 
     def rebound(self, value: ir.Value) -> Self:
@@ -48,51 +39,46 @@ class Pointer(Value):
         moved = self.emitter.ir.gep(self.value, [word(offset)], source_etype=self._element)
         return self.rebound(moved)
 
-    def cast(self, dtype: DType | str) -> Pointer:
+    def viewed_as(self, dtype: DType | str) -> Pointer:
         return Pointer(self.emitter, self.value, np.dtype(dtype))
 
     def load(self, mask: Mask | None = None) -> Vec:
         """Read a vector. Lanes outside the mask are zero, and their memory is not touched."""
         if mask is None:
-            return self._widened(self._load(self._vector))
+            return self._as_vector(self._load(self._vector))
         name = f"llvm.masked.load.{type_suffix(self._vector)}.p0"
         arguments = [self.value, mask.value, self._vector(None)]
-        return self._widened(self.emitter.call(name, self._vector, arguments))
+        return self._as_vector(self.emitter.call(name, self._vector, arguments))
 
     def store(self, vector: Vec, mask: Mask | None = None) -> None:
         """Write a vector, or the lanes inside the mask."""
-        narrowed = self._narrowed(vector)
+        if vector.dtype != self.dtype:
+            raise TypeError(f"cannot store {vector.dtype} as {self.dtype}; cast it")
+        stored = (vector.cast(_BYTE) if self.dtype == BOOL else vector).value
         if mask is None:
-            self.emitter.ir.store(narrowed, self.value, align=1)
+            self.emitter.ir.store(stored, self.value, align=1)
         else:
             name = f"llvm.masked.store.{type_suffix(self._vector)}.p0"
-            self.emitter.call(name, VOID, [narrowed, self.value, mask.value])
+            self.emitter.call(name, VOID, [stored, self.value, mask.value])
 
     def broadcast(self, count: int = 1) -> Vec:
         """Read count adjacent elements, and repeat them over the lanes."""
         if count > 1:
             run, lanes = self._load(ir.VectorType(self._element, count)), self.emitter.lanes
             picks = ir.VectorType(I32, lanes)([lane % count for lane in range(lanes)])
-            return self._widened(self.emitter.ir.shuffle_vector(run, run, picks))
-        return self._widened(self.emitter.splat(self._load(self._element)))
+            return self._as_vector(self.emitter.ir.shuffle_vector(run, run, picks))
+        return self._as_vector(self.emitter.splat(self._load(self._element)))
 
-    def pick(self, starts: Sequence[Index], offsets: Indices) -> Vec:
-        """Read a vector at each start, and pick each lane from them, as if they were adjacent."""
-        emitter, lanes, kind = self.emitter, self.emitter.lanes, offsets.value.type
-        within = (
-            offsets.rebound(emitter.ir.and_(offsets.value, kind(lanes - 1)))
-            if starts[1:]
-            else offsets
-        )
-        result = (self + starts[0]).load().permute(within)
-        for number, start in enumerate(starts[1:], 1):
-            is_here = Mask(
-                emitter, emitter.ir.icmp_signed(">=", offsets.value, kind(number * lanes))
-            )
-            result = is_here.select((self + start).load().permute(within), result)
+    def pick(self, starts: Sequence[Index], offsets: Vec, dtype: DType) -> Vec:
+        """Read a vector at each start, cast it, and pick each lane as if they were adjacent."""
+        lanes = self.emitter.lanes
+        within = offsets & lanes - 1 if starts[1:] else offsets
+        result, *others = ((self + start).load().cast(dtype).permute(within) for start in starts)
+        for number, other in enumerate(others, 1):
+            result = (offsets >= number * lanes).select(other, result)
         return result
 
-    def gather(self, offsets: Indices) -> Vec:
+    def gather(self, offsets: Vec) -> Vec:
         """Read each lane from its own offset."""
         code = self.emitter.ir
         lanes = [code.extract_element(offsets.value, I32(i)) for i in range(self.emitter.lanes)]
@@ -104,11 +90,7 @@ class Pointer(Value):
         for lane, offset in enumerate(offsets):
             element = (self + offset)._load(self._element)
             result = self.emitter.ir.insert_element(result, element, I32(lane))
-        return self._widened(result)
-
-    def load_indices(self) -> Indices:
-        """Read a vector of 32-bit integers."""
-        return Indices(self.emitter, self._load(ir.VectorType(I32, self.emitter.lanes)))
+        return self._as_vector(result)
 
     def read(self) -> Int:
         """Read one signed integer."""
@@ -147,36 +129,10 @@ class Pointer(Value):
     def _load(self, kind: ir.Type) -> ir.Value:
         return self.emitter.ir.load(self.value, align=1, typ=kind)
 
-    def _widened(self, stored: ir.Value) -> Vec:
-        code, wanted = self.emitter.ir, self.emitter.vector_type
-        if self.dtype == self.emitter.dtype:
-            return Vec(self.emitter, stored)
-        if self._is_soft_half:
-            return Vec(self.emitter, halves.widen(self.emitter, stored))
-        if self.dtype.kind == "f":
-            is_narrower = self.dtype.itemsize < self.emitter.dtype.itemsize
-            convert = code.fpext if is_narrower else code.fptrunc
-        else:
-            convert = code.sitofp if self.dtype.kind == "i" else code.uitofp
-        return Vec(self.emitter, convert(stored, wanted))
-
-    def _narrowed(self, vector: Vec) -> ir.Value:
-        code, lanes = self.emitter.ir, self.emitter.lanes
-        if self.dtype == self.emitter.dtype:
-            return vector.value
-        if self._is_soft_half:
-            return halves.narrow(self.emitter, vector.value)
-        if self.dtype.kind == "f":
-            is_narrower = self.dtype.itemsize < self.emitter.dtype.itemsize
-            return (code.fptrunc if is_narrower else code.fpext)(vector.value, self._vector)
-        if self.dtype.kind == "b":
-            is_true = code.xor(vector.equals(0).value, ir.VectorType(BIT, lanes)(1))
-            return code.zext(is_true, self._vector)
-        # As in C on x86, narrow integers wrap around from 32 bits.
-        whole = code.fptosi(
-            vector.value, ir.VectorType(I64 if self.dtype.itemsize > 4 else I32, lanes)
-        )
-        return code.trunc(whole, self._vector)
+    def _as_vector(self, stored: ir.Value) -> Vec:
+        if self.dtype == BOOL:
+            return Vec(self.emitter, stored, _BYTE).cast(BOOL)
+        return Vec(self.emitter, stored, self.dtype)
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,13 @@ from typing import NoReturn, Self, TypeVar
 
 from llvmlite import ir
 
-from convolt.codegen.emitter import BIT, I64, Emitter
+from convolt.codegen.emitter import Emitter
+from convolt.codegen.types import BIT, I64
 
-_V = TypeVar("_V", bound="Value")
+_V = TypeVar("_V", bound="Emitted")
 
 
-class Value:
+class Emitted:
     """Something that the generated code computes."""
 
     def __init__(self, emitter: Emitter, value: ir.Value) -> None:
@@ -29,7 +30,7 @@ class Value:
         return type(self)(self.emitter, value)
 
 
-class Bool(Value):
+class Bool(Emitted):
     """A run-time condition."""
 
     def __and__(self, other: Bool) -> Bool:
@@ -46,7 +47,7 @@ class Bool(Value):
         return chosen.rebound(self.emitter.ir.select(self.value, chosen.value, otherwise.value))
 
 
-class Int(Value):
+class Int(Emitted):
     """A run-time 64-bit integer. Division and remainder need non-negative operands."""
 
     def __add__(self, other: Index) -> Int:

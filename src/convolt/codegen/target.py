@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import platform
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,11 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 
-from convolt.errors import InputError
+from convolt.codegen.isa import Isa, known_isas
+from convolt.errors import ConvoltError, InputError
 
 _DEFAULT_L2_BYTES = 512 * 1024
 _LINUX_L2_SIZE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
-_AVX512 = ("avx512f", "avx512bw", "avx512dq", "avx512vl")
 
 
 @dataclass(frozen=True)
@@ -41,14 +40,11 @@ class Schedule:
 class Target:
     """What schedules and the compiler need to know about a CPU."""
 
-    name: str
+    isa: Isa
     cpu: str
     features: str
-    vector_bytes: int
-    registers: int
     l2_bytes: int
-    is_x86: bool
-    has_spare_adders: bool = False
+    has_spare_adders: bool
     """Whether vector additions have units of their own, with enough registers to feed them."""
     dtype: np.dtype[Any] = np.dtype(np.float32)  # noqa: RUF009 (immutable)
     """What vectors compute in."""
@@ -57,6 +53,18 @@ class Target:
     """Whether a small map is worth a kernel whose tile fits it. The results are the same."""
     threads: int = 2
     """For how many threads work is divided evenly. The results are the same."""
+
+    @property
+    def name(self) -> str:
+        return self.isa.name
+
+    @property
+    def vector_bytes(self) -> int:
+        return self.isa.vector_bytes
+
+    @property
+    def registers(self) -> int:
+        return self.isa.registers
 
     @property
     def itemsize(self) -> int:
@@ -73,28 +81,23 @@ class Target:
 @functools.cache
 def runnable_targets() -> tuple[Target, ...]:
     """Return the targets that this CPU can run, widest first."""
-    cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
-    l2 = _l2_bytes()
-    if platform.machine().lower() not in ("x86_64", "amd64"):
-        return (Target("neon", cpu, features.flatten(), 16, 32, l2, is_x86=False),)
-    targets = []
-    if all(features.get(name) for name in _AVX512):
-        targets.append(
-            Target(
-                "avx512",
-                cpu,
-                features.flatten(),
-                64,
-                32,
-                l2,
-                is_x86=True,
-                has_spare_adders=cpu.startswith("znver"),
-            )
+    cpu, reported = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+    features = {name for name, is_there in reported.items() if is_there}
+    targets = tuple(
+        Target(
+            isa,
+            isa.cpu or cpu,
+            "" if isa.cpu else reported.flatten(),
+            _l2_bytes(),
+            isa.has_spare_adders(features),
         )
-    if features.get("avx2") and features.get("fma"):
-        targets.append(Target("avx2", "haswell", "", 32, 16, l2, is_x86=True))
-    targets.append(Target("sse", "x86-64-v2", "", 16, 16, l2, is_x86=True))
-    return tuple(targets)
+        for isa in known_isas()
+        if llvm.get_process_triple().startswith(isa.triples) and features.issuperset(isa.required)
+    )
+    if not targets:
+        names = ", ".join(isa.name for isa in known_isas())
+        raise ConvoltError(f"this CPU, {cpu}, has none of the instruction sets {names}")
+    return targets
 
 
 def current_target(name: str | None = None) -> Target:

@@ -1,68 +1,120 @@
-"""Vectors of the kernel's element type, and masks over their lanes."""
+"""Vectors. Each knows its element type, and all of one kernel have the same number of lanes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Self
 
+import numpy as np
 from llvmlite import ir
 
-from convolt.codegen.emitter import BIT, I32, type_suffix
-from convolt.codegen.scalars import Bool, Value
-
-_MANTISSA_BITS = {4: 23, 8: 52}
-_EXPONENT_BIAS = {4: 127, 8: 1023}
-_FLOAT32_PERMUTES = {"avx512": "llvm.x86.avx512.permvar.sf.512", "avx2": "llvm.x86.avx2.permps"}
-_AVX512 = "llvm.x86.avx512.mask.{}.ps.512"
-_ROUND_DOWN, _CURRENT_ROUNDING = 9, 4
-
-
-class Mask(Value):
-    """One truth value per lane."""
-
-    def __and__(self, other: Mask) -> Mask:
-        return self.rebound(self.emitter.ir.and_(self.value, other.value))
-
-    def __or__(self, other: Mask) -> Mask:
-        return self.rebound(self.emitter.ir.or_(self.value, other.value))
-
-    def select(self, chosen: Vec | float, otherwise: Vec | float) -> Vec:
-        """Return chosen in the true lanes and otherwise in the rest."""
-        zero = Vec(self.emitter, self.emitter.vector_type(None))
-        values = zero.like(chosen).value, zero.like(otherwise).value
-        return zero.rebound(self.emitter.ir.select(self.value, *values))
-
-    def any(self) -> Bool:
-        name = f"llvm.vector.reduce.or.{type_suffix(self.value.type)}"
-        return Bool(self.emitter, self.emitter.call(name, BIT, [self.value]))
+from convolt.codegen.emitter import Emitter
+from convolt.codegen.scalars import Bool, Emitted
+from convolt.codegen.types import (
+    BIT,
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    I32,
+    INT32,
+    INT64,
+    DType,
+    type_suffix,
+)
 
 
-class Indices(Value):
-    """One 32-bit integer per lane."""
+class Vec(Emitted):
+    """One number per lane. Only a cast changes its type, and operands must share theirs.
 
+    Floats follow IEEE: nothing is fused or reordered unasked. Integers wrap around. Half floats
+    can only be moved and cast.
+    """
 
-class Vec(Value):
-    """One number per lane. Arithmetic is IEEE: nothing is fused or reordered unasked."""
+    def __init__(self, emitter: Emitter, value: ir.Value, dtype: DType) -> None:
+        super().__init__(emitter, value)
+        self.dtype = dtype
+
+    def rebound(self, value: ir.Value) -> Self:
+        return type(self)(self.emitter, value, self.dtype)
+
+    def retyped(self, value: ir.Value, dtype: DType) -> Vec:
+        """Return a vector of another type that wraps other LLVM code."""
+        return (Mask if dtype == BOOL else Vec)(self.emitter, value, dtype)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+    @property
+    def is_one_register_of_singles(self) -> bool:
+        return self.dtype == FLOAT32 and self.emitter.dtype.itemsize == FLOAT32.itemsize
 
     def like(self, other: Vec | float) -> Vec:
-        """Return other as a vector."""
-        if isinstance(other, Vec):
-            return other
-        return self.rebound(self.emitter.uniform(self.value.type, other))
+        """Return other as a vector of this type."""
+        if not isinstance(other, Vec):
+            return self.rebound(self.emitter.uniform(self.dtype, other))
+        if other.dtype != self.dtype:
+            raise TypeError(f"expected a vector of {self.dtype}, got {other.dtype}; cast it")
+        return other
 
-    def __add__(self, other: Vec | float) -> Vec:
-        return self._combine("fadd", other)
+    def cast(self, dtype: DType, *, is_in_range: bool = False) -> Vec:
+        """Convert each number. A float is truncated to 32 or 64 bits, and then wraps around.
 
-    def __sub__(self, other: Vec | float) -> Vec:
-        return self._combine("fsub", other)
+        One that those bits cannot hold gives their lowest integer, unless it is known in range.
+        """
+        code, isa, source = self.emitter.ir, self.emitter.target.isa, self.dtype
+        if dtype == source:
+            return self
+        if source == FLOAT16:
+            return isa.widen_half(self).cast(dtype)
+        if dtype == FLOAT16:
+            return isa.narrow_to_half(self.cast(FLOAT32))
+        if dtype == BOOL:
+            return ~self.equals(0)
+        if self.is_float and dtype.kind != "f":
+            wide = INT32 if np.can_cast(dtype, INT32) else INT64
+            whole = self.retyped(code.fptosi(self.value, self.emitter.vector_type(wide)), wide)
+            lowest = np.iinfo(wide).min
+            return (whole if is_in_range else (abs(self) < -lowest).select(whole, lowest)).cast(
+                dtype
+            )
+        is_signed, grows = source.kind == "i", dtype.itemsize > source.itemsize or source == BOOL
+        if self.is_float:
+            convert = code.fpext if grows else code.fptrunc
+        elif dtype.kind == "f":
+            convert = code.sitofp if is_signed else code.uitofp
+        else:
+            convert = (code.sext if is_signed else code.zext) if grows else code.trunc
+        return self.retyped(convert(self.value, self.emitter.vector_type(dtype)), dtype)
+
+    def reinterpreted(self, dtype: DType) -> Vec:
+        """Return the same bits as another type of the same size."""
+        kind = self.emitter.vector_type(dtype)
+        return self.retyped(self.emitter.ir.bitcast(self.value, kind), dtype)
+
+    def __add__(self, other: Vec | float) -> Self:
+        return self._combine("fadd" if self.is_float else "add", other)
+
+    def __sub__(self, other: Vec | float) -> Self:
+        return self._combine("fsub" if self.is_float else "sub", other)
 
     def __rsub__(self, other: float) -> Vec:
         return self.like(other) - self
 
-    def __mul__(self, other: Vec | float) -> Vec:
-        return self._combine("fmul", other)
+    def __mul__(self, other: Vec | float) -> Self:
+        return self._combine("fmul" if self.is_float else "mul", other)
 
     def __truediv__(self, other: Vec | float) -> Vec:
-        return self._combine("fdiv", other)
+        """Divide. Integers are truncated towards zero, and a divisor of 0 counts as 1."""
+        if self.is_float:
+            return self._combine("fdiv", other)
+        # The CPU would trap on 0, also in an unused lane, and on the lowest integer over -1.
+        divisor = self.like(other)
+        safe = divisor.equals(0).select(1, divisor)
+        if self.dtype.kind == "u":
+            return self._combine("udiv", safe)
+        negates = safe.equals(-1)
+        return negates.select(-self, self._combine("sdiv", negates.select(1, safe)))
 
     def __rtruediv__(self, other: float) -> Vec:
         return self.like(other) / self
@@ -70,11 +122,29 @@ class Vec(Value):
     __radd__ = __add__
     __rmul__ = __mul__
 
+    def __and__(self, other: Vec | int) -> Self:
+        return self._combine("and_", other)
+
+    def __or__(self, other: Vec | int) -> Self:
+        return self._combine("or_", other)
+
+    def __xor__(self, other: Vec | int) -> Self:
+        return self._combine("xor", other)
+
+    def __invert__(self) -> Self:
+        return self ^ -1
+
+    def __lshift__(self, bits: int) -> Self:
+        return self._combine("shl", bits)
+
+    def __rshift__(self, bits: int) -> Self:
+        return self._combine("ashr" if self.dtype.kind == "i" else "lshr", bits)
+
     def __neg__(self) -> Vec:
-        return self.rebound(self.emitter.ir.fneg(self.value))
+        return self.rebound(self.emitter.ir.fneg(self.value)) if self.is_float else 0 - self
 
     def __abs__(self) -> Vec:
-        return self.intrinsic("fabs")
+        return self.intrinsic("fabs") if self.is_float else (self < 0).select(-self, self)
 
     def __lt__(self, other: Vec | float) -> Mask:
         return self._compare("<", other)
@@ -92,11 +162,13 @@ class Vec(Value):
         return self._compare("==", other)
 
     def is_nan(self) -> Mask:
-        return Mask(self.emitter, self.emitter.ir.fcmp_unordered("uno", self.value, self.value))
+        return ~self.equals(self)
 
     def fma(self, factor: Vec | float, addend: Vec | float) -> Vec:
         """Return self * factor + addend, rounded once where the CPU can."""
-        return self.intrinsic("fmuladd", factor, addend)
+        return (
+            self.intrinsic("fmuladd", factor, addend) if self.is_float else self * factor + addend
+        )
 
     def at_least(self, limit: Vec | float) -> Vec:
         """Clamp from below in one instruction. A NaN in self stays."""
@@ -116,14 +188,17 @@ class Vec(Value):
 
     def intrinsic(self, name: str, *others: Vec | float) -> Vec:
         """Apply a lane-wise LLVM intrinsic, such as sqrt or floor."""
-        kind = self.value.type
-        arguments = [self.value, *(self.like(other).value for other in others)]
-        return self.rebound(self.emitter.call(f"llvm.{name}.{type_suffix(kind)}", kind, arguments))
+        arguments = [self.like(other).value for other in others]
+        return self.called(f"llvm.{name}.{type_suffix(self.value.type)}", *arguments)
+
+    def called(self, name: str, *arguments: ir.Value) -> Vec:
+        """Return what a function makes of this vector, and more arguments, in the same type."""
+        return self.rebound(self.emitter.call(name, self.value.type, [self.value, *arguments]))
 
     def from_library(self, name: str) -> Vec:
         """Apply a function of the C maths library, one lane at a time."""
         emitter, result = self.emitter, self.value
-        symbol = f"{name}f" if emitter.dtype == "float32" else name
+        symbol = f"{name}f" if self.dtype == FLOAT32 else name
         for lane in map(I32, range(emitter.lanes)):
             number = emitter.ir.extract_element(self.value, lane)
             result = emitter.ir.insert_element(
@@ -133,20 +208,11 @@ class Vec(Value):
 
     def pinned(self) -> Vec:
         """Return self, computed here: the compiler must not move loads across this point."""
-        kind, register = self.value.type, "v" if self.emitter.target.is_x86 else "w"
+        kind, register = self.value.type, self.emitter.target.isa.register_class
         signature = ir.FunctionType(kind, [kind])
         return self.rebound(
             self.emitter.ir.asm(signature, "", f"={register},0,~{{memory}}", [self.value], True)
         )
-
-    def widened(self) -> Vec:
-        """Return the same lanes in float64. Only arithmetic applies, until they are `narrowed`."""
-        wide = ir.VectorType(ir.DoubleType(), self.emitter.lanes)
-        return self.rebound(self.emitter.ir.fpext(self.value, wide))
-
-    def narrowed(self) -> Vec:
-        """Round a `widened` vector to the kernel's type."""
-        return self.rebound(self.emitter.ir.fptrunc(self.value, self.emitter.vector_type))
 
     def power_of_two(self) -> Vec:
         """Return 2 ** self for whole numbers. One below the normal range gives zero."""
@@ -155,59 +221,31 @@ class Vec(Value):
     @property
     def exponent_bias(self) -> float:
         """Adding this rounds a small number, and leaves it in the lowest bits as an exponent."""
-        size = self.emitter.dtype.itemsize
-        return float(3 * 2 ** (_MANTISSA_BITS[size] - 1) + _EXPONENT_BIAS[size])
+        facts = np.finfo(self.dtype)
+        return float(3 * 2 ** (facts.nmant - 1) + facts.maxexp - 1)
 
     def as_exponent(self) -> Vec:
         """Return 2 ** n, where self is n + `exponent_bias`."""
-        emitter, size = self.emitter, self.emitter.dtype.itemsize
-        bits = emitter.ir.bitcast(self.value, emitter.bits_type)
-        shifted = emitter.ir.shl(bits, emitter.uniform(emitter.bits_type, _MANTISSA_BITS[size]))
-        return self.rebound(emitter.ir.bitcast(shifted, emitter.vector_type))
-
-    def exp2(self, of_fraction: Callable[[Vec], Vec]) -> Vec:
-        """Return 2 ** self, given what computes that from 0 to 1."""
-        emitter, kind = self.emitter, self.value.type
-        if emitter.dtype != "float32" or emitter.target.name != "avx512":
-            limit = _EXPONENT_BIAS[emitter.dtype.itemsize]
-            clamped = self.at_least(-limit).at_most(limit + 1)
-            whole = clamped.intrinsic("floor")
-            return of_fraction(clamped - whole) * whole.power_of_two()
-        # These two take infinities as they come, so nothing needs clamping.
-        unmasked = [kind(None), ir.IntType(16)(-1), I32(_CURRENT_ROUNDING)]
-        fraction = emitter.call(
-            _AVX512.format("reduce"), kind, [self.value, I32(_ROUND_DOWN), *unmasked]
-        )
-        power = of_fraction(self.rebound(fraction))
-        return self.rebound(
-            emitter.call(_AVX512.format("scalef"), kind, [power.value, self.value, *unmasked])
-        )
+        return (self._bits() << np.finfo(self.dtype).nmant).reinterpreted(self.dtype)
 
     def exponent(self) -> Vec:
         """Return floor(log2(self)) for positive normal numbers."""
-        emitter, size = self.emitter, self.emitter.dtype.itemsize
-        bits = emitter.ir.bitcast(self.value, emitter.bits_type)
-        biased = emitter.ir.lshr(bits, emitter.uniform(emitter.bits_type, _MANTISSA_BITS[size]))
-        return self.rebound(emitter.ir.sitofp(biased, emitter.vector_type)) - _EXPONENT_BIAS[size]
+        facts = np.finfo(self.dtype)
+        return (self._bits() >> facts.nmant).cast(self.dtype) - (facts.maxexp - 1)
+
+    def exp2(self, of_fraction: Callable[[Vec], Vec]) -> Vec:
+        """Return 2 ** self in float32, given what computes that from 0 to 1."""
+        return self.emitter.target.isa.exp2(self, of_fraction)
 
     def shuffle(self, lanes: Sequence[int], other: Vec | None = None) -> Vec:
         """Pick lanes by constant index. Those of other follow those of self."""
-        second = self if other is None else other
+        second = self if other is None else self.like(other)
         picks = ir.VectorType(I32, len(lanes))(list(lanes))
         return self.rebound(self.emitter.ir.shuffle_vector(self.value, second.value, picks))
 
-    def permute(self, lanes: Indices) -> Vec:
-        """Pick lanes by run-time index, each below the lane count."""
-        emitter = self.emitter
-        if emitter.dtype == "float32" and emitter.target.name in _FLOAT32_PERMUTES:
-            name = _FLOAT32_PERMUTES[emitter.target.name]
-            return self.rebound(emitter.call(name, self.value.type, [self.value, lanes.value]))
-        result = self.value
-        for lane in map(I32, range(emitter.lanes)):
-            source = emitter.ir.extract_element(lanes.value, lane)
-            picked = emitter.ir.extract_element(self.value, source)
-            result = emitter.ir.insert_element(result, picked, lane)
-        return self.rebound(result)
+    def permute(self, lanes: Vec) -> Vec:
+        """Pick lanes by 32-bit indices, each below the lane count."""
+        return self.emitter.target.isa.permute(self, lanes)
 
     def across_lanes(self, combine: Callable[[Vec, Vec], Vec], run: int | None = None) -> Vec:
         """Combine all lanes, or each run of them, in a fixed tree. Each lane gets the result."""
@@ -216,13 +254,39 @@ class Vec(Value):
             total = combine(total, total.shuffle([lane ^ (1 << level) for lane in range(lanes)]))
         return total
 
-    def _combine(self, instruction: str, other: Vec | float) -> Vec:
+    def _bits(self) -> Vec:
+        return self.reinterpreted(np.dtype(f"i{self.dtype.itemsize}"))
+
+    def _combine(self, instruction: str, other: Vec | float) -> Self:
         emit = getattr(self.emitter.ir, instruction)
-        return self.rebound(emit(self.value, self.like(other).value))
+        return self.rebound(emit(self.value, self._operand(other)))
 
     def _compare(self, relation: str, other: Vec | float) -> Mask:
-        result = self.emitter.ir.fcmp_ordered(relation, self.value, self.like(other).value)
-        return Mask(self.emitter, result)
+        code = self.emitter.ir
+        whole = code.icmp_signed if self.dtype.kind == "i" else code.icmp_unsigned
+        compare = code.fcmp_ordered if self.is_float else whole
+        return Mask(self.emitter, compare(relation, self.value, self._operand(other)), BOOL)
+
+    def _operand(self, other: Vec | float) -> ir.Value:
+        if self.dtype == FLOAT16:
+            raise TypeError("half floats must be cast before arithmetic")
+        return self.like(other).value
+
+
+class Mask(Vec):
+    """One truth value per lane."""
+
+    def select(self, chosen: Vec | float, otherwise: Vec | float) -> Vec:
+        """Return chosen in the true lanes, and else otherwise. Numbers alone are floats."""
+        emitter, vectors = self.emitter, [x for x in (chosen, otherwise) if isinstance(x, Vec)]
+        floats = emitter.dtype if emitter.dtype.kind == "f" else FLOAT32
+        model = vectors[0] if vectors else Vec(emitter, None, floats)
+        values = model.like(chosen).value, model.like(otherwise).value
+        return model.rebound(emitter.ir.select(self.value, *values))
+
+    def any(self) -> Bool:
+        name = f"llvm.vector.reduce.or.{type_suffix(self.value.type)}"
+        return Bool(self.emitter, self.emitter.call(name, BIT, [self.value]))
 
 
 def transposed(rows: Sequence[Vec]) -> list[Vec]:

@@ -56,6 +56,14 @@ def contents(tensor: ir.TensorProtocol) -> NDArray[Any]:
     return np.array(texts, object).reshape(array.shape)
 
 
+def single_number(value: ir.Value | None, reader: ir.Node) -> float | None:
+    """Return a constant that is one number, and adds no axes to its reader's result."""
+    array = constant(value)
+    ranks = [len(x.shape or ()) for x in reader.inputs if x is not None and x is not value]
+    is_number = array is not None and array.size == 1 and array.ndim <= max(ranks, default=0)
+    return float(array.item()) if array is not None and is_number else None
+
+
 def attributes(node: ir.Node) -> dict[str, Any]:
     """Return a node's attributes as hashable Python values."""
     values = {name: attribute.value for name, attribute in node.attributes.items()}

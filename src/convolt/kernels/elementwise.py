@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from convolt.codegen import Array, Target, Vec, ceil_div, transposed
-from convolt.kernels.mapped import Formula, Mapped, MappedArray, coalesce_mapped
+from convolt.codegen import Array, Target, ceil_div, transposed
+from convolt.kernels.mapped import Formula, Mapped, MappedArray, coalesce_mapped, working_type
 from convolt.kernels.sweeps import pixel_sweep
 from convolt.runtime import FLOAT32, Call, Kernel, KernelBuilder, Sweep, Tensor, Work
 
@@ -57,7 +57,7 @@ def _sweep(x: Tensor, out: Mapped) -> Callable[[], Sweep] | None:
 
 
 def as_bits(tensor: Tensor) -> Tensor:
-    """Return a view in a type that passes through a float vector unchanged."""
+    """Return a view in the one type that stands for all of its size, so that copies share code."""
     size = tensor.dtype.itemsize
     return tensor._replace(dtype=np.dtype(f"{'f' if size >= 4 else 'u'}{size}"))
 
@@ -76,7 +76,7 @@ def _map(k: KernelBuilder, /, *, x: MappedArray, out: MappedArray) -> None:
 def _transpose(k: KernelBuilder, /, *, x: Array, out: MappedArray) -> None:
     """The next-to-last axis is adjacent in x, and the last is adjacent in out."""
     *lead, rows, columns = out.shape
-    square = k.local(k.lanes * k.lanes)
+    square = k.local(k.lanes * k.lanes, working_type(x.pointer.dtype))
     for *point, span, band in k.tasks(
         *lead, ceil_div(columns, _TRANSPOSE_SPAN), ceil_div(rows, k.lanes)
     ):
@@ -85,7 +85,7 @@ def _transpose(k: KernelBuilder, /, *, x: Array, out: MappedArray) -> None:
         inside = k.lanes_below(rows - top)
         for left in k.range(start, (start + _TRANSPOSE_SPAN).at_most(columns), k.lanes):
             offsets = [(left + i).at_most(columns - 1) * x.strides[-1] for i in range(k.lanes)]
-            loaded: list[Vec] = [(source + offset).load(inside) for offset in offsets]
+            loaded = [(source + offset).load(inside).cast(square.dtype) for offset in offsets]
             for row, vector in enumerate(transposed(loaded)):
                 (square + row * k.lanes).store(vector)
             column = out.column(target, left, k.lanes_below(columns - left))

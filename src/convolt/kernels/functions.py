@@ -6,51 +6,60 @@ import functools
 import math
 import operator
 from collections.abc import Callable
+from typing import NamedTuple
 
-from convolt.codegen import Mask, Vec, elementary
+import numpy as np
 
-Function = Callable[..., Vec]
+from convolt.codegen import FLOAT16, FLOAT32, Vec, elementary
+
+Emit = Callable[..., Vec]
+
+
+class Function(NamedTuple):
+    emit: Emit
+    """Takes vectors. Its keywords are compile-time constants."""
+    is_generic: bool
+    """Whether it is right in any type that ONNX allows, and not just to float32's accuracy."""
+
 
 FUNCTIONS: dict[str, Function] = {}
 
-_BOOL = 9  # in ONNX's list of types
 
-
-def function(name: str) -> Callable[[Function], Function]:
-    """Register a function of vectors. Its keywords are compile-time constants."""
-
-    def register(emit: Function) -> Function:
-        FUNCTIONS[name] = emit
+def function(name: str, *, is_generic: bool = False) -> Callable[[Emit], Emit]:
+    def register(emit: Emit) -> Emit:
+        FUNCTIONS[name] = Function(emit, is_generic)
         return emit
 
     return register
 
 
-function("Add")(lambda x, y: x + y)
-function("Sub")(lambda x, y: x - y)
-function("Mul")(lambda x, y: x * y)
-function("Div")(lambda x, y: x / y)
-function("Neg")(lambda x: -x)
-function("Abs")(lambda x: abs(x))
-function("Reciprocal")(lambda x: 1 / x)
-function("Sqrt")(lambda x: x.intrinsic("sqrt"))
-function("Floor")(lambda x: x.intrinsic("floor"))
-function("Ceil")(lambda x: x.intrinsic("ceil"))
-function("Round")(lambda x: x.intrinsic("roundeven"))
-function("Sign")(lambda x: (x > 0).select(1.0, (x < 0).select(-1.0, x)))
-function("Max")(lambda *values: functools.reduce(Vec.maximum, values))
-function("Min")(lambda *values: functools.reduce(Vec.minimum, values))
-function("Sum")(lambda *values: functools.reduce(operator.add, values))
-function("Mean")(lambda *values: FUNCTIONS["Sum"](*values) / len(values))
+generic = functools.partial(function, is_generic=True)
+
+generic("Add")(lambda x, y: x + y)
+generic("Sub")(lambda x, y: x - y)
+generic("Mul")(lambda x, y: x * y)
+generic("Div")(lambda x, y: x / y)
+generic("Neg")(lambda x: -x)
+generic("Abs")(lambda x: abs(x))
+generic("Reciprocal")(lambda x: 1 / x)
+generic("Sqrt")(lambda x: x.intrinsic("sqrt"))
+generic("Floor")(lambda x: x.intrinsic("floor"))
+generic("Ceil")(lambda x: x.intrinsic("ceil"))
+generic("Round")(lambda x: x.intrinsic("roundeven"))
+generic("Sign")(lambda x: (x > 0).select(1, (x < 0).select(-1, x)))
+generic("Max")(lambda *values: functools.reduce(Vec.maximum, values))
+generic("Min")(lambda *values: functools.reduce(Vec.minimum, values))
+generic("Sum")(lambda *values: functools.reduce(operator.add, values))
+generic("Mean")(lambda *values: functools.reduce(operator.add, values) / len(values))
 function("Exp")(elementary.exp)
 function("Log")(elementary.log)
 function("Log1p")(elementary.log1p)
 function("Erf")(elementary.erf)
 function("Tanh")(elementary.tanh)
 function("Sigmoid")(elementary.sigmoid)
-function("Relu")(lambda x: x.at_least(0))
-function("PRelu")(lambda x, slope: (x < 0).select(x * slope, x))
-function("Softsign")(lambda x: x / (1 + abs(x)))
+generic("Relu")(lambda x: x.at_least(0))
+generic("PRelu")(lambda x, slope: (x < 0).select(x * slope, x))
+generic("Softsign")(lambda x: x / (1 + abs(x)))
 function("Mish")(lambda x: x * elementary.tanh(softplus(x)))
 
 # Rare in vision models, so these call the C library lane by lane.
@@ -68,37 +77,34 @@ for _name in (
     "Atanh",
     "Expm1",
 ):
-    function(_name)(functools.partial(Vec.from_library, name=_name.lower()))
+    generic(_name)(functools.partial(Vec.from_library, name=_name.lower()))
 
-# Truth values travel as 0 and 1.
-function("Equal")(lambda x, y: _number(x.equals(y)))
-function("Less")(lambda x, y: _number(x < y))
-function("LessOrEqual")(lambda x, y: _number(x <= y))
-function("Greater")(lambda x, y: _number(x > y))
-function("GreaterOrEqual")(lambda x, y: _number(x >= y))
-function("IsNaN")(lambda x: _number(x.is_nan()))
-function("Not")(lambda x: 1 - x)
-function("And")(lambda x, y: x * y)
-function("Or")(lambda x, y: x.at_least(y))
-function("Xor")(lambda x, y: abs(x - y))
-function("Where")(lambda condition, x, y: condition.equals(0).select(y, x))
-
-# The store converts to other types.
-function("Cast")(
-    lambda x, *, to, saturate=1, round_mode="": 1 - _number(x.equals(0)) if to == _BOOL else x
-)
+generic("Equal")(lambda x, y: x.equals(y))
+generic("Less")(lambda x, y: x < y)
+generic("LessOrEqual")(lambda x, y: x <= y)
+generic("Greater")(lambda x, y: x > y)
+generic("GreaterOrEqual")(lambda x, y: x >= y)
+generic("IsNaN")(lambda x: x.is_nan())
+generic("Where")(lambda condition, x, y: condition.select(x, y))
+for _prefix in ("", "Bitwise"):
+    generic(f"{_prefix}Not")(lambda x: ~x)
+    generic(f"{_prefix}And")(lambda x, y: x & y)
+    generic(f"{_prefix}Or")(lambda x, y: x | y)
+    generic(f"{_prefix}Xor")(lambda x, y: x ^ y)
 
 # Not operators of ONNX, but parts of them.
 function("MulAdd")(lambda x, factor, addend: x.fma(factor, addend))
 function("AddMul")(lambda x, addend, factor: addend.fma(factor, x))
-function("Replace")(lambda x, condition, y: condition.equals(0).select(x, y))
+function("Replace")(lambda x, condition, y: condition.select(y, x))
 function("IndexOf")(lambda x, best, index: (x.equals(best) | x.is_nan()).select(index, math.inf))
 function("Finite")(lambda x: (abs(x) < math.inf).select(x, 0.0))
 function("DivOrZero")(lambda x, y: y.equals(0).select(0.0, x / y))
 function("ExpUnlessZero")(lambda x: x.equals(0).select(0.0, elementary.exp(x)))
-function("ToByte")(lambda x: (x + 0.5).at_least(0).at_most(255))  # the store truncates
-function("Square")(lambda x: x * x)
-function("Cube")(lambda x: x * x * x)
+function("ToByte")(
+    lambda x: (x + 0.5).at_least(0).at_most(255).cast(np.dtype("u1"), is_in_range=True)
+)
+generic("Square")(lambda x: x * x)
+generic("Cube")(lambda x: x * x * x)
 
 
 @function("Affine")
@@ -112,7 +118,21 @@ def scaled_tanh(x: Vec, *, alpha: float = 0.0, beta: float = 0.0) -> Vec:
     return elementary.tanh(x * beta) * alpha
 
 
-@function("Clip")
+@generic("Cast")
+def cast(x: Vec, *, to: str) -> Vec:
+    """To is NumPy's name for the type. Half floats are rounded, and then carried on as float32."""
+    result = x.cast(np.dtype(to))
+    return result.cast(FLOAT32) if result.dtype == FLOAT16 else result
+
+
+@generic("Mod")
+def remainder(x: Vec, y: Vec, *, fmod: int = 0) -> Vec:
+    """Of integers. It has the sign of y or, with fmod, of x."""
+    rest = x - x / y * y
+    return rest if fmod else (~rest.equals(0) & ((rest ^ y) < 0)).select(rest + y, rest)
+
+
+@generic("Clip")
 def clip(
     x: Vec,
     low: Vec | None = None,
@@ -148,12 +168,12 @@ def swish(x: Vec, *, alpha: float = 1.0) -> Vec:
     return x / (1 + elementary.quick_exp2(x * (-alpha * math.log2(math.e))))
 
 
-@function("LeakyRelu")
+@generic("LeakyRelu")
 def leaky_relu(x: Vec, *, alpha: float = 0.01) -> Vec:
     return (x < 0).select(x * alpha, x)
 
 
-@function("ThresholdedRelu")
+@generic("ThresholdedRelu")
 def thresholded_relu(x: Vec, *, alpha: float = 1.0) -> Vec:
     return (x > alpha).select(x, 0.0)
 
@@ -163,10 +183,10 @@ def shrink(x: Vec, *, bias: float = 0.0, lambd: float = 0.5) -> Vec:
     return (x < -lambd).select(x + bias, (x > lambd).select(x - bias, 0.0))
 
 
-@function("IsInf")
+@generic("IsInf")
 def is_inf(x: Vec, *, detect_negative: int = 1, detect_positive: int = 1) -> Vec:
-    negative = x.equals(-math.inf).select(float(bool(detect_negative)), 0.0)
-    return x.equals(math.inf).select(float(bool(detect_positive)), negative)
+    is_negative = x.equals(-math.inf) & bool(detect_negative)
+    return is_negative | (x.equals(math.inf) & bool(detect_positive))
 
 
 @function("Elu")
@@ -215,7 +235,3 @@ def _signed_power(size: Vec, x: Vec, y: Vec) -> Vec:
     size = (abs(x).equals(1) | y.equals(0)).select(1.0, size)
     signed = is_odd.select(size.intrinsic("copysign", x), size)
     return ((x < 0) & (x > -math.inf)).select(is_whole.select(signed, math.nan), signed)
-
-
-def _number(truth: Mask) -> Vec:
-    return truth.select(1.0, 0.0)

@@ -2,6 +2,9 @@
 
 Bias, activation, residual and scale are all an expression over the kernel's own value and some
 operand tensors. Kernels read and write through a `MappedArray` and know nothing more about it.
+
+Each value of an expression keeps its own type, but half floats become float32. The result is
+cast to the type of the tensor that stores it.
 """
 
 from __future__ import annotations
@@ -11,7 +14,20 @@ from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from convolt.codegen import Array, Bool, Builder, Index, Int, Mask, Pointer, Vec, ceil_div
+from convolt.codegen import (
+    FLOAT16,
+    FLOAT32,
+    Array,
+    Bool,
+    Builder,
+    DType,
+    Index,
+    Int,
+    Mask,
+    Pointer,
+    Vec,
+    ceil_div,
+)
 from convolt.kernels.functions import FUNCTIONS
 from convolt.runtime import Composite, Tensor, coalesce
 
@@ -39,9 +55,9 @@ class Formula(NamedTuple):
     expression: Expression = ()
     operands: tuple[Tensor, ...] = ()
 
-    def then(self, function: str, *operands: Tensor) -> Formula:
+    def then(self, function: str, *operands: Tensor, **attributes: float | str) -> Formula:
         """Return this formula followed by `function(result, *operands)`."""
-        call = Apply(function, tuple(range(0, -len(operands) - 1, -1)))
+        call = Apply(function, tuple(range(0, -len(operands) - 1, -1)), tuple(attributes.items()))
         return self + Formula((call,), operands)
 
     def __add__(self, following: Formula) -> Formula:  # type: ignore[override]
@@ -194,7 +210,7 @@ class Column:
 
     def store(self, place: Place, value: Vec) -> None:
         """Write the expression of value. The tensor's last axis must have stride 1."""
-        (place[0] + self._offset).store(self._evaluate(value, place), self._mask)
+        self._write(place, self._evaluate(value, place))
 
     def store_tile(
         self,
@@ -222,7 +238,7 @@ class Column:
         for group in (pairs[start : start + size] for start in range(0, len(pairs), size)):
             results = k.interleaved([functools.partial(result, *pair) for pair in group])
             for (place, _), finished in zip(group, results, strict=True):
-                (place[0] + self._offset).store(finished, self._mask)
+                self._write(place, finished)
 
     def _evaluate(self, value: Vec, place: Place, *, has_bias: bool = False) -> Vec:
         values: dict[int | None, Vec | None] = {0: value, None: None}
@@ -230,11 +246,18 @@ class Column:
             values[-index] = self.fixed[index] if index in self.fixed else self._read(place, index)
         for number, (name, arguments, attributes) in enumerate(self._owner.expression, 1):
             if not (has_bias and number == 1):
-                value = FUNCTIONS[name](*map(values.get, arguments), **dict(attributes))
+                value = FUNCTIONS[name].emit(*map(values.get, arguments), **dict(attributes))
             values[number] = value
         return value
 
+    def _write(self, place: Place, value: Vec) -> None:
+        (place[0] + self._offset).store(value.cast(place[0].dtype), self._mask)
+
     def _read(self, place: Place, index: int) -> Vec:
+        stored = self._stored(place, index)
+        return stored.cast(working_type(stored.dtype))
+
+    def _stored(self, place: Place, index: int) -> Vec:
         pointer, array = place[index], self._owner.arrays[index]
         match self._owner.accesses[index].lanes:
             case _Lanes.ADJACENT:
@@ -246,6 +269,10 @@ class Column:
                 if self._mask is not None:
                     lanes = [lane.at_most(array.shape[-1] - 1) for lane in lanes]
                 return pointer.collect([lane * array.strides[-1] for lane in lanes])
+
+
+def working_type(stored: DType) -> DType:
+    return FLOAT32 if stored == FLOAT16 else stored
 
 
 def _access(tensor: Tensor, fixed_axes: int) -> _Access:

@@ -52,17 +52,14 @@ def _planar_depthwise(
         """Read every step-th pixel from start. Those outside the row's length are zero."""
         parts = []
         for first in (start + part * k.lanes for part in range(step)):
-            parts.append(
-                (row + first).load(
-                    None if is_inside else k.lanes_from(0 - first) & k.lanes_below(length - first)
-                )
-            )
+            mask = None if is_inside else k.lanes_from(0 - first) & k.lanes_below(length - first)
+            parts.append((row + first).load(mask).cast(k.dtype))
         return parts[0] if step == 1 else parts[0].shuffle(range(0, 2 * k.lanes, 2), parts[1])
 
     for image, channel, band in k.tasks(batch, channels, ceil_div(height, _ROWS)):
         top = band * _ROWS * window.strides[0] - pads[0]
         weights = {
-            (i, j): filters.at(channel, i, j).broadcast()
+            (i, j): filters.at(channel, i, j).broadcast().cast(k.dtype)
             for i in range(down)
             for j in range(across)
         }

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convolt.codegen import Array, Int, Target, Variable, ceil_div, every
+from convolt.codegen import INT32, Array, Int, Target, Variable, ceil_div, every
 from convolt.geometry import Window
 from convolt.kernels.sliding import lowest
 from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
@@ -63,20 +63,25 @@ def _max_pool_with_indices(
         corner = [at * stride - pad for at, stride, pad in zip(point, strides, pads, strict=True)]
         origin = sum(at * step for at, step in zip((image, *corner), steps[:-1], strict=True))
         for channel, mask in k.vectors(channels):
-            # Lanes hold the number of a tap, which a float can, and not the index, which it cannot.
-            best, winner = Variable(k.constant(lowest(out.pointer.dtype))), Variable(k.constant(-1))
-            number = Variable(k.constant(0))
+            best, winner = (
+                Variable(k.constant(lowest(out.pointer.dtype))),
+                Variable(k.constant(-1, INT32)),
+            )
+            number = Variable(k.constant(0, INT32))
             for tap in k.grid(kernel):
                 pixel = [c + t * d for c, t, d in zip(corner, tap, dilations, strict=True)]
                 inside = (at.within(size) for at, size in zip(pixel, x.shape[1:-1], strict=True))
                 with k.when(every(inside)):
-                    value, held = (x.at(image, *pixel) + channel).load(mask), best.get()
+                    value, held = (
+                        (x.at(image, *pixel) + channel).load(mask).cast(k.dtype),
+                        best.get(),
+                    )
                     is_first_nan = value.is_nan() & held.equals(held)
                     wins = (value > held) | is_first_nan | (winner.get() < 0)
                     best.set(wins.select(value, held))
                     winner.set(wins.select(number.get(), winner.get()))
                 number.set(number.get() + 1)
-            (out.at(image, *point) + channel).store(best.get(), mask)
+            (out.at(image, *point) + channel).store(best.get().cast(out.pointer.dtype), mask)
             winners.store(winner.get())
             for lane in k.range((channels - channel).at_most(k.lanes)):
                 won = (winners + lane).read()

@@ -24,7 +24,7 @@ class Activation(NamedTuple):
     attributes: tuple[tuple[str, float], ...] = ()
 
     def __call__(self, x: Vec) -> Vec:
-        return FUNCTIONS[self.function](x, **dict(self.attributes))
+        return FUNCTIONS[self.function].emit(x, **dict(self.attributes))
 
 
 class Rule(NamedTuple):

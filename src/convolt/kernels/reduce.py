@@ -84,15 +84,14 @@ def _along_rows(
     whole = count // k.lanes
     for _, *point in k.tasks(1, *kept):
         total = _Total(k, reduction, is_long)
-        for rest in k.grid(outer):
-            place = x.at(*point, *rest)
+        for row in k.grid(outer):
+            place = x.at(*point, *row)
             for index, add in total.steps(whole):
                 add(x.column(place, index * k.lanes, None).load(place))
             with k.when(whole * k.lanes < count):
                 mask = k.lanes_below(count - whole * k.lanes)
-                total.add(
-                    mask.select(x.column(place, whole * k.lanes, mask).load(place), total.neutral)
-                )
+                rest = x.column(place, whole * k.lanes, mask).load(place).cast(k.dtype)
+                total.add(mask.select(rest, total.neutral))
         result, place = total.result().across_lanes(total.combine), out.at(*point)
         out.column(place, k.integer(0), k.lanes_below(1)).store(place, result)
 
@@ -129,4 +128,4 @@ class _Total:
             self.add(functools.reduce(self.combine, (chain.get() for chain in chains)))
 
     def _add_to(self, total: Variable[Vec], vector: Vec) -> None:
-        total.set(self.combine(total.get(), vector))
+        total.set(self.combine(total.get(), vector.cast(self._k.dtype)))

@@ -102,7 +102,7 @@ class _Table(NamedTuple):
         def read(offset: Int, mask: Mask | None) -> Vec:
             if self.unrolled:
                 (image + offset + ahead).prefetch(level=2)
-            return (image + offset).load(mask)
+            return (image + offset).load(mask).cast(k.dtype)
 
         return self.sampler(k, y, stride, read)
 
@@ -251,11 +251,13 @@ def _planar(
 
     def sample(lines: Sequence[Pointer], offset: Int) -> list[Vec]:
         def values(tap: Index) -> list[Vec]:
-            lanes = (columns.indices.at(tap) + offset).load_indices()
+            lanes = (columns.indices.at(tap) + offset).load()
             firsts = [
                 (starts.at(tap, offset // k.lanes) + number).read() for number in range(loads)
             ]
-            return [line.pick(firsts, lanes) if loads else line.gather(lanes) for line in lines]
+            if loads:
+                return [line.pick(firsts, lanes, k.dtype) for line in lines]
+            return [line.gather(lanes).cast(k.dtype) for line in lines]
 
         return columns.blend(k, lambda tap: (columns.weights.at(tap) + offset).load(), values)
 

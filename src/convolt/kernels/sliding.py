@@ -204,7 +204,7 @@ def _sliding(
                     source = pixel
                     if min(across, max(acrosses) - across) < margin:
                         source = (left + across).within(x.shape[3]).select(pixel, fill.pointer)
-                    members = _group_members(source.load(mask), group_size)
+                    members = _group_members(source.load(mask).cast(k.dtype), group_size)
                     for (row, i), (column, j) in itertools.product(readers_down, readers_across):
                         total = sums[row * columns + column]
                         own = filters + (i * window.kernel[2] + j) * tap_size

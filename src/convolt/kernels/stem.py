@@ -156,4 +156,4 @@ def _copy_lines(
                     if is_inside
                     else k.lanes_from(0 - column) & k.lanes_below(present - column)
                 )
-                (line + offset).store((source + offset).load(mask))
+                (line + offset).store((source + offset).load(mask).cast(k.dtype))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from convolt.codegen import Builder, Index, Variable, Vec
+from convolt.codegen import FLOAT64, Builder, Index, Variable, Vec
 
 RUN = 256
 """About how many terms a long sum adds up in the vectors' type before it carries them."""
@@ -15,7 +15,7 @@ class LongSums:
 
     def __init__(self, k: Builder, sums: Sequence[Variable[Vec]]) -> None:
         self._k, self._sums = k, sums
-        self._totals = [Variable(k.constant(0).widened()) for _ in sums]
+        self._totals = [Variable(k.constant(0, FLOAT64)) for _ in sums]
         self._pending = Variable(k.integer(0))
 
     def runs(self, terms: Index) -> Iterator[tuple[Index, Index]]:
@@ -33,14 +33,14 @@ class LongSums:
         self._pending.set(self._pending.get() + terms)
         with self._k.when(self._pending.get() >= RUN):
             for running, total in zip(self._sums, self._totals, strict=True):
-                total.set(total.get() + running.get().widened())
+                total.set(total.get() + running.get().cast(FLOAT64))
                 running.set(self._k.constant(0))
             self._pending.set(self._k.integer(0))
 
     def finish(self) -> None:
         """Leave the whole of each sum in its own variable."""
         for running, total in zip(self._sums, self._totals, strict=True):
-            running.set((total.get() + running.get().widened()).narrowed())
+            running.set((total.get() + running.get().cast(FLOAT64)).cast(self._k.dtype))
 
 
 class PlainSums(LongSums):

@@ -121,7 +121,7 @@ def _winograd(
     summed = [math.prod(form.kernel[:-2]), *map(operator.floordiv, form.kernel[-2:], form.taps)]
     products, needed = k.scratch + schedule.products_start, guard.needed_channels(k)
     # Whether each tile of the block is uneven, after their count.
-    uneven = (k.scratch + form.planes * schedule.spread_plane).cast("int32")
+    uneven = (k.scratch + form.planes * schedule.spread_plane).viewed_as("int32")
 
     def first_output(tile: Int) -> list[Int]:
         image, z, band, strip = unravel(tile, grid)

@@ -173,6 +173,8 @@ class PlanBuilder:
             and is_usable
             and all(_fits(operand.shape, result.shape) for operand in tail.operands)
         ):
+            if result.dtype.kind != "f":  # the kernel may have computed it as a float
+                formula = formula.then("Cast", to=result.dtype.name)
             formula, self.task.tail = formula + tail, None
         return formula.over(result)
 

@@ -9,7 +9,16 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from convolt.graph import Decision
-from convolt.graph.nodes import FLOATS, NUMBERS, OWN_DOMAIN, attributes, constant, describe, is_op
+from convolt.graph.nodes import (
+    FLOATS,
+    NUMBERS,
+    OWN_DOMAIN,
+    attributes,
+    constant,
+    describe,
+    is_op,
+    single_number,
+)
 from convolt.kernels.functions import FUNCTIONS
 from convolt.kernels.mapped import Apply, Expression
 from convolt.plan.registry import Lowering
@@ -18,8 +27,6 @@ FUSION = "fuse_epilogues"
 """The name under which this is reported and switched off, like a rewrite."""
 
 _LONGEST_GROUP = 24  # an epilogue is unrolled over a whole tile, so compiling grows with it
-_EXACT_IN_FLOAT32 = FLOATS | {ir.DataType[n] for n in ("BOOL", "INT8", "UINT8", "INT16", "UINT16")}
-_CARRIED = FLOATS | {ir.DataType.BOOL}
 _POWERS = {2.0: "Square", 3.0: "Cube", 0.5: "Sqrt", -1.0: "Reciprocal"}
 
 
@@ -53,32 +60,32 @@ class Group:
         numbers.update({value: number for number, value in enumerate(computed, 1)})
         numbers.update({value: -number for number, value in enumerate(operands, 1)})
         expression = tuple(
-            Apply(
-                _simple_power(node) or node.op_type,
-                tuple(numbers[value] for value in _arguments(node)),
-                tuple(attributes(node).items()),
-            )
+            Apply(_function_name(node), tuple(numbers[x] for x in _arguments(node)), _options(node))
             for node in self.tail
         )
         return start, expression, operands
 
 
 def is_elementwise(node: ir.Node) -> bool:
-    """Return whether float32 arithmetic on vectors gives what the node defines."""
-    if node.domain not in ("", OWN_DOMAIN) or node.op_type not in FUNCTIONS:
+    """Return whether a function of vectors gives what the node defines."""
+    function = FUNCTIONS.get(_function_name(node)) if node.domain in ("", OWN_DOMAIN) else None
+    values = [value for value in (*_arguments(node), *node.outputs) if value is not None]
+    if function is None or not all(isinstance(value.type, ir.TensorType) for value in values):
         return False
-    if not set(attributes(node)) <= set(inspect.signature(FUNCTIONS[node.op_type]).parameters):
+    source, result, types = values[0].dtype, values[-1].dtype, {value.dtype for value in values}
+    if not types <= (NUMBERS if function.is_generic else FLOATS):
         return False
-    inputs, result = (
-        {value.dtype for value in _arguments(node) if value is not None},
-        node.outputs[0].dtype,
-    )
     if node.op_type == "Cast":
-        return (
-            inputs <= _EXACT_IN_FLOAT32
-            and result in NUMBERS - {ir.DataType.UINT32, ir.DataType.UINT64}
-        ) or (inputs <= NUMBERS and result == ir.DataType.FLOAT)
-    return inputs <= _EXACT_IN_FLOAT32 and result in _CARRIED
+        is_from_float = source in (*FLOATS, ir.DataType.DOUBLE)
+        rounds_twice = (source, result) == (ir.DataType.DOUBLE, ir.DataType.FLOAT16)
+        return not (rounds_twice or (is_from_float and result == ir.DataType.UINT64))
+    if result is not None and result.is_integer() and node.op_type in ("Div", "Mod"):
+        divisor = constant(node.inputs[1])
+        if divisor is None or not divisor.all():
+            return False  # only a host operator can name a division by zero
+    elif node.op_type == "Mod":
+        return False
+    return set(attributes(node)) <= set(inspect.signature(function.emit).parameters)
 
 
 def group_nodes(
@@ -137,10 +144,6 @@ def _why_not(node: ir.Node, group: Group, *, is_head: bool) -> str | None:
         return _taken_by(group.head)
     if not is_head and len(group.tail) >= _LONGEST_GROUP:
         return f"{_LONGEST_GROUP} nodes are fused already"
-    if result.dtype not in _CARRIED or (
-        node.op_type == "Cast" and result.dtype == ir.DataType.FLOAT16
-    ):
-        return f"it takes a store to convert to {result.dtype}"
     if _bulk(result) < _bulk(group.tail[-1].outputs[0]):
         return f"{result.name} is broadcast later, so it would be computed many times over"
     return None
@@ -159,8 +162,17 @@ def _arguments(node: ir.Node) -> Sequence[ir.Value | None]:
     return node.inputs[:1] if _simple_power(node) else node.inputs
 
 
+def _function_name(node: ir.Node) -> str:
+    return _simple_power(node) or node.op_type
+
+
+def _options(node: ir.Node) -> tuple[tuple[str, float | str], ...]:
+    if node.op_type == "Cast":  # its other attributes concern types that no kernel has
+        return (("to", ir.DataType(attributes(node)["to"]).numpy().name),)
+    return tuple(attributes(node).items())
+
+
 def _simple_power(node: ir.Node) -> str | None:
-    exponent = constant(node.inputs[1]) if node.op_type == "Pow" else None
-    rank = len(node.inputs[0].shape or ()) if node.inputs[0] else 0
-    is_scalar = exponent is not None and exponent.size == 1 and exponent.ndim <= rank
-    return _POWERS.get(float(exponent.item())) if exponent is not None and is_scalar else None
+    is_of_floats = is_op(node, "Pow") and node.outputs[0].dtype in (*FLOATS, ir.DataType.DOUBLE)
+    exponent = single_number(node.inputs[1], node) if is_of_floats else None
+    return None if exponent is None else _POWERS.get(exponent)

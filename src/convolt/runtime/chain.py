@@ -149,8 +149,8 @@ def _chain(
     own_scratch: Int,
     timing: tuple[Array, Array],
 ) -> None:
-    memory = k.scratch.cast("uint8")
-    bases, scratch = memory.cast("int64"), (memory + own_scratch).cast("int64")
+    memory = k.scratch.viewed_as("uint8")
+    bases, scratch = memory.viewed_as("int64"), (memory + own_scratch).viewed_as("int64")
     is_timed, clocks = timing[0].pointer.read() > 0, timing[1]
     for number in k.range(outer.count):
         (bases + windows.count + number).write(outer.row(number).pointer.address())
@@ -179,4 +179,4 @@ def _chain(
 def _move(k: KernelBuilder, source: Pointer, target: Pointer, nbytes: Int) -> None:
     """Copy whole cache lines to a lower address."""
     for offset in k.range(0, nbytes, k.target.vector_bytes):
-        (target + offset).cast(FLOAT32).store((source + offset).cast(FLOAT32).load())
+        (target + offset).viewed_as(FLOAT32).store((source + offset).viewed_as(FLOAT32).load())

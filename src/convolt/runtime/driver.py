@@ -142,7 +142,7 @@ def _walk(k: Builder, job: Pointer, thread: Int, start: Int, budget: int) -> Int
         return (spent.get() < budget) & (job + Job.CANCELLED).read_shared().equals(0)
 
     with (
-        k.flushing_denormals(),
+        k.target.isa.flushing_denormals(k),
         k.while_(lambda: (position.get() < (job + Job.CALLS).read()) & may_go_on()),
     ):
         entry = entries + position.get() * len(Entry)
@@ -204,7 +204,7 @@ def _spinning(k: Builder, condition: Callable[[], Bool]) -> Iterator[None]:
     with k.while_(condition):
         for is_brief in k.either(spins.get() < _SPINS_BEFORE_YIELD):
             if is_brief:
-                k.pause()
+                k.target.isa.pause(k)
             else:
                 k.yield_thread()
         spins.set(spins.get() + 1)

@@ -7,7 +7,7 @@ import math
 import onnx_ir as ir
 
 from convolt.graph.infer import Facts
-from convolt.graph.nodes import OWN_DOMAIN, attributes, constant, is_op, why_needed_elsewhere
+from convolt.graph.nodes import OWN_DOMAIN, attributes, is_op, single_number, why_needed_elsewhere
 from convolt.graph.rules import Replace, Verdict
 
 _MOST_NESTED = 2
@@ -36,7 +36,7 @@ def _product(node: ir.Node, depth: int) -> tuple[float, list[ir.Value | None]]:
     """Return the number and the other factors that a Mul or Div multiplies."""
     scale, factors = 1.0, list[ir.Value | None]()
     for position, value in enumerate(node.inputs):
-        number = _number(value, node)
+        number = single_number(value, node)
         if node.op_type == "Div" and position == 1:
             scale /= number or math.nan
         elif number is not None:
@@ -54,14 +54,14 @@ def _added_to(total: ir.Value | None, number: float) -> ir.Value | None:
     if node is None:
         return None
     pairs = zip(node.inputs, reversed(node.inputs), strict=True)
-    return next((x for x, other in pairs if _number(other, node) == number), None)
+    return next((x for x, other in pairs if single_number(other, node) == number), None)
 
 
 def _clipped(result: ir.Value | None) -> ir.Value | None:
     node = _only_for_this(result, "Clip")
     if node is None:
         return None
-    limits = [_number(limit, node) for limit in node.inputs[1:]]
+    limits = [single_number(limit, node) for limit in node.inputs[1:]]
     is_six = limits == [0, 6] or attributes(node) == {"min": 0, "max": 6}
     return node.inputs[0] if is_six else None
 
@@ -78,14 +78,6 @@ def _only_for_this(value: ir.Value | None, *op_types: str) -> ir.Node | None:
     """Return the node that makes a value, if it is of these types and has no other reader."""
     node = None if value is None or why_needed_elsewhere(value) else value.producer()
     return node if is_op(node, *op_types) else None
-
-
-def _number(value: ir.Value | None, reader: ir.Node) -> float | None:
-    """Return a constant that is one number, and adds no axes to its reader's result."""
-    array = constant(value)
-    ranks = [len(x.shape or ()) for x in reader.inputs if x is not None and x is not value]
-    is_number = array is not None and array.size == 1 and array.ndim <= max(ranks, default=0)
-    return float(array.item()) if array is not None and is_number else None
 
 
 def _is_near(number: float, wanted: float) -> bool:

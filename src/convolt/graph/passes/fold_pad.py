@@ -5,14 +5,13 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from convolt.graph.infer import Facts
-from convolt.graph.nodes import attributes, constant, is_op
+from convolt.graph.nodes import attributes, constant, feeder, is_op
 from convolt.graph.rules import Declined, Replace, Verdict
 
 
 def fold_pad(node: ir.Node, facts: Facts) -> Verdict:
     """Only Conv pads with zeros: pooling ignores its padding, so it is left alone."""
-    padded = node.inputs[0] if is_op(node, "Conv") else None
-    pad = None if padded is None else padded.producer()
+    pad = feeder(node) if is_op(node, "Conv") else None
     if pad is None or not is_op(pad, "Pad"):
         return None
     x, amounts, fill, axes = (*pad.inputs, None, None, None)[:4]

@@ -117,7 +117,7 @@ def _index_of(
             search(start, Formula().over(found.slice(axis, number, 1)))
         offsets = b.tensor(sign * np.array(starts, np.float64).reshape(-1, *trailing))
         wide = replace(b.target, dtype=offsets.dtype)
-        indices = Formula().then("Add", offsets).over(found)
+        indices = Formula().then("Cast", to="float64").then("Add", offsets).over(found)
         b.emit("reduce", [found], out, reduce(wide, "min", indices, out, [axis]))
     return result if keep else b.reshape(result, x.shape[:axis] + x.shape[axis + 1 :])
 

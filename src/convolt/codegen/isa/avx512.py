@@ -1,0 +1,41 @@
+"""AVX-512."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
+
+from llvmlite import ir
+
+from convolt.codegen.isa.x86 import X86
+from convolt.codegen.types import I32
+
+if TYPE_CHECKING:
+    from convolt.codegen.vectors import Vec
+
+_ROUND_DOWN, _CURRENT_ROUNDING = 9, 4
+
+
+class Avx512(X86):
+    def has_spare_adders(self, features: Collection[str]) -> bool:
+        return "sse4a" in features  # which only AMD has
+
+    def permute(self, x: Vec, lanes: Vec) -> Vec:
+        if not x.is_one_register_of_singles:
+            return super().permute(x, lanes)
+        return x.called("llvm.x86.avx512.permvar.sf.512", lanes.value)
+
+    def exp2(self, x: Vec, of_fraction: Callable[[Vec], Vec]) -> Vec:
+        if not x.is_one_register_of_singles:
+            return super().exp2(x, of_fraction)
+        # These two take infinities as they come, so nothing needs clamping.
+        unmasked = x.value.type(None), ir.IntType(16)(-1), I32(_CURRENT_ROUNDING)
+        fraction = x.called("llvm.x86.avx512.mask.reduce.ps.512", I32(_ROUND_DOWN), *unmasked)
+        return of_fraction(fraction).called(
+            "llvm.x86.avx512.mask.scalef.ps.512", x.value, *unmasked
+        )
+
+
+ISA = Avx512(
+    "avx512", ("avx512f", "avx512bw", "avx512dq", "avx512vl"), vector_bytes=64, registers=32
+)

@@ -1,0 +1,70 @@
+"""What an instruction set must say, and the portable code that it may improve on."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from llvmlite import ir
+
+from convolt.codegen.types import FLOAT16, FLOAT32, I32
+
+if TYPE_CHECKING:
+    from convolt.codegen.builder import Builder
+    from convolt.codegen.vectors import Vec
+
+
+@dataclass(frozen=True)
+class Isa(ABC):
+    triples: ClassVar[tuple[str, ...]]
+    """How LLVM's names for the systems that may have it begin."""
+    register_class: ClassVar[str]
+    """The letter for a vector register in inline assembly."""
+
+    name: str
+    required: tuple[str, ...]
+    """The features, as LLVM names them, that a CPU must report."""
+    vector_bytes: int
+    registers: int
+    cpu: str | None = None
+    """The CPU to generate code for, if not the host with all its features."""
+
+    def has_spare_adders(self, features: Collection[str]) -> bool:
+        """Return whether vector additions have units of their own, and registers to feed them."""
+        return False
+
+    @abstractmethod
+    def pause(self, k: Builder) -> None:
+        """Tell the core that this is a spin loop."""
+
+    @abstractmethod
+    def flushing_denormals(self, k: Builder) -> AbstractContextManager[None]:
+        """Treat denormals as zero, which is far faster, and then restore the caller's mode."""
+
+    def permute(self, x: Vec, lanes: Vec) -> Vec:
+        """Pick lanes by 32-bit indices, each below the lane count."""
+        code, result = x.emitter.ir, x.value
+        for lane in map(I32, range(x.emitter.lanes)):
+            picked = code.extract_element(x.value, code.extract_element(lanes.value, lane))
+            result = code.insert_element(result, picked, lane)
+        return x.rebound(result)
+
+    def exp2(self, x: Vec, of_fraction: Callable[[Vec], Vec]) -> Vec:
+        """Return 2 ** x in float32, given what computes that from 0 to 1."""
+        clamped = x.at_least(-127).at_most(128)
+        whole = clamped.intrinsic("floor")
+        return of_fraction(clamped - whole) * whole.power_of_two()
+
+    def widen_half(self, x: Vec) -> Vec:
+        code, lanes = x.emitter.ir, x.emitter.lanes
+        halves = code.bitcast(x.value, ir.VectorType(ir.HalfType(), lanes))
+        return x.retyped(code.fpext(halves, x.emitter.vector_type(FLOAT32)), FLOAT32)
+
+    def narrow_to_half(self, x: Vec) -> Vec:
+        """Round float32 to even."""
+        code, lanes = x.emitter.ir, x.emitter.lanes
+        halves = code.fptrunc(x.value, ir.VectorType(ir.HalfType(), lanes))
+        return x.retyped(code.bitcast(halves, x.emitter.vector_type(FLOAT16)), FLOAT16)

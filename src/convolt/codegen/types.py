@@ -1,0 +1,29 @@
+"""The LLVM types that stand for NumPy's."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+DType = np.dtype[Any]
+
+BOOL, FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("bool", "float16", "float32", "float64"))
+INT32, INT64 = map(np.dtype, ("int32", "int64"))
+
+BIT, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
+POINTER, VOID = ir.PointerType(), ir.VoidType()
+_FLOATS = {FLOAT32: ir.FloatType(), FLOAT64: ir.DoubleType()}
+
+
+def element_type(dtype: DType) -> ir.Type:
+    """Return the type that stores one element. Half floats are bits until they are cast."""
+    return _FLOATS.get(dtype) or ir.IntType(8 * dtype.itemsize)
+
+
+def type_suffix(kind: ir.Type) -> str:
+    """Return a type as the names of overloaded intrinsics spell it."""
+    if isinstance(kind, ir.VectorType):
+        return f"v{kind.count}{type_suffix(kind.element)}"
+    return str(kind.intrinsic_name)
