@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from convolt.codegen import runnable_targets
 from convolt.ops.launch import launch
+from convolt.runtime import Setup
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -28,6 +29,12 @@ def target(request, monkeypatch):
     monkeypatch.setenv("CONVOLT_TARGET", request.param.name)
     monkeypatch.setattr(launch, "_plans", {})
     return request.param
+
+
+@pytest.fixture
+def setup(target):
+    """What kernels take, for each target."""
+    return Setup(target)
 
 
 @pytest.fixture

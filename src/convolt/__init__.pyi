@@ -1,6 +1,5 @@
 from . import compat as compat
 from . import geometry as geometry
-from .codegen import Schedule as Schedule
 from .errors import ConvoltError as ConvoltError
 from .errors import InputError as InputError
 from .errors import LimitError as LimitError
@@ -38,5 +37,6 @@ from .ops import im2col_fractal as im2col_fractal
 from .ops import resize as resize
 from .ops import resize_grad as resize_grad
 from .ops import to_blocked as to_blocked
+from .runtime import Schedule as Schedule
 
 __version__: str

@@ -9,8 +9,8 @@ from convolt.errors import InputError, LimitError, ModelError, ShapeError
 from convolt.graph.borrowed import BORROWED
 from convolt.graph.nodes import has_body
 from convolt.host import find_host_operator
-from convolt.kernels.functions import FUNCTIONS
-from convolt.plan.registry import LOWERINGS
+from convolt.kernels.epilogue.functions import FUNCTIONS
+from convolt.lower.registry import LOWERINGS
 from convolt.testing import floats, ints
 from tests.support.graphs import Graph
 from tests.support.nodes import Node, assert_same, each, normal, whole

@@ -4,19 +4,24 @@ import numpy as np
 import pytest
 
 from convolt.geometry import Window
-from convolt.kernels.direct import direct
-from convolt.kernels.mapped import Formula
-from convolt.kernels.packing import pack_panels
-from convolt.kernels.paired import paired
-from convolt.kernels.pairing import pack_paired, pair_matrices, paired_panels
-from convolt.kernels.phases import split_phases
-from convolt.kernels.planar_depthwise import planar_depthwise
-from convolt.kernels.sliding import fits_in_lanes, pack_sliding, sliding
-from convolt.kernels.stem import stem
-from convolt.kernels.tile import Panels, tile_rows
-from convolt.kernels.winograd import winograd
-from convolt.kernels.winograd_form import Form
-from convolt.kernels.winograd_weights import WinogradWeights, pack_taps, survey_taps, transform_taps
+from convolt.kernels.conv.direct import direct
+from convolt.kernels.conv.paired import paired
+from convolt.kernels.conv.phases import split_phases
+from convolt.kernels.conv.planar_depthwise import planar_depthwise
+from convolt.kernels.conv.sliding import fits_in_lanes, pack_sliding, sliding
+from convolt.kernels.conv.stem import stem
+from convolt.kernels.conv.winograd.form import Form
+from convolt.kernels.conv.winograd.kernel import winograd
+from convolt.kernels.conv.winograd.weights import (
+    WinogradWeights,
+    pack_taps,
+    survey_taps,
+    transform_taps,
+)
+from convolt.kernels.epilogue.mapped import Formula
+from convolt.kernels.products.packing import pack_panels
+from convolt.kernels.products.pairing import pack_paired, pair_matrices, paired_panels
+from convolt.kernels.products.tile import Panels, tile_rows
 from tests.support import oracles
 from tests.support.guarded import Output, around, given, small_integers
 
@@ -34,8 +39,8 @@ def image(rng, rank, width, channels):
     return small_integers(rng, 2, *(3, 5)[3 - rank :], width, channels)
 
 
-def packed(target, panels, matrices):
-    return pack_panels(target, panels, [given(matrices)]).now()
+def packed(setup, panels, matrices):
+    return pack_panels(setup, panels, [given(matrices)]).now()
 
 
 def in_two_sources(x, filters):
@@ -55,50 +60,50 @@ def bias_residual_relu(rng, exact):
 
 
 @pytest.mark.parametrize("is_packed", [True, False])
-def test_matrix_product_at_tile_edges(target, rng, is_packed):
-    widest = Panels.derive(target, 1024)
-    heights = around(tile_rows(target, widest, 10_000))
+def test_matrix_product_at_tile_edges(setup, rng, is_packed):
+    widest = Panels.derive(setup, 1024)
+    heights = around(tile_rows(setup, widest, 10_000))
     for rows, columns in itertools.product(
-        [*heights, 301], [*around(widest.width), target.lanes() + 1]
+        [*heights, 301], [*around(widest.width), setup.lanes() + 1]
     ):
         depth = int(rng.integers(1, 10))
         x, y = small_integers(rng, 2, rows, depth), small_integers(rng, 2, depth, columns)
         formula, expected = bias_residual_relu(rng, x @ y)
-        panels, out = Panels.derive(target, columns), Output(2, rows, columns)
-        weights = packed(target, panels, y) if is_packed else panels.view(given(y))
-        call = direct(target, [given(x)], weights, panels, out.mapped(formula), is_packed=is_packed)
+        panels, out = Panels.derive(setup, columns), Output(2, rows, columns)
+        weights = packed(setup, panels, y) if is_packed else panels.view(given(y))
+        call = direct(setup, [given(x)], weights, panels, out.mapped(formula), is_packed=is_packed)
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{rows=} {columns=}")
 
 
 @pytest.mark.parametrize(("kernel", "strides", "dilations", "pads"), WINDOWS)
-def test_direct_over_two_sources(target, rng, kernel, strides, dilations, pads):
+def test_direct_over_two_sources(setup, rng, kernel, strides, dilations, pads):
     window = Window(kernel, strides, dilations)
-    for width, count in itertools.product((1, 6, 13), (target.lanes() - 1, 4 * target.lanes() + 1)):
+    for width, count in itertools.product((1, 6, 13), (setup.lanes() - 1, 4 * setup.lanes() + 1)):
         x, filters = image(rng, len(kernel), width, 7), small_integers(rng, count, 7, *kernel)
         formula, expected = bias_residual_relu(
             rng, oracles.conv(x, filters, strides, dilations, pads)
         )
-        panels, out = Panels.derive(target, count), Output(*expected.shape)
+        panels, out = Panels.derive(setup, count), Output(*expected.shape)
         sources, matrix = in_two_sources(x, filters)
         result = out.mapped(formula).viewed(lambda t: t.with_axis(0))
-        weights = packed(target, panels, matrix)
-        call = direct(target, sources, weights, panels, result, window, pads[: len(kernel)])
+        weights = packed(setup, panels, matrix)
+        call = direct(setup, sources, weights, panels, result, window, pads[: len(kernel)])
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{width=} {count=}")
 
 
 @pytest.mark.parametrize(("kernel", "strides", "dilations", "pads"), WINDOWS)
-def test_first_layer(target, rng, kernel, strides, dilations, pads):
+def test_first_layer(setup, rng, kernel, strides, dilations, pads):
     window = Window(kernel, strides, dilations)
-    for width, count in itertools.product((1, 17, 333), (target.lanes(), 4 * target.lanes() + 1)):
+    for width, count in itertools.product((1, 17, 333), (setup.lanes(), 4 * setup.lanes() + 1)):
         x, filters = image(rng, len(kernel), width, 3), small_integers(rng, count, 3, *kernel)
         formula, expected = bias_residual_relu(
             rng, oracles.conv(x, filters, strides, dilations, pads)
         )
-        panels, out = Panels.derive(target, count), Output(*expected.shape)
+        panels, out = Panels.derive(setup, count), Output(*expected.shape)
         planar = given(np.moveaxis(x, -1, 1)).move_axis(1, -1)
-        weights = packed(target, panels, filters.reshape(count, -1).T[None])
+        weights = packed(setup, panels, filters.reshape(count, -1).T[None])
         call = stem(
-            target, planar, weights, panels, out.mapped(formula), window, pads[: len(kernel)]
+            setup, planar, weights, panels, out.mapped(formula), window, pads[: len(kernel)]
         )
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{width=} {count=}")
 
@@ -108,19 +113,19 @@ def test_first_layer(target, rng, kernel, strides, dilations, pads):
     ("kernel", "strides", "dilations", "pads"),
     [*WINDOWS, ((2, 51), (1, 1), (1, 1), (0, 25, 1, 25))],
 )
-def test_depthwise_and_small_groups(target, rng, group_size, kernel, strides, dilations, pads):
-    assert fits_in_lanes(target, group_size, group_size)
+def test_depthwise_and_small_groups(setup, rng, group_size, kernel, strides, dilations, pads):
+    assert fits_in_lanes(setup, group_size, group_size)
     window = Window(kernel, strides, dilations)
-    for width, channels in itertools.product(around(8), (2, 2 * target.lanes() + 2)):
+    for width, channels in itertools.product(around(8), (2, 2 * setup.lanes() + 2)):
         x, filters = (
             image(rng, len(kernel), width, channels),
             small_integers(rng, channels, group_size, *kernel),
         )
         exact = oracles.conv(x, filters, strides, dilations, pads, channels // group_size)
         formula, expected = bias_residual_relu(rng, exact)
-        out, weights = Output(*expected.shape), pack_sliding(target, given(filters)).now()
+        out, weights = Output(*expected.shape), pack_sliding(setup, given(filters)).now()
         call = sliding(
-            target, "convolve", given(x), out.mapped(formula), window, pads[: len(kernel)], weights
+            setup, "convolve", given(x), out.mapped(formula), window, pads[: len(kernel)], weights
         )
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{width=} {channels=}")
 
@@ -129,40 +134,40 @@ def test_depthwise_and_small_groups(target, rng, group_size, kernel, strides, di
     ("operation", "combine", "fill"), [("max", np.max, -np.inf), ("sum", np.sum, 0)]
 )
 @pytest.mark.parametrize(("kernel", "strides", "dilations", "pads"), WINDOWS)
-def test_pooling(target, rng, operation, combine, fill, kernel, strides, dilations, pads):
+def test_pooling(setup, rng, operation, combine, fill, kernel, strides, dilations, pads):
     window = Window(kernel, strides, dilations)
-    for width, channels in itertools.product(around(8), (1, target.lanes() + 1)):
+    for width, channels in itertools.product(around(8), (1, setup.lanes() + 1)):
         x = image(rng, len(kernel), width, channels)
         x.flat[x.size // 2] = np.nan
         expected = combine([seen for _, seen in oracles.taps(x, *window, pads, fill)], axis=0)
         out = Output(*expected.shape)
-        call = sliding(target, operation, given(x), out.mapped(), window, pads[: len(kernel)])
+        call = sliding(setup, operation, given(x), out.mapped(), window, pads[: len(kernel)])
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{width=} {channels=}")
 
 
 @pytest.mark.parametrize("depth", [8, 24, 30])
-def test_few_channels_fold_the_depth_into_lanes(target, rng, depth):
-    lanes, folds = target.lanes(), set()
+def test_few_channels_fold_the_depth_into_lanes(setup, rng, depth):
+    lanes, folds = setup.lanes(), set()
     for rows, columns in itertools.product((1, 23), (1, 2, lanes // 2, lanes - 1, lanes * 3 // 2)):
         x, y = small_integers(rng, 1, rows, depth), small_integers(rng, 1, depth, columns)
         formula, expected = bias_residual_relu(rng, x @ y)
         panels, out = (
-            Panels.derive(target, columns).folded(target, columns, depth),
+            Panels.derive(setup, columns).folded(setup, columns, depth),
             Output(1, rows, columns),
         )
-        call = direct(target, [given(x)], packed(target, panels, y), panels, out.mapped(formula))
+        call = direct(setup, [given(x)], packed(setup, panels, y), panels, out.mapped(formula))
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{rows=} {columns=}")
         folds.add(panels.fold)
     assert max(folds) > 1
 
 
-def paired_product(target, x, y, **options):
-    panels, out = paired_panels(target, y.shape[-1]), Output(1, len(x), y.shape[-1])
+def paired_product(setup, x, y, **options):
+    panels, out = paired_panels(setup, y.shape[-1]), Output(1, len(x), y.shape[-1])
     return out.after(
         paired(
-            target,
+            setup,
             [given(x[None])],
-            pack_paired(target, [given(y[None])], panels),
+            pack_paired(setup, [given(y[None])], panels),
             panels,
             out.mapped(),
         ),
@@ -170,8 +175,8 @@ def paired_product(target, x, y, **options):
     )[0]
 
 
-def test_paired_product_at_tile_edges(target, rng):
-    lanes = target.lanes()
+def test_paired_product_at_tile_edges(setup, rng):
+    lanes = setup.lanes()
     for depth, columns in itertools.product(
         [2, 4, 5, *around(3 * lanes)[1:]], (2 * lanes, 3 * lanes, 4 * lanes + 1)
     ):
@@ -182,49 +187,49 @@ def test_paired_product_at_tile_edges(target, rng):
             )
             y += np.sign(y) / 8  # of so few channels, a filter may ignore none
             np.testing.assert_allclose(
-                paired_product(target, x, y),
+                paired_product(setup, x, y),
                 x.astype(np.float64) @ y,
                 atol=4e-5,
                 err_msg=f"{rows=} {depth=} {columns=}",
             )
 
 
-def test_paired_product_is_accurate_whatever_the_scales(target, rng):
+def test_paired_product_is_accurate_whatever_the_scales(setup, rng):
     pixels, inputs, filters = (10 ** rng.uniform(-4, 4, size) for size in ((40, 1), (1000,), (64,)))
     x = np.float32(np.abs(rng.standard_normal((40, 1000))) * pixels * inputs)
     y = np.float32(rng.standard_normal((1000, 64)) / inputs[:, None] * filters)
     x[3], y[:, 5], y[7] = 0, 0, 0
-    errors = (paired_product(target, x, y) - x.astype(np.float64) @ y) / pixels / filters
+    errors = (paired_product(setup, x, y) - x.astype(np.float64) @ y) / pixels / filters
     assert np.abs(errors).max() < 1e-5 * np.sqrt(1000)
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf, 1e30])
-def test_paired_product_doubts_what_it_cannot_scale(target, rng, poison):
+def test_paired_product_doubts_what_it_cannot_scale(setup, rng, poison):
     x, y = (rng.standard_normal(shape, np.float32) for shape in ((25, 50), (50, 32)))
     x[24, 49] = poison
-    paired_product(target, x, y, is_sound=False)
+    paired_product(setup, x, y, is_sound=False)
 
 
-def test_sparse_or_infinite_weights_are_not_paired(target):
-    panels = paired_panels(target, 64)
-    assert pack_paired(target, [given(np.eye(64, dtype=np.float32)[None])], panels) is None
-    assert pack_paired(target, [given(np.full((1, 64, 64), np.inf, np.float32))], panels) is None
+def test_sparse_or_infinite_weights_are_not_paired(setup):
+    panels = paired_panels(setup, 64)
+    assert pack_paired(setup, [given(np.eye(64, dtype=np.float32)[None])], panels) is None
+    assert pack_paired(setup, [given(np.full((1, 64, 64), np.inf, np.float32))], panels) is None
 
 
 @pytest.mark.parametrize(("kernel", "strides", "dilations", "pads"), WINDOWS)
-def test_paired_convolution_over_two_sources(target, rng, kernel, strides, dilations, pads):
+def test_paired_convolution_over_two_sources(setup, rng, kernel, strides, dilations, pads):
     x, filters = image(rng, len(kernel), 13, 21), rng.standard_normal((33, 21, *kernel), np.float32)
     formula, expected = bias_residual_relu(rng, oracles.conv(x, filters, strides, dilations, pads))
-    panels, out = paired_panels(target, 33), Output(*expected.shape)
+    panels, out = paired_panels(setup, 33), Output(*expected.shape)
     sources, matrix = in_two_sources(x, filters)
     result, window = (
         out.mapped(formula).viewed(lambda t: t.with_axis(0)),
         Window(kernel, strides, dilations),
     )
     call = paired(
-        target,
+        setup,
         sources,
-        pack_paired(target, [given(matrix)], panels),
+        pack_paired(setup, [given(matrix)], panels),
         panels,
         result,
         window,
@@ -234,15 +239,15 @@ def test_paired_convolution_over_two_sources(target, rng, kernel, strides, dilat
 
 
 @pytest.mark.parametrize(("kernel", "strides", "dilations", "pads"), WINDOWS[:3])
-def test_planar_depthwise(target, rng, kernel, strides, dilations, pads):
-    for height, width in itertools.product((3, 4, 9), [*around(target.lanes()), 70]):
+def test_planar_depthwise(setup, rng, kernel, strides, dilations, pads):
+    for height, width in itertools.product((3, 4, 9), [*around(setup.lanes()), 70]):
         x, filters = small_integers(rng, 2, height, width, 3), small_integers(rng, 3, 1, *kernel)
         formula, expected = bias_residual_relu(
             rng, np.moveaxis(oracles.conv(x, filters, strides, dilations, pads, 3), -1, 1)
         )
         out, window = Output(*expected.shape), Window(kernel, strides, dilations)
         call = planar_depthwise(
-            target,
+            setup,
             given(np.moveaxis(x, -1, 1)),
             given(filters[:, 0]),
             out.mapped(formula),
@@ -252,38 +257,36 @@ def test_planar_depthwise(target, rng, kernel, strides, dilations, pads):
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{height=} {width=}")
 
 
-def winograd_weights(target, form, filters):
-    view, panels = given(filters[None]), Panels.derive(target, len(filters))
+def winograd_weights(setup, form, filters):
+    view, panels = given(filters[None]), Panels.derive(setup, len(filters))
     layout = Panels(len(filters), 1, 1, is_ragged=False) if form.is_paired else panels
-    taps = pack_taps(target, view, form, layout).now()
-    packed = transform_taps(target, taps, form, layout).now()
+    taps = pack_taps(setup, view, form, layout).now()
+    packed = transform_taps(setup, taps, form, layout).now()
     if form.is_paired:
-        panels = paired_panels(target, len(filters))
-        packed = pair_matrices(target, packed.contents()[0], panels)
-    return WinogradWeights(
-        form, panels, packed, view, survey_taps(target, taps, form, layout).now()
-    )
+        panels = paired_panels(setup, len(filters))
+        packed = pair_matrices(setup, packed.contents()[0], panels)
+    return WinogradWeights(form, panels, packed, view, survey_taps(setup, taps, form, layout).now())
 
 
-def winograd_call(target, sizes, x, filters, pads, out):
+def winograd_call(setup, sizes, x, filters, pads, out):
     window, sources = Window.checked(filters.shape[2:]), [given(p) for p in np.split(x, [2], -1)]
-    weights = winograd_weights(target, Form(sizes, window.kernel), filters)
-    return winograd(target, sources, weights, out, window, pads[: x.ndim - 2])
+    weights = winograd_weights(setup, Form(sizes, window.kernel), filters)
+    return winograd(setup, sources, weights, out, window, pads[: x.ndim - 2])
 
 
 @pytest.mark.parametrize("size", [(2, 2), (4, 4), (2, 4), (1, 2), (4, 1)], ids=str)
 @pytest.mark.parametrize("pads", [(1, 1, 1, 1), (0, 2, 1, 0), (1, 1, 1, 1, 1, 1)])
-def test_winograd_at_tile_edges(target, rng, size, pads):
+def test_winograd_at_tile_edges(setup, rng, size, pads):
     rank = len(pads) // 2
-    for width, count in itertools.product([*around(max(size)), 70], (4 * target.lanes() + 1,)):
+    for width, count in itertools.product([*around(max(size)), 70], (4 * setup.lanes() + 1,)):
         x, filters = (
-            image(rng, rank, width, target.lanes() + 4),
-            rng.standard_normal((count, target.lanes() + 4, *[3] * rank), np.float32),
+            image(rng, rank, width, setup.lanes() + 4),
+            rng.standard_normal((count, setup.lanes() + 4, *[3] * rank), np.float32),
         )
         exact = oracles.conv(x, filters, (1,) * rank, (1,) * rank, pads)
         formula, expected = bias_residual_relu(rng, exact)
         out = Output(*expected.shape)
-        actual = out.after(winograd_call(target, size, x, filters, pads, out.mapped(formula)))
+        actual = out.after(winograd_call(setup, size, x, filters, pads, out.mapped(formula)))
         np.testing.assert_allclose(
             actual, expected, atol=2e-5 * np.abs(exact).max(), err_msg=f"{width=}"
         )
@@ -292,51 +295,51 @@ def test_winograd_at_tile_edges(target, rng, size, pads):
 @pytest.mark.parametrize(
     ("size", "taps"), [((3, 3), (4, 4)), ((2, 2), (5, 5)), ((1, 4), (2, 3))], ids=str
 )
-def test_winograd_with_larger_kernels(target, rng, size, taps):
+def test_winograd_with_larger_kernels(setup, rng, size, taps):
     for width in (*around(size[1]), 40):
         x, filters = image(rng, 2, width, 9), rng.standard_normal((21, 9, *taps), np.float32)
         exact = oracles.conv(x, filters, (1, 1), (1, 1), (2, 1, 1, 3))
         out = Output(*exact.shape)
-        actual = out.after(winograd_call(target, size, x, filters, (2, 1), out.mapped()))
+        actual = out.after(winograd_call(setup, size, x, filters, (2, 1), out.mapped()))
         np.testing.assert_allclose(actual, exact, atol=2e-5 * np.abs(exact).max())
 
 
 @pytest.mark.parametrize("size", [(1, 2), (4, 4)], ids=str)
 @pytest.mark.parametrize("rank", [2, 3])
-def test_paired_winograd_at_strip_edges(target, rng, size, rank):
-    lanes = target.lanes()
+def test_paired_winograd_at_strip_edges(setup, rng, size, rank):
+    lanes = setup.lanes()
     filters = rng.standard_normal((2 * lanes + 3, 2 * lanes, *[3] * rank), np.float32)
     window = Window.checked((3,) * rank)
-    weights = winograd_weights(target, Form(size, window.kernel, is_paired=True), filters)
+    weights = winograd_weights(setup, Form(size, window.kernel, is_paired=True), filters)
     for width in (1, 5, 9, 70):
         x = image(rng, rank, width, 2 * lanes)
         exact = oracles.conv(x, filters, (1,) * rank, (1,) * rank, (1,) * 2 * rank)
         formula, expected = bias_residual_relu(rng, exact)
         out, sources = Output(*expected.shape), [given(part) for part in np.split(x, 2, -1)]
-        call = winograd(target, sources, weights, out.mapped(formula), window, (1,) * rank)
+        call = winograd(setup, sources, weights, out.mapped(formula), window, (1,) * rank)
         np.testing.assert_allclose(out.after(call), expected, atol=2e-5 * np.abs(exact).max())
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
-def test_phases_become_channels(target, rng, channels):
-    pitch = -(-4 * channels // target.lanes()) * target.lanes()
-    for height, width in itertools.product((1, 4, 5), around(2 * target.lanes())):
+def test_phases_become_channels(setup, rng, channels):
+    pitch = -(-4 * channels // setup.lanes()) * setup.lanes()
+    for height, width in itertools.product((1, 4, 5), around(2 * setup.lanes())):
         x = small_integers(rng, 2, channels, height, width)
         even = np.pad(x, ((0, 0), (0, 0), (0, height % 2), (0, width % 2)))
         squares = even.reshape(2, channels, -1, 2, (width + 1) // 2, 2).transpose(0, 2, 4, 1, 3, 5)
         out = Output(*squares.shape[:3], pitch)
         result = out.mapped().tensor.slice(3, 0, 4 * channels)
-        actual = out.after(split_phases(target, given(x).move_axis(1, -1), result))
+        actual = out.after(split_phases(setup, given(x).move_axis(1, -1), result))
         np.testing.assert_array_equal(actual[..., : 4 * channels].reshape(squares.shape), squares)
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf, 3e38])
-def test_winograd_doubts_wherever_a_bad_value_stands(target, rng, poison):
+def test_winograd_doubts_wherever_a_bad_value_stands(setup, rng, poison):
     filters = rng.uniform(50, 100, (4, 4, 3, 3)).astype(np.float32)
     for y, x in np.ndindex(6, 6):
         pixels, out = small_integers(rng, 1, 6, 6, 4), Output(1, 4, 4, 4)
         pixels[0, y, x, 3] = poison
         call = winograd_call(
-            target, (4, 4), pixels, filters, (0, 0), out.mapped(Formula().then("Relu"))
+            setup, (4, 4), pixels, filters, (0, 0), out.mapped(Formula().then("Relu"))
         )
         out.after(call, is_sound=False)

@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from convolt.kernels.elementwise import elementwise
-from convolt.kernels.mapped import Formula
-from convolt.runtime import Program, Tensor, Workspace
+from convolt.kernels.epilogue.mapped import Formula
+from convolt.kernels.movement.elementwise import elementwise
+from convolt.runtime import Executable, Tensor, Workspace
 from tests.support.guarded import Output, given
 
 erf = np.vectorize(math.erf)
@@ -32,56 +32,56 @@ SIZES = np.concatenate(
 POINTS = np.stack([SIZES, -SIZES]).astype(np.float32)
 
 
-def evaluate(target, formula, x):
+def evaluate(setup, formula, x):
     out = Output(*x.shape)
-    return out.after(elementwise(target, given(x), out.mapped(formula)))
+    return out.after(elementwise(setup, given(x), out.mapped(formula)))
 
 
 @pytest.mark.parametrize("name", DEFINITIONS)
-def test_function_over_the_whole_range(target, name):
+def test_function_over_the_whole_range(setup, name):
     with np.errstate(all="ignore"):
         expected = DEFINITIONS[name](POINTS.astype(np.float64)).astype(np.float32)
     tolerance = 1e-7 if name == "HardSigmoid" else 1e-36
     np.testing.assert_allclose(
-        evaluate(target, Formula().then(name), POINTS), expected, rtol=2e-6, atol=tolerance
+        evaluate(setup, Formula().then(name), POINTS), expected, rtol=2e-6, atol=tolerance
     )
 
 
-def test_gelu_over_the_whole_range(target):
+def test_gelu_over_the_whole_range(setup):
     with np.errstate(all="ignore"):
         expected = POINTS * (1 + erf(POINTS.astype(np.float64) / math.sqrt(2))) / 2
-    actual = evaluate(target, Formula().then("Gelu"), POINTS)
+    actual = evaluate(setup, Formula().then("Gelu"), POINTS)
     np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=3e-7)
 
 
-def test_swish_over_the_whole_range(target):
+def test_swish_over_the_whole_range(setup):
     with np.errstate(all="ignore"):
         expected = POINTS / (1 + np.exp(-POINTS.astype(np.float64)))
-    actual = evaluate(target, Formula().then("Swish"), POINTS)
+    actual = evaluate(setup, Formula().then("Swish"), POINTS)
     np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-30)
 
 
-def test_erf_reaches_exactly_one(target):
-    assert evaluate(target, Formula().then("Erf"), np.float32([[3.93, 4, 1e9, -4]])).tolist() == [
+def test_erf_reaches_exactly_one(setup):
+    assert evaluate(setup, Formula().then("Erf"), np.float32([[3.93, 4, 1e9, -4]])).tolist() == [
         [1, 1, 1, -1]
     ]
 
 
-def test_pow_with_special_bases_and_exponents(target):
+def test_pow_with_special_bases_and_exponents(setup):
     values = np.array([0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 7.3, np.inf, -np.inf, np.nan], np.float32)
     bases, exponents = np.meshgrid(values, values)
     with np.errstate(all="ignore"):
         expected = np.power(bases, exponents)
-    actual = evaluate(target, Formula().then("Pow", given(exponents)), bases)
+    actual = evaluate(setup, Formula().then("Pow", given(exponents)), bases)
     np.testing.assert_allclose(actual, expected, rtol=1e-5)
 
 
-def test_half_floats_convert_as_in_numpy(target):
+def test_half_floats_convert_as_in_numpy(setup):
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(256, 256)
-    np.testing.assert_array_equal(evaluate(target, Formula(), halves), halves.astype(np.float32))
+    np.testing.assert_array_equal(evaluate(setup, Formula(), halves), halves.astype(np.float32))
 
 
-def test_floats_round_to_halves_as_in_numpy(target):
+def test_floats_round_to_halves_as_in_numpy(setup):
     with np.errstate(all="ignore"):
         exact = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
         ties = (exact[1:] + exact[:-1]) / 2
@@ -90,18 +90,18 @@ def test_floats_round_to_halves_as_in_numpy(target):
         )
         expected = x.astype(np.float16)
     out = np.zeros_like(expected)
-    Program([elementwise(target, given(x), Formula().over(Tensor.wrap(out)))], [], 1).run(
+    Executable([elementwise(setup, given(x), Formula().over(Tensor.wrap(out)))], [], 1).run(
         Workspace(), []
     )
     np.testing.assert_array_equal(out, expected)
 
 
-def test_pow_is_rounded_once_over_the_whole_range(target, rng):
+def test_pow_is_rounded_once_over_the_whole_range(setup, rng):
     bases = np.exp(rng.standard_normal((8, 4000)) * np.geomspace(1e-6, 20, 8)[:, None])
     exponents = rng.uniform(-120, 120, bases.shape) / np.log(bases)
     bases, exponents = bases.astype(np.float32), exponents.astype(np.float32)
     with np.errstate(all="ignore"):
         expected = (bases.astype(np.float64) ** exponents).astype(np.float32)
-    actual = evaluate(target, Formula().then("Pow", given(exponents)), bases)
+    actual = evaluate(setup, Formula().then("Pow", given(exponents)), bases)
     np.testing.assert_allclose(actual, expected, rtol=1.2e-7, atol=1.2e-38)
     assert (actual != expected)[expected > 1.2e-38].mean() < 0.01

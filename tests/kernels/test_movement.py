@@ -6,45 +6,45 @@ import numpy as np
 import pytest
 
 from convolt.geometry import Sampling, Stretch, resize_taps
-from convolt.kernels.elementwise import elementwise
-from convolt.kernels.gather import gather
-from convolt.kernels.mapped import Formula
+from convolt.kernels.epilogue.mapped import Formula
+from convolt.kernels.movement.elementwise import elementwise
+from convolt.kernels.movement.gather import gather
+from convolt.kernels.movement.resize import resize_channels_last, resize_planar
 from convolt.kernels.reduce import reduce
-from convolt.kernels.resize import resize_channels_last, resize_planar
-from convolt.runtime import Program, Tensor, Workspace
+from convolt.runtime import Executable, Tensor, Workspace
 from tests.support import oracles
 from tests.support.guarded import Output, around, fenced, given, small_integers
 
 
 @pytest.mark.parametrize("operand_shape", [(), (1, 1, -1), (1, -1, 1), (-1, -1, -1)])
-def test_broadcast_arithmetic(target, rng, operand_shape):
-    for columns in [*around(target.lanes()), 2049]:
+def test_broadcast_arithmetic(setup, rng, operand_shape):
+    for columns in [*around(setup.lanes()), 2049]:
         x, out = small_integers(rng, 2, 3, columns), Output(2, 3, columns)
         operand = small_integers(
             rng, *(n if kept < 0 else 1 for n, kept in zip(x.shape, operand_shape, strict=False))
         )
-        call = elementwise(target, given(x), out.mapped(Formula().then("Sub", given(operand))))
+        call = elementwise(setup, given(x), out.mapped(Formula().then("Sub", given(operand))))
         np.testing.assert_array_equal(out.after(call), x - operand)
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
-def test_transpose(target, rng, order):
+def test_transpose(setup, rng, order):
     for rows, columns in itertools.product(
-        [3, *around(target.lanes())], [*around(target.lanes()), 65]
+        [3, *around(setup.lanes())], [*around(setup.lanes()), 65]
     ):
         x = small_integers(rng, 2, rows, columns)
         out, addend = Output(*x.transpose(order).shape), given(x + 1).permute(order)
         call = elementwise(
-            target, given(x).permute(order), out.mapped(Formula().then("Add", addend))
+            setup, given(x).permute(order), out.mapped(Formula().then("Add", addend))
         )
         np.testing.assert_array_equal(out.after(call), (2 * x + 1).transpose(order))
 
 
-def test_concat_split_and_slice_are_strided_copies(target, rng):
-    for count, step in itertools.product(around(target.lanes()), (1, 2, -1)):
+def test_concat_split_and_slice_are_strided_copies(setup, rng):
+    for count, step in itertools.product(around(setup.lanes()), (1, 2, -1)):
         x, out = small_integers(rng, 3, 2 * count + 1), Output(3, 2 * count)
         picked = given(x).slice(1, count if step < 0 else 1, count, step)
-        actual = out.after(elementwise(target, picked, out.mapped().sliced(1, 1, count, 2)))
+        actual = out.after(elementwise(setup, picked, out.mapped().sliced(1, 1, count, 2)))
         np.testing.assert_array_equal(
             actual[:, 1::2], x[:, count if step < 0 else 1 :: step][:, :count]
         )
@@ -52,11 +52,11 @@ def test_concat_split_and_slice_are_strided_copies(target, rng):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float16", "int32", "float32", "int64"])
-def test_copies_keep_every_bit(target, rng, dtype):
+def test_copies_keep_every_bit(setup, rng, dtype):
     x = rng.integers(0, 256, (19, 21 * np.dtype(dtype).itemsize), np.uint8).view(dtype)
     out = fenced(np.zeros((21, 19), dtype))
-    call = elementwise(target, given(x).permute((1, 0)), Formula().over(Tensor.wrap(out)))
-    Program([call], [], 1).run(Workspace(), [])
+    call = elementwise(setup, given(x).permute((1, 0)), Formula().over(Tensor.wrap(out)))
+    Executable([call], [], 1).run(Workspace(), [])
     assert out.tobytes() == x.T.tobytes()
 
 
@@ -65,42 +65,42 @@ SAMPLINGS = [Sampling("nearest"), Sampling("linear"), Sampling("cubic", antialia
 
 @pytest.mark.parametrize("sampling", SAMPLINGS, ids=lambda sampling: sampling.mode)
 @pytest.mark.parametrize("is_planar", [True, False])
-def test_resize(target, rng, sampling, is_planar):
+def test_resize(setup, rng, sampling, is_planar):
     rows = resize_taps(Stretch.to_size(5, 7), sampling)
-    for before, after in itertools.product((1, 9, 70), around(target.lanes())):
+    for before, after in itertools.product((1, 9, 70), around(setup.lanes())):
         columns = resize_taps(Stretch.to_size(before, after), sampling)
         x = small_integers(rng, 2, 5, before, *([] if is_planar else [after]))
         expected = oracles.resample(oracles.resample(x, 1, rows), 2, columns)
         out, kernel = Output(*expected.shape), resize_planar if is_planar else resize_channels_last
-        actual = out.after(kernel(target, given(x), out.mapped(), rows, columns))
+        actual = out.after(kernel(setup, given(x), out.mapped(), rows, columns))
         np.testing.assert_allclose(actual, expected, atol=1e-5, err_msg=f"{before=} {after=}")
 
 
 @pytest.mark.parametrize("reduction", ["sum", "max", "min"])
 @pytest.mark.parametrize("axes", [(1,), (2,), (0, 1), (0, 2), (0, 1, 2)])
-def test_reduce(target, rng, reduction, axes):
-    for rows, columns in itertools.product((1, 5, 259), around(target.lanes())):
+def test_reduce(setup, rng, reduction, axes):
+    for rows, columns in itertools.product((1, 5, 259), around(setup.lanes())):
         x = small_integers(rng, 2, rows, columns) - 10
         expected = -getattr(np, reduction)(x.astype(np.float64) ** 2, axes, keepdims=True)
         out, squares = Output(*expected.shape), Formula().then("Square").over(given(x))
-        call = reduce(target, reduction, squares, out.mapped(Formula().then("Neg")), axes)
+        call = reduce(setup, reduction, squares, out.mapped(Formula().then("Neg")), axes)
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{rows=} {columns=}")
 
 
-def test_gather(target, rng):
-    for inner in around(target.lanes()):
+def test_gather(setup, rng):
+    for inner in around(setup.lanes()):
         x, indices, out = (
             small_integers(rng, 2, 5, inner),
             np.array([4, -5, 2, 2]),
             Output(2, 4, inner),
         )
         np.testing.assert_array_equal(
-            out.after(gather(target, given(x), given(indices), out.tensor)), x[:, indices]
+            out.after(gather(setup, given(x), given(indices), out.tensor)), x[:, indices]
         )
 
 
 @pytest.mark.parametrize("index", [5, -6, 2**62, -(2**63)])
-def test_gather_never_follows_a_bad_index(target, rng, index):
+def test_gather_never_follows_a_bad_index(setup, rng, index):
     out = Output(2, 1, 3)
-    call = gather(target, given(small_integers(rng, 2, 5, 3)), given(np.array([index])), out.tensor)
+    call = gather(setup, given(small_integers(rng, 2, 5, 3)), given(np.array([index])), out.tensor)
     assert np.isnan(out.after(call)).all()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import convolt
-from convolt.codegen import Schedule
+from convolt.runtime import Schedule
 from convolt.testing import ints
 from tests.support import oracles
 from tests.support.graphs import Graph

@@ -11,8 +11,8 @@ from convolt.graph.borrowed import BORROWED
 from convolt.graph.nodes import has_body
 from convolt.graph.passes.expand_quantized import _EXPANSIONS
 from convolt.host import HOST_OPERATORS
-from convolt.kernels.functions import FUNCTIONS
-from convolt.plan.registry import FLOATS, LOWERINGS, NUMBERS
+from convolt.kernels.epilogue.functions import FUNCTIONS
+from convolt.lower.registry import FLOATS, LOWERINGS, NUMBERS
 
 PAGE = Path(__file__).parents[2] / "docs" / "models.md"
 

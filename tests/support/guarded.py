@@ -6,8 +6,8 @@ import mmap
 
 import numpy as np
 
-from convolt.kernels.mapped import Formula
-from convolt.runtime import Program, Tensor, Workspace
+from convolt.kernels.epilogue.mapped import Formula
+from convolt.runtime import Executable, Tensor, Workspace
 
 _PROT_NONE = 0
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -57,7 +57,7 @@ class Output:
 
     def after(self, call, *, is_sound=True):
         """Run a call, check that it wrote nothing else, and return the result."""
-        assert Program([call], [], threads=2).run(Workspace(), []) == is_sound
+        assert Executable([call], [], threads=2).run(Workspace(), []) == is_sound
         result = self.array.copy()
         self.array[...] = np.nan
         assert np.isnan(self._whole).all(), "the kernel wrote outside its output"

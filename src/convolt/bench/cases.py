@@ -16,8 +16,8 @@ from convolt.bench.operators import define
 from convolt.bench.records import Record, records_of
 from convolt.bench.roofline import Roofline
 from convolt.bench.timing import Timing, race
-from convolt.codegen import Schedule
 from convolt.limits import check_memory
+from convolt.runtime import Schedule
 
 _COPIES = 4  # held at once: the reference's results, an engine's, and what engines convert
 _CHUNK = 2**22  # elements compared at a time

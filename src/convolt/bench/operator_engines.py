@@ -12,8 +12,8 @@ import onnx
 
 from convolt.bench.model_engines import Opener, open_onnxruntime, open_openvino
 from convolt.bench.problem import Problem
-from convolt.codegen import Schedule
 from convolt.graph.program import Program
+from convolt.runtime import Schedule
 
 Arrays = Sequence[np.ndarray[Any, Any]]
 

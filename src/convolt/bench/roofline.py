@@ -8,17 +8,17 @@ import numpy as np
 
 from convolt.bench.timing import race
 from convolt.codegen import current_target
-from convolt.kernels.elementwise import elementwise
-from convolt.kernels.mapped import Formula
+from convolt.kernels.epilogue.mapped import Formula
+from convolt.kernels.movement.elementwise import elementwise
 from convolt.kernels.peak import multiply_adds
-from convolt.runtime import Call, Program, Tensor, Workspace, aligned_zeros
+from convolt.runtime import Call, Executable, Setup, Tensor, Workspace, aligned_zeros
 
 _SMALLEST, _LARGEST = 20, 29  # powers of two: a call's overhead below, and plain memory above
 
 
 class Roofline:
     def __init__(self, threads: int) -> None:
-        self._threads, self._target = threads, current_target()
+        self._threads, self._target = threads, Setup(current_target())
         self._bandwidths: dict[int, float] = {}
         call, flops = multiply_adds(self._target, 64 * threads)
         self.gflops = flops / self._seconds(call) / 1e9
@@ -39,5 +39,5 @@ class Roofline:
         return max(flops / self.gflops, nbytes / self.gbs(nbytes)) / 1e9
 
     def _seconds(self, call: Call) -> float:
-        program, workspace = Program([call], [], self._threads), Workspace()
+        program, workspace = Executable([call], [], self._threads), Workspace()
         return race({"": lambda _: program.run(workspace, [])}, rounds=3, seconds=0.02)[""].ms / 1e3

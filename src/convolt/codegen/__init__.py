@@ -4,7 +4,7 @@ from convolt.codegen.builder import Builder, Variable
 from convolt.codegen.jit import compile_function, compiling
 from convolt.codegen.memory import CACHE_LINE, Array, Pointer, Table
 from convolt.codegen.scalars import Bool, Index, Int, ceil_div, every, product, some, unravel
-from convolt.codegen.target import Schedule, Target, current_target, runnable_targets
+from convolt.codegen.target import Target, current_target, runnable_targets
 from convolt.codegen.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
 from convolt.codegen.vectors import Mask, Vec, run_sums, transposed
 
@@ -24,7 +24,6 @@ __all__ = [
     "Int",
     "Mask",
     "Pointer",
-    "Schedule",
     "Table",
     "Target",
     "Variable",

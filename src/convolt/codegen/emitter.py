@@ -16,7 +16,7 @@ class Emitter:
     def __init__(self, target: Target, dtype: DType, parameters: int) -> None:
         self.target = target
         self.dtype = dtype
-        self.lanes = target.lanes(dtype.itemsize)
+        self.lanes = target.vector_bytes // dtype.itemsize
         self.module = ir.Module()
         self.function = ir.Function(self.module, ir.FunctionType(I64, [I64] * parameters), "entry")
         self.function.attributes.add("nounwind")

@@ -6,10 +6,8 @@ import functools
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import llvmlite.binding as llvm
-import numpy as np
 
 from convolt.codegen.isa import Isa, known_isas
 from convolt.errors import ConvoltError, InputError
@@ -19,26 +17,8 @@ _LINUX_L2_SIZE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 
 
 @dataclass(frozen=True)
-class Schedule:
-    """Choices that override the derived ones. They affect speed, and never a result's bits."""
-
-    tile_rows: int | None = None
-    """The pixels of a register tile, as far as the registers allow."""
-    tile_vectors: int | None = None
-    """Its vectors of output channels."""
-    claims: int | None = None
-    """How many pieces each thread takes its share of a step in."""
-
-    def __post_init__(self) -> None:
-        for name, most in (("tile_rows", 16), ("tile_vectors", 4), ("claims", 4096)):
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, int) and 1 <= value <= most):
-                raise InputError(f"{name} must be None or 1 to {most}, got {value!r}")
-
-
-@dataclass(frozen=True)
 class Target:
-    """What schedules and the compiler need to know about a CPU."""
+    """A CPU, held to one of its instruction sets."""
 
     isa: Isa
     cpu: str
@@ -46,13 +26,6 @@ class Target:
     l2_bytes: int
     has_spare_adders: bool
     """Whether vector additions have units of their own, with enough registers to feed them."""
-    dtype: np.dtype[Any] = np.dtype(np.float32)  # noqa: RUF009 (immutable)
-    """What vectors compute in."""
-    schedule: Schedule = Schedule()
-    fits_tiles: bool = True
-    """Whether a small map is worth a kernel whose tile fits it. The results are the same."""
-    threads: int = 2
-    """For how many threads work is divided evenly. The results are the same."""
 
     @property
     def name(self) -> str:
@@ -65,14 +38,6 @@ class Target:
     @property
     def registers(self) -> int:
         return self.isa.registers
-
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
-
-    def lanes(self, itemsize: int | None = None) -> int:
-        """Return how many elements one vector holds."""
-        return self.vector_bytes // (itemsize or self.dtype.itemsize)
 
     def __str__(self) -> str:
         return self.name

@@ -15,10 +15,10 @@ from convolt.errors import ModelError, ShapeError
 from convolt.execute.native import NativeStage, Settings
 from convolt.execute.runner import Runner
 from convolt.graph import RULES, rewrite, rules_without
+from convolt.lower.fusion import FUSION
 from convolt.plan import Trace
 from convolt.plan.builder import FAST_FORMS
 from convolt.plan.depth_first import DEPTH_FIRST
-from convolt.plan.fusion import FUSION
 from convolt.runtime import Workspace
 
 REWRITES = (*(rule.__name__ for rule in RULES), FUSION, DEPTH_FIRST, *FAST_FORMS)

@@ -7,35 +7,35 @@ import gc
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from convolt.codegen import DType, Target, compiling
+from convolt.codegen import FLOAT32, DType, Target, compiling
 from convolt.errors import ConvoltError, ModelError
 from convolt.geometry import broadcast_shape
 from convolt.graph import Decision
 from convolt.graph.evaluation import HostNode
 from convolt.graph.exactness import is_exact
 from convolt.graph.nodes import attributes, constant, describe, reads
-from convolt.kernels.mapped import Formula
+from convolt.kernels.epilogue.mapped import Formula
 from convolt.limits import HIGHEST_RANK, check_limit, check_memory
-from convolt.plan.builder import Gated, PlanBuilder, Static, Task, Value, is_channels_last
+from convolt.lower.fusion import FUSION, Group, group_nodes, separate_nodes
+from convolt.lower.partition import Roles, Stage
+from convolt.plan.builder import Gated, Origin, PlanBuilder, Planned, Static, is_channels_last
 from convolt.plan.depth_first import DEPTH_FIRST
-from convolt.plan.fusion import FUSION, Group, group_nodes, separate_nodes
-from convolt.plan.partition import Roles, Stage
 from convolt.plan.plan import Plan
 from convolt.plan.trace import Trace
-from convolt.runtime import FLOAT32, Buffer, Tensor, Workspace
+from convolt.runtime import Buffer, Setup, Tensor, Workspace
 
 MOST_PLANS = 32
 _RUNS_OF_A_DRAFT = 8
 _LARGEST_DRAFT = 2**28  # bytes that its steps write
 
-_Values = dict[ir.Value, Value]
+_Values = dict[ir.Value, Planned]
 
 
 @dataclass(frozen=True)
@@ -113,9 +113,9 @@ class NativeStage:
     def _new_plan(self, arrays: Sequence[NDArray[Any]], is_exact: bool, *, may_draft: bool) -> Plan:
         # A second size suggests a stream of them, which must not keep compiling.
         settings = self._settings
-        target = replace(settings.target, fits_tiles=not self._plans, threads=settings.threads)
-        builder = PlanBuilder(target, self._wrapped, is_exact=is_exact, disabled=settings.disabled)
-        inputs: list[Value] = [
+        setup = Setup(settings.target, fits_tiles=not self._plans, threads=settings.threads)
+        builder = PlanBuilder(setup, self._wrapped, is_exact=is_exact, disabled=settings.disabled)
+        inputs: list[Planned] = [
             np.array(array) if is_static else Tensor.empty(array.shape, array.dtype)
             for array, is_static in zip(arrays, self._is_static, strict=True)
         ]
@@ -138,7 +138,7 @@ class NativeStage:
         traffic = sum([step.result.buffer.nbytes for step in builder.steps])
         is_draft = may_draft and self._chains and bool(self._plans) and traffic < _LARGEST_DRAFT
         plan = Plan(
-            target,
+            setup,
             builder.steps,
             ports,
             outputs,
@@ -181,12 +181,12 @@ class _Unit:
 
     def lower(self, builder: PlanBuilder, values: _Values) -> None:
         cache = {} if self._cache is None else self._cache
-        builder.task = task = Task(
+        builder.origin = origin = Origin(
             self._names, self._operators, cache, self._dtype, self._is_final, self._is_exact
         )
         if self._tail is not None:
             _, expression, operands = self._tail
-            task.tail = Formula(expression, tuple([builder.tensor(values[v]) for v in operands]))
+            origin.tail = Formula(expression, tuple([builder.tensor(values[v]) for v in operands]))
         if self._head is not None:
             results = self._head(builder, values)
             for result in results.values():
@@ -194,20 +194,20 @@ class _Unit:
             values.update(results)
         if self._tail is not None:
             start = values[self._tail[0]]
-            if task.tail is not None:
-                gated = _as_gated(start, *task.tail.operands) if self._is_gate else None
-                start = gated or _apply(builder, start, task.tail)
+            if origin.tail is not None:
+                gated = _as_gated(start, *origin.tail.operands) if self._is_gate else None
+                start = gated or _apply(builder, start, origin.tail)
             values[self._result] = start
 
 
-def _as_gated(image: Value, gate: Tensor | None = None) -> Gated | None:
+def _as_gated(image: Planned, gate: Tensor | None = None) -> Gated | None:
     if gate is None or not isinstance(image, Tensor) or not is_channels_last(image):
         return None
     is_per_channel = gate.shape == (1, image.shape[1], *[1] * (image.rank - 2))
     return Gated(image, gate) if is_per_channel and image.shape[0] == 1 else None
 
 
-def _check_size(value: Value) -> None:
+def _check_size(value: Planned) -> None:
     """Views take no memory, but the work on them grows with their size all the same."""
     check_limit("the rank", len(value.shape), HIGHEST_RANK)
     check_memory(
@@ -217,7 +217,7 @@ def _check_size(value: Value) -> None:
 
 def _head_lowerer(
     node: ir.Node, roles: Roles
-) -> Callable[[PlanBuilder, _Values], Mapping[ir.Value, Value]]:
+) -> Callable[[PlanBuilder, _Values], Mapping[ir.Value, Planned]]:
     options, outputs = attributes(node), node.outputs
     if node not in roles.lowerings:
         evaluate = HostNode(node, roles.opsets)
@@ -228,7 +228,7 @@ def _head_lowerer(
     if "output_count" in lowering.keywords:
         options["output_count"] = len(outputs)
 
-    def lower(builder: PlanBuilder, values: _Values) -> Mapping[ir.Value, Value]:
+    def lower(builder: PlanBuilder, values: _Values) -> Mapping[ir.Value, Planned]:
         inputs = [None if value is None else values[value] for value in node.inputs]
         result = lowering.lower(builder, *inputs, **options)
         results = result if isinstance(result, list) else [result]
@@ -239,7 +239,7 @@ def _head_lowerer(
     return lower
 
 
-def _apply(builder: PlanBuilder, start: Value, formula: Formula) -> Tensor:
+def _apply(builder: PlanBuilder, start: Planned, formula: Formula) -> Tensor:
     """Run a tail as a step of its own, in the layout of its largest input."""
     shape = broadcast_shape([start.shape, *(operand.shape for operand in formula.operands)])
     check_memory(f"a tensor of shape {list(shape)}", math.prod(size or 1 for size in shape))
@@ -250,10 +250,10 @@ def _apply(builder: PlanBuilder, start: Value, formula: Formula) -> Tensor:
         if start.shape == shape
         else max(candidates, key=lambda x: (x.size, is_channels_last(x)))
     )
-    if builder.task.is_final:
-        result = Tensor.empty(shape, builder.task.dtype)
+    if builder.origin.is_final:
+        result = Tensor.empty(shape, builder.origin.dtype)
     else:
-        result = builder.new_like(model, shape, builder.task.dtype)
+        result = builder.new_like(model, shape, builder.origin.dtype)
     return builder.map(pieces, formula.over(result))
 
 
@@ -264,7 +264,7 @@ def _storage(node: ir.Node) -> DType:
 
 
 def _as_output(
-    builder: PlanBuilder, name: ir.Value, value: Value, taken: set[Buffer], is_returned: bool
+    builder: PlanBuilder, name: ir.Value, value: Planned, taken: set[Buffer], is_returned: bool
 ) -> Tensor | Static:
     """Return a value as a contiguous buffer of its own, which a run can hand to the caller."""
     dtype = _numpy_type(name)
@@ -272,7 +272,7 @@ def _as_output(
         dtype = value.dtype
     if isinstance(value, np.ndarray):
         return value.astype(dtype, copy=False)
-    builder.task = Task((str(name.name),), (), {})
+    builder.origin = Origin((str(name.name),), (), {})
     first, *rest = pieces = builder.pieces(value)
     is_whole = first.offset == 0 and first.buffer.nbytes == first.size * dtype.itemsize
     is_free = first.buffer.array is None and first.buffer not in taken

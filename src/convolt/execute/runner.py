@@ -14,8 +14,8 @@ from convolt.execute.native import NativeStage, Settings
 from convolt.graph import Decision
 from convolt.graph.evaluation import HostNode
 from convolt.graph.nodes import bodies, captured, constant, is_control
+from convolt.lower.partition import Roles, partition
 from convolt.plan import StepReport, Trace
-from convolt.plan.partition import Roles, partition
 from convolt.runtime import Workspace
 
 

@@ -12,8 +12,8 @@ from convolt.codegen import current_target
 from convolt.errors import InputError, ShapeError
 from convolt.host.arrays import Array, check_range, check_size, expect_rank, expect_shape, filled
 from convolt.host.registry import host_operator
-from convolt.kernels.suppression import suppress
-from convolt.runtime import Program, Tensor, Workspace
+from convolt.kernels.detection.suppression import suppress
+from convolt.runtime import Executable, Setup, Tensor, Workspace
 
 _SAMPLES_AT_ONCE = 2**18  # times the channels, so that the temporaries stay in cache
 
@@ -42,8 +42,8 @@ def non_max_suppression(
     table, ends, limit, out = map(
         Tensor.wrap, (rows, edges, np.array([overlap], np.float32), is_kept)
     )
-    call = suppress(current_target(), table, ends, limit, most, out)
-    Program([call], [], threads=1).run(Workspace(), [])
+    call = suppress(Setup(current_target()), table, ends, limit, most, out)
+    Executable([call], [], threads=1).run(Workspace(), [])
     return candidates[is_kept > 0]
 
 

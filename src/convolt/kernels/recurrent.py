@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from convolt.codegen import Array, Int, Mask, Pointer, Target, Vec, ceil_div
-from convolt.kernels.functions import FUNCTIONS
-from convolt.kernels.tile import Panels, Tile, tile_cycles, tile_rows
-from convolt.runtime import Call, Kernel, KernelBuilder, Tensor, Work
+from convolt.codegen import Array, Int, Mask, Pointer, Vec, ceil_div
+from convolt.kernels.epilogue.functions import FUNCTIONS
+from convolt.kernels.products.tile import Panels, Tile, tile_cycles, tile_rows
+from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Tensor, Work
 
 Cell = Literal["lstm", "gru", "gru_linear_before_reset", "rnn"]
 
@@ -40,7 +40,7 @@ class Rule(NamedTuple):
 
 
 def recurrent(
-    target: Target,
+    setup: Setup,
     rule: Rule,
     panels: Panels,
     *,
@@ -65,12 +65,12 @@ def recurrent(
     | out | [time, directions, batch, hidden] |
     """
     steps, batch, directions, gates, hidden = drive.shape
-    rows = tile_rows(target, panels, batch, most=6)
+    rows = tile_rows(setup, panels, batch, most=6)
     tasks = directions * ceil_div(batch, rows)
     cycles = tasks * steps * gates * panels.count(hidden) * hidden * tile_cycles(rows, panels)
     scratch = 4 * (gates + 1) * rows * panels.count(hidden) * panels.width
     return _recurrent.call(
-        target,
+        setup,
         Work(tasks, cycles, scratch),
         rule,
         panels,

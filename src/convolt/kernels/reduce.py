@@ -8,10 +8,10 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
-from convolt.codegen import Int, Target, Variable, Vec, ceil_div
-from convolt.kernels.mapped import Mapped, MappedArray, coalesce_mapped
+from convolt.codegen import Int, Variable, Vec, ceil_div
+from convolt.kernels.epilogue.mapped import Mapped, MappedArray, coalesce_mapped
 from convolt.kernels.sums import RUN, guard_sums
-from convolt.runtime import Call, Kernel, KernelBuilder, Work
+from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Work
 
 Reduction = Literal["sum", "product", "max", "min"]
 
@@ -25,14 +25,12 @@ _CHAINS = 4  # independent totals, to hide the latency of each step
 _BLOCK = 256  # steps between two additions to the running result
 
 
-def reduce(
-    target: Target, reduction: Reduction, x: Mapped, out: Mapped, axes: Sequence[int]
-) -> Call:
+def reduce(setup: Setup, reduction: Reduction, x: Mapped, out: Mapped, axes: Sequence[int]) -> Call:
     """Reduce x over axes, on which out has size 1."""
     order = x.tensor.order
     kept = [axis for axis in order if axis not in axes]
     reduced = [axis for axis in order if axis in axes]
-    lanes, size = target.lanes(), x.tensor.size
+    lanes, size = setup.lanes(), x.tensor.size
     along = next((axis for axis in reversed(order) if x.shape[axis] > 1), None)
     if along in kept and out.tensor.strides[along] == 1:
         kept.remove(along)
@@ -51,7 +49,7 @@ def reduce(
     work = Work(tasks, cycles * (1 + len(x.expression)) + 30 * tasks)
     is_long = reduction == "sum" and math.prod(rows) * ceil_div(steps, _BLOCK) > RUN
     return kernel.call(
-        target, work, reduction, is_long, x=x.argument(fixed_axes=len(kept)), out=out.argument()
+        setup, work, reduction, is_long, x=x.argument(fixed_axes=len(kept)), out=out.argument()
     )
 
 

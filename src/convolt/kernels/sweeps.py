@@ -9,7 +9,7 @@ import numpy as np
 
 from convolt.codegen import ceil_div
 from convolt.geometry import Window
-from convolt.kernels.mapped import Mapped
+from convolt.kernels.epilogue.mapped import Mapped
 from convolt.runtime import Integers, Point, Reach, Sweep, Tensor
 
 Rows = Callable[[Integers], tuple[Integers, Integers]]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convolt.codegen import Schedule, ceil_div
+from convolt.codegen import ceil_div
 from convolt.errors import ShapeError
 from convolt.geometry import (
     FRACTAL_ROWS,
@@ -25,7 +25,7 @@ from convolt.ops.launch import Array, ArrayLike, Threads, check_types, launch
 from convolt.ops.layout import as_given, as_image, bands, new_image_like
 from convolt.ops.windows import sum_windows, windows_of
 from convolt.plan.builder import PlanBuilder
-from convolt.runtime import Shape, Tensor
+from convolt.runtime import Schedule, Shape, Tensor
 
 
 def im2col(
@@ -160,7 +160,7 @@ def _spread(
     """Copy the windows of [N, *lead, *spatial] in bands, which keep the padded copy small."""
     rank = len(window.kernel)
     row_bytes = x.size // max(1, x.shape[0]) // placement.output[0] * x.dtype.itemsize
-    for band in bands(x.shape[0], placement.output[0], row_bytes, b.target.l2_bytes):
+    for band in bands(x.shape[0], placement.output[0], row_bytes, b.setup.target.l2_bytes):
         part, pads = band.under(x, window, placement.before, x.rank - rank)
         result = band.of(out, out.rank - rank)
         b.copy(windows_of(b, part, window, pads, result.shape[-rank:], along), result)
@@ -170,13 +170,13 @@ def _collect(
     b: PlanBuilder, windows: Tensor, window: Window, placement: Placement, out: Tensor, along: int
 ) -> None:
     """Sum windows into [N, C, ...], a few images or channels at a time."""
-    plane_bytes = math.prod(out.shape[2:]) * b.target.itemsize
+    plane_bytes = math.prod(out.shape[2:]) * b.setup.itemsize
     whole = along == 1  # adjacent channels stay together
     for band in bands(
         out.shape[0],
         1 if whole else out.shape[1],
         plane_bytes * (out.shape[1] if whole else 1),
-        b.target.l2_bytes,
+        b.setup.target.l2_bytes,
     ):
         part = band._replace(rows=range(out.shape[1])) if whole else band
         sum_windows(b, part.of(windows, 1), window, placement.before, part.of(out, 1), along)

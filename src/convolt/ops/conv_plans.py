@@ -11,16 +11,16 @@ from collections.abc import Callable, Sequence
 
 from convolt.codegen import ceil_div
 from convolt.geometry import Placement, Window
-from convolt.kernels.direct import direct, direct_panels
-from convolt.kernels.mapped import Formula, Mapped
-from convolt.kernels.planar_depthwise import planar_depthwise, suits_planar
+from convolt.kernels.conv.direct import direct, direct_panels
+from convolt.kernels.conv.planar_depthwise import planar_depthwise, suits_planar
+from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.kernels.sums import RUN
+from convolt.lower.operators.reduce import reduced
 from convolt.ops.layout import Band, bands, clamped
 from convolt.ops.windows import windows_of
-from convolt.plan.algorithms import Layer
 from convolt.plan.builder import PlanBuilder
-from convolt.plan.convolution import convolve, convolve_transposed
-from convolt.plan.lowerings.reduce import reduced
+from convolt.plan.conv.dense import Layer
+from convolt.plan.conv.divided import convolve, convolve_transposed
 from convolt.plan.products import product_call
 from convolt.runtime import Tensor
 
@@ -78,14 +78,14 @@ def weight_gradient(
     groups, outputs, inputs, *_ = out.shape
     is_depthwise = inputs == outputs == 1 and groups > 1
     row_pixels = math.prod(dy.shape[3:])
-    pixel_bytes = b.target.itemsize * (
+    pixel_bytes = b.setup.itemsize * (
         x.shape[1] * (1 if is_depthwise else window.taps) + dy.shape[1]
     )
     budget = min(
-        max(2 * b.target.l2_bytes, 4 * out.size * b.target.itemsize),
+        max(2 * b.setup.target.l2_bytes, 4 * out.size * b.setup.itemsize),
         _MOST_BAND_PIXELS * pixel_bytes,
     )
-    budget = b.target.l2_bytes if is_depthwise else budget
+    budget = b.setup.target.l2_bytes if is_depthwise else budget
     product = _depthwise_product if is_depthwise else _dense_product
     all_bands = list(bands(dy.shape[0], dy.shape[2], row_pixels * pixel_bytes, budget))
     total = b.scalar(0)
@@ -131,12 +131,12 @@ def _dense_product(
     pixels = dy.size // dy.shape[1]
     rows = source.size // pixels // groups
     # The spare columns keep the rows of a tile out of each other's cache sets.
-    matrix = Tensor.empty((groups, rows, (ceil_div(pixels, 16) | 1) * 16), b.target.dtype).slice(
+    matrix = Tensor.empty((groups, rows, (ceil_div(pixels, 16) | 1) * 16), b.setup.dtype).slice(
         2, 0, pixels
     )
     b.copy(source, b.reshape(matrix, source.shape))
     by_group = dy.split_axis(1, groups).move_axis(1, 0).move_axis(2, -1)
-    out = after.over(Tensor.empty((groups, rows, by_group.shape[-1]), b.target.dtype))
+    out = after.over(Tensor.empty((groups, rows, by_group.shape[-1]), b.setup.dtype))
     call, _ = product_call(b, len(b.steps), [by_group], [matrix], out)
     return b.emit("matmul", [matrix, dy], out, call)
 
@@ -146,13 +146,13 @@ def _in_bands(
 ) -> None:
     batch, channels, rows, *_ = out.shape
     is_writable = out.tensor.strides[1] == 1 or channels == 1
-    is_readable = x.dtype == b.target.dtype and (x.strides[1] == 1 or x.shape[1] == 1)
+    is_readable = x.dtype == b.setup.dtype and (x.strides[1] == 1 or x.shape[1] == 1)
     if is_writable and is_readable:
         emit(Band(range(batch), range(rows)), out)
         return
-    row_bytes = b.target.itemsize * (x.size + out.tensor.size) // max(1, batch * rows)
+    row_bytes = b.setup.itemsize * (x.size + out.tensor.size) // max(1, batch * rows)
     for band in bands(
-        batch, rows, row_bytes, max(b.target.l2_bytes, 4 * filters.size * b.target.itemsize)
+        batch, rows, row_bytes, max(b.setup.target.l2_bytes, 4 * filters.size * b.setup.itemsize)
     ):
         part = out.viewed(band.of)
         if is_writable:
@@ -169,11 +169,11 @@ def _in_planes(
     """Convolve planar images where they lie, if the layer is depthwise."""
     is_planar = x.strides[-1] == out.tensor.strides[-1] == 1
     if not (
-        is_planar and filters.shape[1:3] == (1, 1) and suits_planar(b.target, window, out.shape[-1])
+        is_planar and filters.shape[1:3] == (1, 1) and suits_planar(b.setup, window, out.shape[-1])
     ):
         return False
     call = planar_depthwise(
-        b.target, x, b.reshape(filters, (x.shape[1], *window.kernel)), out, window, pads
+        b.setup, x, b.reshape(filters, (x.shape[1], *window.kernel)), out, window, pads
     )
     b.emit("depthwise", [x, filters], out, call)
     return True
@@ -189,20 +189,20 @@ def _as_matrix_product(
         placement.before + placement.after
     )
     is_planar = (
-        x.is_dense(range(2, x.rank)) and out.tensor.is_contiguous and x.dtype == b.target.dtype
+        x.is_dense(range(2, x.rank)) and out.tensor.is_contiguous and x.dtype == b.setup.dtype
     )
-    if not (is_pointwise and is_planar and groups == 1 and pixels >= 8 * b.target.lanes()):
+    if not (is_pointwise and is_planar and groups == 1 and pixels >= 8 * b.setup.lanes()):
         return False
     matrix = b.floats(b.reshape(filters, (1, outputs, inputs)), adjacent=-1).broadcast_to(
         (batch, outputs, inputs)
     )
-    panels = direct_panels(b.target, inputs, pixels)
+    panels = direct_panels(b.setup, inputs, pixels)
     images = panels.view(b.reshape(x, (batch, inputs, pixels)))
     result = out.viewed(lambda tensor: b.reshape(tensor, (batch, outputs, pixels)))
     b.emit(
         "pointwise",
         [x, filters],
         out,
-        direct(b.target, [matrix], images, panels, result, is_packed=False),
+        direct(b.setup, [matrix], images, panels, result, is_packed=False),
     )
     return True

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from convolt.codegen import Schedule
 from convolt.errors import ShapeError
 from convolt.geometry import (
     Padding,
@@ -28,7 +27,8 @@ from convolt.geometry import (
     whole_number,
     window_of,
 )
-from convolt.kernels.mapped import Formula
+from convolt.kernels.epilogue.mapped import Formula
+from convolt.lower.operators.reduce import reduced
 from convolt.ops import conv_plans
 from convolt.ops.launch import (
     FLOATS,
@@ -43,8 +43,7 @@ from convolt.ops.launch import (
 from convolt.ops.layout import as_given, as_image, new_image_like
 from convolt.ops.options import plain
 from convolt.plan.builder import PlanBuilder
-from convolt.plan.lowerings.reduce import reduced
-from convolt.runtime import Shape, Tensor
+from convolt.runtime import Schedule, Shape, Tensor
 
 _Options = tuple[PerAxis, Padding, PerAxis, int, bool]  # stride, padding, dilation, groups, layout
 

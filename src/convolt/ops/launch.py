@@ -5,17 +5,26 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convolt.codegen import Schedule, compiling, current_target
+from convolt.codegen import compiling, current_target
 from convolt.errors import InputError
 from convolt.ops.options import exact_key, plain
-from convolt.plan.builder import PlanBuilder, Task
-from convolt.runtime import Buffer, Program, Shape, Tensor, Workspace, new_result, thread_count
+from convolt.plan.builder import Origin, PlanBuilder
+from convolt.runtime import (
+    Buffer,
+    Executable,
+    Schedule,
+    Setup,
+    Shape,
+    Tensor,
+    Workspace,
+    new_result,
+    thread_count,
+)
 
 Array = NDArray[Any]
 ArrayLike = Any
@@ -42,7 +51,7 @@ _USUAL_THREADS = frozenset({int, Team, type(None)})
 
 
 class _Prepared(NamedTuple):
-    program: Program
+    program: Executable
     result: Tensor
     stored_shape: Shape
     axes: Sequence[int] | None
@@ -111,18 +120,18 @@ class Launcher:
         is_exact: bool = False,
     ) -> _Prepared:
         dtype = np.dtype(np.float64 if tensors[0].dtype == np.float64 else np.float32)
-        target = replace(current_target(), dtype=dtype, schedule=schedule or Schedule())
-        b = PlanBuilder(target, {}, is_exact=is_exact)
-        b.task = Task((), (), self._derived.setdefault(target, {}) if self is not launch else {})
+        setup = Setup(current_target(), dtype, schedule or Schedule())
+        b = PlanBuilder(setup, {}, is_exact=is_exact)
+        b.origin = Origin((), (), self._derived.setdefault(setup, {}) if self is not launch else {})
         result = planner(b, *tensors, *options)
         count, team = threads if isinstance(threads, Team) else (thread_count(threads), 0)
         calls = [call for step in b.steps for call in step.calls]
-        program = Program(
+        program = Executable(
             calls,
             [t.buffer for t in (*tensors, result)],
             count,
             team=team,
-            claims=target.schedule.claims,
+            claims=setup.schedule.claims,
         )
         order = result.order
         axes = None if result.is_contiguous else np.argsort(order).tolist()

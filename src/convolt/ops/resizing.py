@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from convolt.codegen import Schedule
 from convolt.errors import ShapeError
 from convolt.geometry import Sampling, Stretch, Taps, per_axis, resize_tables, resized_sizes
 from convolt.ops.launch import FLOATS, Array, ArrayLike, Threads, check_types, launch
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.resampling import filling_outside, resample_into, resampled_shape
-from convolt.runtime import Shape, Tensor
+from convolt.runtime import Schedule, Shape, Tensor
 
 _PIXELS = (*FLOATS, np.dtype(np.uint8))
 
@@ -225,7 +224,7 @@ def _apply(b: PlanBuilder, x: Tensor, tables: Mapping[int, Taps], outside: float
     if (
         along not in tables
         and final in tables
-        and 2 * channels <= b.target.lanes()
+        and 2 * channels <= b.setup.lanes()
         and x.strides[final] == channels
         and not formula.expression
     ):

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from convolt.codegen import Schedule
 from convolt.geometry import check_shuffle, shuffle_taps
-from convolt.kernels.elementwise import as_bits
-from convolt.kernels.mapped import Formula
+from convolt.kernels.epilogue.mapped import Formula
+from convolt.kernels.movement.elementwise import as_bits
 from convolt.ops.launch import Array, ArrayLike, Threads, check_types, launch
 from convolt.ops.layout import as_given, as_image, new_image_like
 from convolt.plan.builder import PlanBuilder, last_channels
 from convolt.plan.resampling import resample_into
-from convolt.runtime import Tensor, coalesce
+from convolt.runtime import Schedule, Tensor, coalesce
 
 
 def channel_shuffle(
@@ -50,7 +49,7 @@ def _shuffle(
         groups = channels // groups if is_inverse else groups
         if (
             image.strides[1] == result.strides[1] == 1
-            and as_bits(x).dtype.itemsize <= b.target.itemsize
+            and as_bits(x).dtype.itemsize <= b.setup.itemsize
         ):
             # Within a pixel, picking lanes is faster than transposing.
             source, rows = coalesce(

@@ -12,7 +12,7 @@ import numpy as np
 
 from convolt.codegen import ceil_div
 from convolt.geometry import Taps, Window
-from convolt.kernels.mapped import Formula
+from convolt.kernels.epilogue.mapped import Formula
 from convolt.kernels.sums import RUN
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.padding import padded_with
@@ -80,7 +80,7 @@ def sum_windows(
     shape = (*out.shape[:lead], *map(math.prod, zip(lengths, window.strides, strict=True)))
     sums = b.copy(
         b.scalar(0),
-        Tensor.empty(shape, b.target.dtype, [*(a for a in range(out.rank) if a != along), along]),
+        Tensor.empty(shape, b.setup.dtype, [*(a for a in range(out.rank) if a != along), along]),
     )
     earlier = None
     for number, tap in enumerate(np.ndindex(*window.kernel)):

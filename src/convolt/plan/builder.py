@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from convolt.codegen import DType, Target
+from convolt.codegen import FLOAT32, DType
 from convolt.geometry import Taps
-from convolt.kernels.elementwise import elementwise
-from convolt.kernels.mapped import Formula, Mapped
-from convolt.kernels.packing import Packing
-from convolt.kernels.resize import resize_planar
+from convolt.kernels.epilogue.mapped import Formula, Mapped
+from convolt.kernels.movement.elementwise import elementwise
+from convolt.kernels.movement.resize import resize_planar
+from convolt.kernels.products.packing import Packing
 from convolt.plan.bundle import Bundle
-from convolt.runtime import FLOAT32, Call, Shape, Tensor
+from convolt.runtime import Call, Setup, Shape, Tensor
 
 Static = NDArray[Any]
 """A value that is known when planning: a weight, or the result of arithmetic on shapes."""
@@ -37,7 +37,7 @@ class Gated(NamedTuple):
         return self.image.dtype
 
 
-Value = Tensor | Bundle | Gated | Static
+Planned = Tensor | Bundle | Gated | Static
 
 WINOGRAD, PAIRING = FAST_FORMS = "winograd", "pairing"
 """The algorithms that round differently, by the names under which they are switched off."""
@@ -48,7 +48,7 @@ _MOST_PADDING = 1.15  # whole vectors per pixel keep loads aligned, but cost mem
 
 
 @dataclass(eq=False)
-class Task:
+class Origin:
     """The nodes being lowered together."""
 
     names: tuple[str, ...]
@@ -66,10 +66,10 @@ class Task:
 class Step(NamedTuple):
     """One algorithm applied to one result."""
 
-    task: Task
+    origin: Origin
     algorithm: str
     calls: Sequence[Call]
-    inputs: Sequence[Value]
+    inputs: Sequence[Planned]
     result: Tensor
     flops: int
 
@@ -77,7 +77,7 @@ class Step(NamedTuple):
 class IndexCheck(NamedTuple):
     """Where a run reports an index that only it can see to be outside an axis."""
 
-    task: Task
+    origin: Origin
     size: int
     found: Tensor
     """Whether there is one, and its value."""
@@ -88,50 +88,55 @@ class PlanBuilder:
 
     def __init__(
         self,
-        target: Target,
+        setup: Setup,
         constants: dict[int, Tensor | None],
         *,
         is_exact: bool,
         disabled: Collection[str] = (),
     ) -> None:
-        self.target = target
+        self.setup = setup
         self._disabled = FAST_FORMS if is_exact else disabled
         self.steps: list[Step] = []
         self.index_checks: list[IndexCheck] = []
-        self.task = Task((), (), {})
+        self.origin = Origin((), (), {})
         self._constants = constants
         self._derived: dict[Hashable, Any] = {}
         self._gathered: dict[Bundle, Tensor] = {}
 
     def may_use(self, form: str) -> bool:
-        """Return whether one of the `FAST_FORMS` is allowed for this task."""
-        return not (self.task.is_exact or form in self._disabled)
+        """Return whether one of the `FAST_FORMS` is allowed for this origin."""
+        return not (self.origin.is_exact or form in self._disabled)
 
     def emit(
-        self, algorithm: str, inputs: Sequence[Value], result: Mapped, *calls: Call, flops: int = 0
+        self,
+        algorithm: str,
+        inputs: Sequence[Planned],
+        result: Mapped,
+        *calls: Call,
+        flops: int = 0,
     ) -> Tensor:
         """Add a step, and return its result. Inputs and flops only describe it."""
         operands = [
             operand for operand in result.tensors[1:] if operand.shape and 0 not in operand.strides
         ]
         self.steps.append(
-            Step(self.task, algorithm, calls, (*inputs, *operands), result.tensor, flops)
+            Step(self.origin, algorithm, calls, (*inputs, *operands), result.tensor, flops)
         )
         return result.tensor
 
     def cached(self, key: Hashable, make: Callable[[], _T]) -> _T:
         """Return something derived from the node's static inputs, made once for all shapes."""
-        if key not in self.task.cache:
-            self.task.cache[key] = make()
-        return cast("_T", self.task.cache[key])
+        if key not in self.origin.cache:
+            self.origin.cache[key] = make()
+        return cast("_T", self.origin.cache[key])
 
     def derived(self, key: Hashable, weights: Tensor, make: Callable[[], _T]) -> _T:
         """Return something made from weights: once for all plans if they are constant."""
         if weights.is_constant:
             return self.cached(key, make)
-        if (self.task, key) not in self._derived:
-            self._derived[self.task, key] = make()
-        return cast("_T", self._derived[self.task, key])
+        if (self.origin, key) not in self._derived:
+            self._derived[self.origin, key] = make()
+        return cast("_T", self._derived[self.origin, key])
 
     def packed(self, key: Hashable, weights: Tensor, pack: Callable[[], Packing]) -> Tensor:
         """Pack constant weights now, for all plans, and others by a step, once in this plan."""
@@ -148,11 +153,11 @@ class PlanBuilder:
         batch, channels, *spatial = shape
         pitch = channels
         if max(spatial) > 1:
-            whole = -(-channels // self.target.lanes()) * self.target.lanes()
+            whole = -(-channels // self.setup.lanes()) * self.setup.lanes()
             pitch = whole if whole <= _MOST_PADDING * channels else channels
             pitch += 16 * (pitch % _ALIASING_PITCH == 0)
         return (
-            Tensor.empty((batch, *spatial, pitch), self.target.dtype)
+            Tensor.empty((batch, *spatial, pitch), self.setup.dtype)
             .move_axis(-1, 1)
             .slice(1, 0, channels)
         )
@@ -166,8 +171,8 @@ class PlanBuilder:
 
     def finish(self, result: Tensor, first: Formula | None = None) -> Mapped:
         """Return the node's result with its epilogue: first, then the tail if its shapes allow."""
-        formula, tail = first or Formula(), self.task.tail
-        is_usable = tail is not None and self.task.dtype == result.dtype
+        formula, tail = first or Formula(), self.origin.tail
+        is_usable = tail is not None and self.origin.dtype == result.dtype
         if (
             tail
             and is_usable
@@ -175,10 +180,10 @@ class PlanBuilder:
         ):
             if result.dtype.kind != "f":  # the kernel may have computed it as a float
                 formula = formula.then("Cast", to=result.dtype.name)
-            formula, self.task.tail = formula + tail, None
+            formula, self.origin.tail = formula + tail, None
         return formula.over(result)
 
-    def tensor(self, value: Value) -> Tensor:
+    def tensor(self, value: Planned) -> Tensor:
         """Return a value as one tensor."""
         if isinstance(value, Tensor):
             return value
@@ -197,15 +202,15 @@ class PlanBuilder:
         return tensor
 
     def scalar(self, number: float) -> Tensor:
-        return Tensor.wrap(np.array(number, self.target.dtype))
+        return Tensor.wrap(np.array(number, self.setup.dtype))
 
-    def is_constant(self, value: Value) -> bool:
+    def is_constant(self, value: Planned) -> bool:
         """Return whether a value is the same in every plan."""
         return id(value) in self._constants
 
-    def floats(self, value: Value, adjacent: int | None = None) -> Tensor:
+    def floats(self, value: Planned, adjacent: int | None = None) -> Tensor:
         """Return a value in the vectors' type, with stride 1 along any adjacent axis named."""
-        x, dtype = self.tensor(value), self.target.dtype
+        x, dtype = self.tensor(value), self.setup.dtype
         is_arranged = adjacent is None or x.strides[adjacent] == 1 or x.shape[adjacent] == 1
         if is_arranged:
             return x if x.dtype == dtype else self.copy(x, self.new_like(x, x.shape, dtype))
@@ -214,16 +219,16 @@ class PlanBuilder:
         order = [axis for axis in range(x.rank) if axis != cast("int", adjacent) % x.rank]
         return self.copy(x, Tensor.empty(x.shape, dtype, [*order, cast("int", adjacent)]))
 
-    def channels_last(self, value: Value) -> Bundle:
+    def channels_last(self, value: Planned) -> Bundle:
         """Return an image as parts that have adjacent channels, in any order."""
         return value if isinstance(value, Bundle) else Bundle.of(self.floats(value, adjacent=1))
 
-    def pieces(self, value: Value) -> list[Tensor]:
+    def pieces(self, value: Planned) -> list[Tensor]:
         """Return tensors that give the value when joined along axis 1."""
         is_split = isinstance(value, Bundle) and value.is_in_order
         return list(cast("Bundle", value).parts) if is_split else [self.tensor(value)]
 
-    def reshape(self, value: Value, shape: Shape) -> Tensor:
+    def reshape(self, value: Planned, shape: Shape) -> Tensor:
         x = self.tensor(value)
         view = x.reshaped(shape)
         return view if view is not None else self.reshape(self.contiguous(x), shape)
@@ -237,7 +242,7 @@ class PlanBuilder:
     def map(self, pieces: Sequence[Tensor], out: Mapped, algorithm: str = "elementwise") -> Tensor:
         """Write out's expression of the pieces, joined along axis 1 or, if only one, broadcast."""
         calls = [
-            elementwise(self.target, piece.broadcast_to(part.shape), part)
+            elementwise(self.setup, piece.broadcast_to(part.shape), part)
             for piece, part in zip(pieces, split_like(out, pieces), strict=True)
         ]
         return self.emit(
@@ -253,7 +258,7 @@ class PlanBuilder:
         out = Formula().over(self.new_image(bundle.shape))
         pixels, channels = Taps.picking(range(joined.shape[-1])), Taps.picking(bundle.order)
         call = resize_planar(
-            self.target, last_channels(joined), out.viewed(last_channels), pixels, channels
+            self.setup, last_channels(joined), out.viewed(last_channels), pixels, channels
         )
         return self.emit("shuffle", [joined], out, call)
 
@@ -274,7 +279,7 @@ def last_channels(image: Tensor) -> Tensor:
     return image.move_axis(1, -1)
 
 
-def is_channels_last(value: Value) -> bool:
+def is_channels_last(value: Planned) -> bool:
     if not isinstance(value, Tensor):
         return isinstance(value, Bundle)
     if value.rank < 3 or value.dtype != FLOAT32 or value.strides[1] != 1 or value.shape[1] < 2:

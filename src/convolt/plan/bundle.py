@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from convolt.runtime import FLOAT32, Shape, Tensor
+from convolt.codegen import FLOAT32
+from convolt.runtime import Shape, Tensor
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,11 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from convolt.codegen import Target, ceil_div
+from convolt.codegen import ceil_div
 from convolt.geometry import Window
-from convolt.kernels.tile import LONGEST_PLAIN_RUN
-from convolt.kernels.winograd_form import Form, tile_sizes
-from convolt.runtime import Shape
+from convolt.kernels.conv.winograd.form import Form, tile_sizes
+from convolt.kernels.products.tile import LONGEST_PLAIN_RUN
+from convolt.runtime import Setup, Shape
 
 _WEIGHT_BYTES_PER_CYCLE = 7  # what a core streams from memory, while others do too
 _WORTH_A_VARIANT = 50_000.0  # cycles that another kernel must save to be worth compiling
@@ -24,7 +24,7 @@ _FEWEST_TO_PAIR = 8  # with fewer pixels, reading the weights takes the time
 
 @functools.lru_cache(maxsize=1024)
 def winograd_form(
-    target: Target,
+    setup: Setup,
     filter_shape: Shape,
     strides: Shape,
     out_shape: Shape,
@@ -34,25 +34,27 @@ def winograd_form(
 ) -> Form | None:
     """Return the best form of Winograd's algorithm, or None if direct convolution is faster."""
     groups, filters, channels, *kernel = filter_shape
-    grid, outputs = (out_shape[0], *out_shape[2:]), ceil_div(filters, target.lanes())
+    grid, outputs = (out_shape[0], *out_shape[2:]), ceil_div(filters, setup.lanes())
 
     def cycles(form: Form) -> float:
         depth = channels * form.summed_taps
         if depth > LONGEST_PLAIN_RUN and form.planes > 1:
             return math.inf
-        inputs = ceil_div(channels, target.lanes()) * form.summed_taps
+        inputs = ceil_div(channels, setup.lanes()) * form.summed_taps
         count = form.tiles(grid) * form.planes
-        per_tile = _plain_cycles(target, depth, filters)
+        per_tile = _plain_cycles(setup, depth, filters)
         if form.is_paired:
             per_tile = _paired_cycles(depth, inputs, outputs) * _WORTH_PAIRING_PLANES
-        streaming = form.planes * depth * outputs * target.vector_bytes / _WEIGHT_BYTES_PER_CYCLE
+        streaming = (
+            form.planes * depth * outputs * setup.target.vector_bytes / _WEIGHT_BYTES_PER_CYCLE
+        )
         extra = 0.0 if form.sides == [6, 6] else _WORTH_A_VARIANT / groups
         if form.planes > 1:
             extra += count * (inputs + outputs) * _TRANSFORM_CYCLES
             extra += 0 if is_packed_once else streaming + 4 * form.planes * depth * outputs
         return extra + max(count * per_tile, streaming) + min(count * per_tile, streaming) / 4
 
-    pairings = (False, True) if may_pair and is_packed_once and _can_pair(target) else (False,)
+    pairings = (False, True) if may_pair and is_packed_once and _can_pair(setup) else (False,)
     downs, acrosses = map(tile_sizes, kernel[-2:], strides)
     choices = itertools.product(downs, acrosses, pairings)
     forms = [
@@ -62,32 +64,30 @@ def winograd_form(
     return best if best.planes > 1 else None
 
 
-def splitting_taps_pays(
-    target: Target, depth: int, out_shape: Shape, taps: int, inside: int
-) -> bool:
+def splitting_taps_pays(setup: Setup, depth: int, out_shape: Shape, taps: int, inside: int) -> bool:
     """Return whether a layer is faster tap by tap. Inside counts an image's unpadded taps."""
     batch, channels, *sizes = out_shape
-    per_pixel = ceil_div(channels, target.lanes()) * batch / 2
+    per_pixel = ceil_div(channels, setup.lanes()) * batch / 2
     whole = math.prod(sizes) * taps * depth * per_pixel
     split = inside * (depth + _SUM_DEPTH) * per_pixel + taps * _WORTH_A_STEP
     return split < 0.75 * whole  # plain tiles also skip some of the padding
 
 
-def gate_folds(target: Target, in_shape: Shape, filters: int) -> bool:
+def gate_folds(setup: Setup, in_shape: Shape, filters: int) -> bool:
     """Return whether a factor per input channel is cheaper in a pointwise layer than before it."""
     _, depth, *sizes = in_shape
-    is_paired = pairing_pays(target, (1, *sizes), depth, filters, None, 1)
-    return is_paired or math.prod(sizes) > target.lanes() * filters
+    is_paired = pairing_pays(setup, (1, *sizes), depth, filters, None, 1)
+    return is_paired or math.prod(sizes) > setup.lanes() * filters
 
 
-def _can_pair(target: Target) -> bool:
-    return target.has_spare_adders and target.itemsize == 4
+def _can_pair(setup: Setup) -> bool:
+    return setup.target.has_spare_adders and setup.itemsize == 4
 
 
-def _plain_cycles(target: Target, depth: int, channels: int) -> float:
+def _plain_cycles(setup: Setup, depth: int, channels: int) -> float:
     """Estimate one pixel's time. Plain tiles fold a few channels, and so waste no lanes on them."""
-    vectors = ceil_div(channels, target.lanes())
-    return depth * (max(1, channels / target.lanes()) if vectors <= 3 else vectors) / 2
+    vectors = ceil_div(channels, setup.lanes())
+    return depth * (max(1, channels / setup.lanes()) if vectors <= 3 else vectors) / 2
 
 
 def _paired_cycles(depth: int, inputs: float, outputs: int) -> float:
@@ -96,7 +96,7 @@ def _paired_cycles(depth: int, inputs: float, outputs: int) -> float:
 
 
 def pairing_pays(
-    target: Target,
+    setup: Setup,
     grid: Sequence[int],
     depth: int,
     channels: int,
@@ -104,8 +104,8 @@ def pairing_pays(
     sources: int,
 ) -> bool:
     """Return whether paired tiles beat plain ones, for pixels in a grid of [batch, *spatial]."""
-    pixels, vectors = math.prod(grid), ceil_div(channels, target.lanes())
-    if not _can_pair(target) or pixels < _FEWEST_TO_PAIR or vectors < 2:
+    pixels, vectors = math.prod(grid), ceil_div(channels, setup.lanes())
+    if not _can_pair(setup) or pixels < _FEWEST_TO_PAIR or vectors < 2:
         return False
     if not 2 <= depth <= LONGEST_PLAIN_RUN:
         return False
@@ -115,6 +115,6 @@ def pairing_pays(
         max(1 / taps, 1 - (taps - 1) * dilation / (3 * stride * size))
         for taps, stride, dilation, size in axes
     )
-    plain = inside * _plain_cycles(target, depth, channels)
-    inputs = depth / target.lanes() * (1 if window is None and sources == 1 else 1.4)  # to gather
+    plain = inside * _plain_cycles(setup, depth, channels)
+    inputs = depth / setup.lanes() * (1 if window is None and sources == 1 else 1.4)  # to gather
     return _paired_cycles(depth, inputs, vectors) < 0.95 * plain

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from convolt.codegen import Target, ceil_div
-from convolt.runtime import Buffer, Call, Sweep
+from convolt.codegen import ceil_div
+from convolt.runtime import Buffer, Call, Setup, Sweep
 
 DEPTH_FIRST = "depth_first"
 """The name under which this is switched off, like a rewrite."""
@@ -44,7 +44,7 @@ class _Link(NamedTuple):
     """The most that one part spans, of each buffer that it moves through."""
 
 
-def choose_runs(target: Target, calls: Sequence[Call], ports: Collection[Buffer]) -> list[Run]:
+def choose_runs(setup: Setup, calls: Sequence[Call], ports: Collection[Buffer]) -> list[Run]:
     """Return runs that do not overlap, and together save the most."""
     first_use: dict[Buffer, int] = {}
     last_use: dict[Buffer, int] = {}
@@ -53,7 +53,7 @@ def choose_runs(target: Target, calls: Sequence[Call], ports: Collection[Buffer]
             if buffer.array is None and buffer not in ports:
                 first_use.setdefault(buffer, index)
                 last_use[buffer] = index
-    worth = _SMALLEST_SHARE * target.l2_bytes
+    worth = _SMALLEST_SHARE * setup.target.l2_bytes
     link_at = functools.cache(lambda index: _link(calls[index]))
 
     def runs_until(stop: int) -> Iterator[Run]:
@@ -75,7 +75,7 @@ def choose_runs(target: Target, calls: Sequence[Call], ports: Collection[Buffer]
                     return
                 inner[written] = None
             if inner and all(first_use[buffer] >= start for buffer in inner):
-                bands, gain = _weigh(target, links, inner)
+                bands, gain = _weigh(setup, links, inner)
                 yield Run(start, stop, [link.sweep for link in links], list(inner), bands, gain)
 
     best: list[tuple[float, list[Run]]] = [(0, [])]
@@ -103,15 +103,15 @@ def _link(call: Call) -> _Link | None:
     )
 
 
-def _weigh(target: Target, links: Sequence[_Link], inner: Collection[Buffer]) -> tuple[int, float]:
+def _weigh(setup: Setup, links: Sequence[_Link], inner: Collection[Buffer]) -> tuple[int, float]:
     """Return the fewest bands whose memory fits the cache, and the cycles saved."""
-    halos, threads = dict.fromkeys(inner, 0), target.threads
+    halos, threads = dict.fromkeys(inner, 0), setup.threads
     for link in links:
         for buffer, size in link.part_bytes.items():
             if buffer in halos:
                 halos[buffer] += size // 2
     halo = sum(halos.values())
-    room = _SHARE_OF_L2 * target.l2_bytes - halo - sum(link.resident_bytes for link in links)
+    room = _SHARE_OF_L2 * setup.target.l2_bytes - halo - sum(link.resident_bytes for link in links)
     if room < halo / 2:
         return 0, 0
     streamed = {buffer for link in links for buffer in link.part_bytes}

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from convolt.kernels.elementwise import elementwise
-from convolt.kernels.mapped import Formula
+from convolt.kernels.epilogue.mapped import Formula
+from convolt.kernels.movement.elementwise import elementwise
 from convolt.plan.builder import PlanBuilder
 from convolt.runtime import Tensor
 
@@ -30,6 +30,6 @@ def padded_with(
         for start, count in ((0, before), (before + x.shape[axis], after)):
             if count:
                 border = inner.sliced(axis, start, count)
-                calls.append(elementwise(b.target, fill.broadcast_to(border.shape), border))
+                calls.append(elementwise(b.setup, fill.broadcast_to(border.shape), border))
         inner = inner.sliced(axis, before, x.shape[axis])
-    return b.emit("pad", [x], out, *calls, elementwise(b.target, x, inner))
+    return b.emit("pad", [x], out, *calls, elementwise(b.setup, x, inner))

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convolt.codegen import Target
 from convolt.errors import InputError
 from convolt.plan.builder import IndexCheck, Static, Step
 from convolt.plan.depth_first import choose_runs
 from convolt.plan.trace import StepReport, Trace
-from convolt.runtime import Program, Tensor, Workspace, chain, new_result
+from convolt.runtime import Executable, Setup, Tensor, Workspace, chain, new_result
 
 _NO_CLOCKS = np.zeros(1, np.int64)
 
@@ -24,7 +23,7 @@ class Plan:
 
     def __init__(
         self,
-        target: Target,
+        setup: Setup,
         steps: Sequence[Step],
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor | Static],
@@ -40,12 +39,12 @@ class Plan:
         ports = [port.buffer for port in (clocks, *inputs, *outputs) if isinstance(port, Tensor)]
         ports += [check.found.buffer for check in index_checks]
         self._lengths = [1] * len(calls)  # how many of the steps' calls each linked call stands for
-        for run in reversed(choose_runs(target, calls, set(ports)) if chains else []):
+        for run in reversed(choose_runs(setup, calls, set(ports)) if chains else []):
             span = slice(run.start, run.stop)
             timing = clocks, clocks.slice(0, 1 + run.start, run.stop - run.start)
-            calls[span] = [chain(target, calls[span], run.sweeps, run.inner, run.bands, timing)]
+            calls[span] = [chain(setup, calls[span], run.sweeps, run.inner, run.bands, timing)]
             self._lengths[span] = [run.stop - run.start]
-        self._program = Program(calls, ports, target.threads)
+        self._program = Executable(calls, ports, setup.threads)
         self.runs = 0
         self.is_draft = False
         """Whether it was made in haste, and is worth making again if its shapes recur."""
@@ -74,9 +73,9 @@ class Plan:
         # The first in order, since a later node may have read what an earlier one skipped.
         for number, (is_bad, index) in enumerate(findings):
             if is_bad:
-                task, size, _ = self._index_checks[number]
+                origin, size, _ = self._index_checks[number]
                 raise InputError(
-                    f"{task.operators[0]} node {task.names[0]!r}: "
+                    f"{origin.operators[0]} node {origin.names[0]!r}: "
                     f"indices must be in [{-size}, {size - 1}], got {index}"
                 )
         return results

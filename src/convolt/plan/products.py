@@ -6,12 +6,12 @@ import math
 from collections.abc import Hashable, Sequence
 
 from convolt.geometry import Window
-from convolt.kernels.direct import direct, direct_panels
-from convolt.kernels.mapped import Formula, Mapped
-from convolt.kernels.packing import pack_panels
-from convolt.kernels.paired import paired
-from convolt.kernels.pairing import pack_paired, paired_panels
-from convolt.kernels.tile import Panels
+from convolt.kernels.conv.direct import direct, direct_panels
+from convolt.kernels.conv.paired import paired
+from convolt.kernels.epilogue.mapped import Formula, Mapped
+from convolt.kernels.products.packing import pack_panels
+from convolt.kernels.products.pairing import pack_paired, paired_panels
+from convolt.kernels.products.tile import Panels
 from convolt.plan.builder import PAIRING, PlanBuilder
 from convolt.plan.costs import pairing_pays
 from convolt.runtime import Call, Tensor
@@ -38,17 +38,17 @@ def product_call(
         groups == 1
         and parts[0].is_constant
         and b.may_use(PAIRING)
-        and pairing_pays(b.target, grid, depth, channels, window, len(sources))
+        and pairing_pays(b.setup, grid, depth, channels, window, len(sources))
     ):
-        panels = paired_panels(b.target, channels)
-        weights = b.cached(("paired", key), lambda: pack_paired(b.target, parts, panels))
+        panels = paired_panels(b.setup, channels)
+        weights = b.cached(("paired", key), lambda: pack_paired(b.setup, parts, panels))
         if weights is not None:
-            return paired(b.target, sources, weights, panels, out, window, pads, gate), True
-    panels = direct_panels(b.target, depth, channels, math.gcd(*[part.shape[-2] for part in parts]))
-    packed = b.packed(("direct", key), parts[0], lambda: pack_panels(b.target, panels, parts))
+            return paired(b.setup, sources, weights, panels, out, window, pads, gate), True
+    panels = direct_panels(b.setup, depth, channels, math.gcd(*[part.shape[-2] for part in parts]))
+    packed = b.packed(("direct", key), parts[0], lambda: pack_panels(b.setup, panels, parts))
     if gate is not None:
         packed = _gated(b, packed, panels, gate)
-    return direct(b.target, sources, packed, panels, out, window, pads), False
+    return direct(b.setup, sources, packed, panels, out, window, pads), False
 
 
 def _gated(b: PlanBuilder, packed: Tensor, panels: Panels, gate: Tensor) -> Tensor:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from convolt.geometry import Taps
-from convolt.kernels.mapped import Formula, Mapped
-from convolt.kernels.resize import resize_channels_last, resize_planar
+from convolt.kernels.epilogue.mapped import Formula, Mapped
+from convolt.kernels.movement.resize import resize_channels_last, resize_planar
 from convolt.plan.builder import PlanBuilder
 from convolt.runtime import Shape, Tensor
 
@@ -38,7 +38,7 @@ def resample_into(
         pending, axes = pending[:-2], pending[-2:]
         now = {axis: tables[axis] for axis in axes}
         order = [*(axis for axis in range(x.rank) if axis != along), along]
-        between = Tensor.empty(resampled_shape(x.shape, now), b.target.dtype, order)
+        between = Tensor.empty(resampled_shape(x.shape, now), b.setup.dtype, order)
         x = _one_pass(b, x, Formula().over(between) if pending else out, now, along)
     return x
 
@@ -57,5 +57,5 @@ def _one_pass(
 
     rows, columns = taps if len(taps) == 2 else [Taps.picking(range(1)), *taps]
     kernel = resize_planar if is_planar else resize_channels_last
-    call = kernel(b.target, arranged(x), out.viewed(arranged), rows, columns)
+    call = kernel(b.setup, arranged(x), out.viewed(arranged), rows, columns)
     return b.emit("resize", [x], out, call, flops=2 * out.tensor.size * (len(columns.indices) - 1))

@@ -26,7 +26,7 @@ class StepReport:
 
     @staticmethod
     def of(step: Step, seconds: float) -> StepReport:
-        task, result = step.task, step.result
+        origin, result = step.origin, step.result
         layout = (
             "channels-last"
             if is_channels_last(result)
@@ -40,8 +40,8 @@ class StepReport:
         )
         return StepReport(
             step.algorithm,
-            task.names,
-            task.operators,
+            origin.names,
+            origin.operators,
             inputs,
             result.shape,
             layout,

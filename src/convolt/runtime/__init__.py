@@ -1,12 +1,12 @@
 """Tensors, kernel calls, and the workers and arena that run them."""
 
 from convolt.runtime.chain import chain
+from convolt.runtime.executable import Executable, Workspace
 from convolt.runtime.kernel import Call, Composite, Kernel, KernelBuilder, Work
-from convolt.runtime.program import Program, Workspace
 from convolt.runtime.results import new_result
+from convolt.runtime.setup import Schedule, Setup
 from convolt.runtime.sweep import Integers, Point, Reach, Sweep
 from convolt.runtime.tensor import (
-    FLOAT32,
     Buffer,
     Shape,
     Tensor,
@@ -18,16 +18,17 @@ from convolt.runtime.tensor import (
 from convolt.runtime.workers import thread_count
 
 __all__ = [
-    "FLOAT32",
     "Buffer",
     "Call",
     "Composite",
+    "Executable",
     "Integers",
     "Kernel",
     "KernelBuilder",
     "Point",
-    "Program",
     "Reach",
+    "Schedule",
+    "Setup",
     "Shape",
     "Sweep",
     "Tensor",

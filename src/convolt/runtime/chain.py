@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convolt.codegen import CACHE_LINE, Array, Int, Pointer, Table, Target, ceil_div
+from convolt.codegen import CACHE_LINE, FLOAT32, Array, Int, Pointer, Table, ceil_div
 from convolt.runtime.kernel import Call, Kernel, KernelBuilder, Work
+from convolt.runtime.setup import Setup
 from convolt.runtime.sweep import Integers, Reach, Sweep
-from convolt.runtime.tensor import FLOAT32, Buffer, Tensor
+from convolt.runtime.tensor import Buffer, Tensor
 
 _NEVER = 2**62
 
@@ -39,7 +40,7 @@ class _Window(NamedTuple):
 
 
 def chain(
-    target: Target,
+    setup: Setup,
     calls: Sequence[Call],
     sweeps: Sequence[Sweep],
     inner: Collection[Buffer],
@@ -75,7 +76,7 @@ def chain(
         claims=1,
     )
     return _chain.call(
-        target,
+        setup,
         work,
         dtype=FLOAT32,
         links=list(map(link, calls, sweeps, turns)),

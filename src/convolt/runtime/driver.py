@@ -15,6 +15,7 @@ from enum import IntEnum
 
 from convolt.codegen import (
     CACHE_LINE,
+    FLOAT32,
     Bool,
     Builder,
     Int,
@@ -23,7 +24,6 @@ from convolt.codegen import (
     compile_function,
     runnable_targets,
 )
-from convolt.runtime.tensor import FLOAT32
 
 LINE_WORDS = CACHE_LINE // 8
 

@@ -33,6 +33,7 @@ from convolt.codegen import (
     compile_function,
     unravel,
 )
+from convolt.runtime.setup import Setup
 from convolt.runtime.sweep import Sweep
 from convolt.runtime.tensor import Buffer, Tensor
 
@@ -112,7 +113,7 @@ class Kernel:
 
     def call(
         self,
-        target: Target,
+        setup: Setup,
         work: Work,
         /,
         *constants: Hashable,
@@ -120,22 +121,22 @@ class Kernel:
         **arguments: object,
     ) -> Call:
         """Bind arguments, compiling if need be. Vectors compute in dtype, or else the target's."""
-        dtype = target.dtype if dtype is None else dtype
+        dtype = setup.dtype if dtype is None else dtype
         packer = _Packer()
         layout = packer.pack(arguments.values())
-        key = (target.name, dtype, constants, layout)
+        key = (setup.target.name, dtype, constants, layout)
         address = self._addresses.get(key)
         if address is None:
 
             def build() -> KernelBuilder:
-                k = KernelBuilder(target, dtype)
+                k = KernelBuilder(setup.target, dtype)
                 values = _unpack(k, k.words, layout)
                 self._emit(k, *constants, **dict(zip(arguments, values, strict=True)))
                 k.finish(k.doubted.get())
                 return k
 
             name = f"{self._emit.__module__}.{self._emit.__name__}{key}"
-            address = self._addresses[key] = compile_function(name, target, build)
+            address = self._addresses[key] = compile_function(name, setup.target, build)
         return Call(address, packer.finish(), packer.buffers, work)
 
 

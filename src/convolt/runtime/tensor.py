@@ -10,11 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from convolt.codegen import CACHE_LINE, DType
+from convolt.codegen import CACHE_LINE, FLOAT32, DType
 
 Shape = tuple[int, ...]
-
-FLOAT32 = np.dtype(np.float32)
 
 
 class Buffer:

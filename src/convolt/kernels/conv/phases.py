@@ -1,0 +1,73 @@
+"""Turn a planar image into a channels-last one of half the size, for layers with stride 2.
+
+The four pixels of each square become its channels. A window with stride 2 on the image is then a
+smaller window with stride 1, which Winograd's algorithm can take.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import numpy as np
+
+from convolt.codegen import Array, ceil_div, transposed
+from convolt.kernels.conv.patch import as_volume
+from convolt.kernels.epilogue.mapped import Formula
+from convolt.kernels.sweeps import tile_sweep
+from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Shape, Tensor, Work
+
+
+def phased_taps(kernel: Shape, pads: Shape) -> int:
+    """Return the side of the square window that stands for the last two axes of a kernel."""
+    return max(
+        ceil_div(taps + pad % 2, 2) for taps, pad in zip(kernel[-2:], pads[-2:], strict=True)
+    )
+
+
+def phased_filters(filters: Tensor, pads: Shape) -> Tensor:
+    """Rearrange constant [1, outputs, inputs, *kernel] for the image that `split_phases` makes.
+
+    The outputs are adjacent in memory, which is quickest for the tiles that are computed directly.
+    """
+    *lead, height, width = filters.shape
+    taps, top, left = phased_taps(filters.shape, pads), pads[-2] % 2, pads[-1] % 2
+    even = np.zeros((*lead, 2 * taps, 2 * taps), filters.dtype)
+    even[..., top : top + height, left : left + width] = filters.contents()
+    by_phase = np.moveaxis(even.reshape(*lead, taps, 2, taps, 2), (-3, -1), (3, 4))
+    phased = by_phase.reshape(*lead[:2], -1, *lead[3:], taps, taps)
+    return Tensor.wrap(np.moveaxis(phased, 1, -1).copy()).move_axis(-1, 1)
+
+
+def split_phases(setup: Setup, x: Tensor, out: Tensor) -> Call:
+    """Both are [batch, *spatial, channels]. X has adjacent columns, and out whole vectors."""
+    x, out = as_volume(x), as_volume(out)
+    *lead, width, channels = out.shape
+    work = Work(
+        math.prod(lead),
+        6 * out.size / channels * ceil_div(channels, setup.lanes()),
+        sweep=lambda: tile_sweep(
+            [x], Formula().over(out), 1, lambda rows: (2 * rows, 2 * rows + 1), (1, width)
+        ),
+    )
+    return _split_phases.call(setup, work, x.shape[-1], x=x, out=out)
+
+
+@Kernel
+def _split_phases(k: KernelBuilder, channels: int, /, *, x: Array, out: Array) -> None:
+    *lead, width, _ = out.shape
+    for image, z, y in k.tasks(*lead):
+        for left in k.range(0, width, k.lanes):
+            phases = []
+            for channel, down in itertools.product(range(channels), range(2)):
+                line = x.at(image, z, 2 * y + down, 0, channel)
+                length = (2 * y + down < x.shape[2]).select(x.shape[3], k.integer(0))
+                starts = 2 * left, 2 * left + k.lanes
+                first, second = ((line + at).load(k.lanes_below(length - at)) for at in starts)
+                phases += [first.shuffle(range(at, 2 * k.lanes, 2), second) for at in (0, 1)]
+            phases += [k.constant(0)] * (-len(phases) % k.lanes)
+            for start in range(0, len(phases), k.lanes):
+                pixels = transposed(phases[start : start + k.lanes])
+                for offset in reversed(range(k.lanes)):  # a surplus pixel is then overwritten
+                    place = out.at(image, z, y, (left + offset).at_most(width - 1))
+                    (place + start).store(pixels[offset])

@@ -1,0 +1,160 @@
+"""Implicit im2col: where a run of output pixels finds its inputs, in a channels-last image.
+
+Tensors are [groups, batch, *spatial, channels]. A tap in the padding points at zeros.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from convolt.codegen import (
+    Array,
+    Bool,
+    Builder,
+    Int,
+    Pointer,
+    Table,
+    ceil_div,
+    every,
+    product,
+    some,
+    unravel,
+)
+from convolt.geometry import Window
+from convolt.kernels.conv.patch import filler
+from convolt.kernels.epilogue.mapped import Formula, Mapped, MappedArray, Place, coalesce_mapped
+from convolt.kernels.sweeps import pixel_sweep, window_rows
+from convolt.runtime import Composite, Setup, Sweep, Tensor
+
+
+class Pixels(NamedTuple):
+    """The input of a convolution, inside a kernel."""
+
+    sources: Table[Array]
+    axes: Sequence[tuple[Int, Int, Int, Int]]
+    """The taps, stride, dilation and padding of each spatial axis. A matrix product has none."""
+    zeros: Array
+
+    def segments(
+        self, k: Builder, group: Int, points: Sequence[Sequence[Int]]
+    ) -> Iterator[tuple[list[Pointer], Int, Bool]]:
+        """Loop over the sources and their taps.
+
+        Gives each point's input, its channels, and whether any of the points is inside the image.
+        """
+        for source in k.rows(self.sources):
+            if not self.axes:
+                yield (
+                    [source.at(group, *point) for point in points],
+                    source.shape[-1],
+                    k.integer(0).equals(0),
+                )
+                continue
+            kernel, strides, dilations, pads = zip(*self.axes, strict=True)
+            corners = [
+                [at * s - pad for at, s, pad in zip(point[1:], strides, pads, strict=True)]
+                for point in points
+            ]
+            origins = [
+                source.at(group, point[0], *corner)
+                for point, corner in zip(points, corners, strict=True)
+            ]
+            sizes, steps = source.shape[2:-1], source.strides[2:-1]
+            for tap in k.grid(kernel):
+                shifts = [at * dilation for at, dilation in zip(tap, dilations, strict=True)]
+                offset = sum(shift * step for shift, step in zip(shifts, steps, strict=True))
+                inside = [
+                    every(
+                        (at + shift).within(size)
+                        for at, shift, size in zip(corner, shifts, sizes, strict=True)
+                    )
+                    for corner in corners
+                ]
+                inputs = [
+                    fits.select(origin + offset, self.zeros.pointer)
+                    for fits, origin in zip(inside, origins, strict=True)
+                ]
+                yield inputs, source.shape[-1], some(inside)
+
+
+class Reading(NamedTuple):
+    """The input of a convolution, for the kernel's caller."""
+
+    argument: Composite
+    """It becomes `Pixels`."""
+    out: Mapped
+    """With as few axes as the window allows."""
+    sources: Sequence[Tensor]
+    window: Window | None
+    pads: Sequence[int]
+
+    def sweep(self, block_tasks: int, block_pixels: int) -> Callable[[], Sweep] | None:
+        """Return `Work.sweep` for tasks that take the pixels in blocks."""
+        rows = self.window and window_rows(self.window, self.pads)
+        if self.out.shape[0] > 1 or (self.window and not rows):
+            return None
+        return lambda: pixel_sweep(self.sources, self.out, block_tasks, block_pixels, rows)
+
+
+def read_pixels(
+    setup: Setup,
+    sources: Sequence[Tensor],
+    out: Mapped,
+    window: Window | None,
+    pads: Sequence[int],
+) -> Reading:
+    axes = tuple(zip(*window, pads, strict=True)) if window else ()
+    if window is None:
+        out, *merged = coalesce_mapped([out, *map(Formula().over, sources)], 1, len(out.shape) - 1)
+        sources = [item.tensor for item in merged]
+    zeros = filler(setup, 0.0, max([source.shape[-1] for source in sources]) if window else 0)
+    return Reading(Composite(Pixels, (), (list(sources), axes, zeros)), out, sources, window, pads)
+
+
+def consecutive(first: Int, count: int, grid: Sequence[Int]) -> list[list[Int]]:
+    """Return the coordinates of count pixels. Those past the end repeat the last."""
+    if len(grid) == 1:
+        return [[(first + offset).at_most(grid[0] - 1)] for offset in range(count)]
+    points, pixels, zero = [unravel(first, grid)], product(grid), first * 0
+    for offset in range(1, count):
+        point, carry = list(points[-1]), first + offset < pixels
+        for axis in reversed(range(len(grid))):
+            moved = carry.select(point[axis] + 1, point[axis])
+            carry = moved.equals(grid[axis])
+            point[axis] = carry.select(zero, moved)
+        points.append(point)
+    return points
+
+
+def tile_places(
+    out: MappedArray, group: Int, first: Int, count: int, *, clamped: bool = True
+) -> list[Place]:
+    """Return the places of `consecutive` pixels. Unless clamped, they may run past the end."""
+    _, *grid, _ = out.shape
+    if len(grid) > 1:
+        return [out.at(group, *point) for point in consecutive(first, count, grid)]
+    places, remaining = [out.at(group, first)], grid[0] - first
+    for offset in range(1, count):
+        places.append(out.stepped(places[-1], 1, remaining > offset if clamped else None))
+    return places
+
+
+def prefetch_tile(
+    out: MappedArray, group: Int, first: Int, count: int, channel: Int, vectors: int
+) -> None:
+    """Ask for the lines that a tile will read and write as it is stored."""
+    for place in tile_places(out, group, first, count, clamped=False):
+        for vector in range(vectors):
+            out.prefetch(place, channel + vector * first.emitter.lanes)
+
+
+def block_tiles(setup: Setup, tiles: int, tile_bytes: int, weight_bytes: int) -> int:
+    """Return how many register tiles meet one panel of weights before the next panel's turn."""
+    l2_bytes = setup.target.l2_bytes
+    # Small weights stay in L2 anyway, so a block need only fit L1. Large ones are read per block.
+    budget = 16 * 1024 if weight_bytes <= l2_bytes // 8 else l2_bytes // 2
+    blocks = ceil_div(tiles, max(4, budget // max(1, tile_bytes)))
+    if blocks > 1 or tiles * tile_bytes > weight_bytes or weight_bytes <= l2_bytes // 4:
+        blocks += -blocks % setup.threads  # threads then divide the pixels, not the weights
+    return max(1, ceil_div(tiles, max(1, blocks)))

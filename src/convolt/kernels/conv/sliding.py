@@ -1,0 +1,276 @@
+"""Windows that slide over each channel: depthwise convolution, small groups, and pooling.
+
+A tile is a few rows and columns of one vector of channels. Each input is loaded once for all the
+outputs of the tile that need it.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from convolt.codegen import (
+    CACHE_LINE,
+    Array,
+    DType,
+    Int,
+    Mask,
+    Pointer,
+    Variable,
+    Vec,
+    ceil_div,
+)
+from convolt.geometry import Window
+from convolt.kernels.conv.patch import as_volume, filler, output_patch, volume_pads
+from convolt.kernels.epilogue.mapped import Mapped, MappedArray
+from convolt.kernels.products.packing import Packing, pack_panels
+from convolt.kernels.products.tile import Panels
+from convolt.kernels.sums import guard_sums
+from convolt.kernels.sweeps import tile_sweep, window_rows
+from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Tensor, Work
+
+Operation = Literal["convolve", "max", "sum"]
+
+_MOST_UNROLLED = 49  # multiplications per output
+_MOST_PLAIN_TERMS = 1024  # of a sum. Pooled values tend to share a sign, and so drift early.
+
+
+@dataclass(frozen=True)
+class SlidingSchedule:
+    rows: int
+    columns: int
+    unrolled: tuple[int, int]
+    """The taps, down and across, that are straight-line code. Loops cover the others."""
+    margin: int | None
+    """How far a tile's inputs may overhang either side. None if that is not known, as when it
+    is wider than the image."""
+    is_ragged: bool
+    prefetches: bool
+
+    @staticmethod
+    def derive(
+        setup: Setup, window: Window, group_size: int, shape: Sequence[int], padding: int
+    ) -> SlidingSchedule:
+        *_, height, width, channels = shape
+        _, down, across = window.kernel
+        if down * across * group_size > _MOST_UNROLLED // group_size:
+            down = 1
+        if across * group_size > _MOST_UNROLLED:
+            across = 1
+        is_roomy = setup.target.registers >= 32
+        reuses_rows = down > window.strides[1] and window.dilations[1] == 1
+        rows = 2 if reuses_rows and height > 1 and (is_roomy or across <= 3) else 1
+        is_wide = is_roomy and across <= (5 if window.strides[2] == 1 else 3)
+        columns = 8 if is_wide or (rows == 1 and across * group_size <= 5) else 4
+        tiles = [(rows, columns)]
+        if columns == 8 and setup.fits_tiles:
+            has_third_row = is_roomy and rows == 2 and across * group_size <= 3
+            tiles += [(rows, 7), (3, 7)] if has_third_row else [(rows, 7)]
+
+        def cycles(tile: tuple[int, int]) -> float:
+            count = ceil_div(height, tile[0]) * ceil_div(width, tile[1])
+            return count * (tile[0] + 0.7) * tile[1]  # the rows above and below are loaded too
+
+        rows, columns = min(tiles, key=cycles)
+        columns = setup.schedule.tile_rows or columns
+        margin = window.spans[2] // 2
+        is_large = (
+            setup.itemsize * math.prod(shape) * math.prod(window.strides)
+            > 2 * setup.target.l2_bytes
+        )
+        return SlidingSchedule(
+            rows,
+            columns,
+            (down, across),
+            margin if width >= columns and padding <= margin else None,
+            channels % setup.lanes() != 0,
+            is_large or not setup.fits_tiles,
+        )
+
+
+def fits_in_lanes(setup: Setup, group_inputs: int, group_outputs: int) -> bool:
+    """Return whether groups of this size are best convolved inside one vector."""
+    is_square = group_inputs == group_outputs
+    return is_square and group_inputs < setup.lanes() and setup.lanes() % group_inputs == 0
+
+
+def pack_sliding(setup: Setup, filters: Tensor) -> Packing:
+    """Rearrange [channels, group size, *kernel] as [1, vectors, taps * group size, lanes]."""
+    by_tap = filters.permute([*range(2, filters.rank), 1, 0]).with_axis(0)
+    return pack_panels(setup, Panels(setup.lanes(), 1, 1, is_ragged=False), [by_tap])
+
+
+def sliding(
+    setup: Setup,
+    operation: Operation,
+    x: Tensor,
+    out: Mapped,
+    window: Window,
+    pads: Sequence[int],
+    weights: Tensor | None = None,
+) -> Call:
+    """Slide over [batch, *spatial, channels], with adjacent channels."""
+    rows = window_rows(window, pads)
+    x, out, window = as_volume(x), out.viewed(as_volume), window.lifted(3)
+    group_size = 1 if weights is None else weights.shape[2] // window.taps
+    batch, depth, height, width, channels = out.shape
+    past_right = (width - 1) * window.strides[2] + window.spans[2] - pads[-1] - x.shape[3]
+    schedule = SlidingSchedule.derive(
+        setup, window, group_size, out.shape, max(pads[-1], past_right)
+    )
+    tile, across = (schedule.rows, schedule.columns), ceil_div(width, schedule.columns)
+    tasks = batch * depth * ceil_div(height, schedule.rows) * across
+    vectors = tasks * schedule.rows * schedule.columns * ceil_div(channels, setup.lanes())
+    fill = filler(replace(setup, dtype=x.dtype), _neutral(operation, x.dtype), channels)
+    return _sliding.call(
+        setup,
+        Work(
+            tasks,
+            vectors * (4 + window.taps * group_size / 2),
+            sweep=rows and (lambda: tile_sweep([x], out, across, rows, tile)),
+        ),
+        operation,
+        group_size,
+        window,
+        schedule,
+        x=x,
+        weights=fill if weights is None else weights,
+        out=out.argument(),
+        pads=volume_pads(pads),
+        fill=fill,
+    )
+
+
+def lowest(dtype: DType) -> float:
+    """Return the maximum of no values."""
+    return -math.inf if dtype.kind == "f" else float(np.iinfo(dtype).min)
+
+
+def _neutral(operation: Operation, dtype: DType) -> float:
+    return lowest(dtype) if operation == "max" else 0.0
+
+
+@Kernel
+def _sliding(
+    k: KernelBuilder,
+    operation: Operation,
+    group_size: int,
+    window: Window,
+    schedule: SlidingSchedule,
+    /,
+    *,
+    x: Array,
+    weights: Array,
+    out: MappedArray,
+    pads: Sequence[Int],
+    fill: Array,
+) -> None:
+    batch, depth, height, width, channels = out.shape
+    rows, columns = schedule.rows, schedule.columns
+    downs = readers(rows, schedule.unrolled[0], window.strides[1], window.dilations[1])
+    acrosses = readers(columns, schedule.unrolled[1], window.strides[2], window.dilations[2])
+    looped = [
+        size // part for size, part in zip(window.kernel, (1, *schedule.unrolled), strict=True)
+    ]
+    tap_size = group_size * k.lanes
+    is_long = operation != "max" and window.taps * group_size > _MOST_PLAIN_TERMS
+
+    def gather(
+        sums: list[Variable[Vec]],
+        image: Int,
+        corner: Sequence[Int],
+        tap: Sequence[Int],
+        channel: Int,
+        mask: Mask | None,
+    ) -> None:
+        z, top, left = (
+            at * stride - pad + shift * dilation
+            for at, stride, pad, shift, dilation in zip(
+                corner, window.strides, pads, tap, window.dilations, strict=True
+            )
+        )
+        number = (tap[0] * window.kernel[1] + tap[1]) * window.kernel[2] + tap[2]
+        filters = weights.pointer + channel * (window.taps * group_size) + number * tap_size
+        # Rows in the padding are skipped. Only the outer columns can lie in it, and read fill.
+        margin = math.inf if schedule.margin is None else schedule.margin
+        for down, readers_down in downs.items():
+            with k.when(z.within(x.shape[1]) & (top + down).within(x.shape[2])):
+                pixel, reached = x.at(image, z, top + down, left) + channel, 0
+                for across, readers_across in acrosses.items():
+                    pixel, reached = (pixel + x.strides[3] * (across - reached)).opaque(), across
+                    source = pixel
+                    if min(across, max(acrosses) - across) < margin:
+                        source = (left + across).within(x.shape[3]).select(pixel, fill.pointer)
+                    members = _group_members(source.load(mask).cast(k.dtype), group_size)
+                    for (row, i), (column, j) in itertools.product(readers_down, readers_across):
+                        total = sums[row * columns + column]
+                        own = filters + (i * window.kernel[2] + j) * tap_size
+                        total.set(_combine(operation, total.get(), members, own))
+
+    def next_rows(image: Int, z: Int, top: Int, left: Int) -> list[tuple[Pointer, int]]:
+        """Return the runs of pixels that the next tile is the first to touch, and their lengths."""
+        deep, down, across = window.strides
+        runs = [(out.arrays[0].at(image, z, top + i, left + columns), columns) for i in range(rows)]
+        bottom = (top + rows - 1) * down - pads[1] + window.spans[1] - 1
+        start = (left + columns - 1) * across - pads[2] + window.spans[2]
+        for i in range(min(rows * down, len(downs)) if across <= 2 else 0):
+            runs.append((x.at(image, z * deep, bottom - i, start), columns * across))
+        return runs
+
+    for image, z, band, strip in k.tasks(
+        batch, depth, ceil_div(height, rows), ceil_div(width, columns)
+    ):
+        left = strip * columns
+        if schedule.margin is not None:
+            left = left.at_most(width - columns)  # the last tile overlaps the one before
+        corner = z, band * rows, left
+        places = output_patch(out, (image, z), *corner[1:], rows, columns)
+        streams = next_rows(image, *corner) if schedule.prefetches else []
+        for channel, mask in k.vectors(channels, ragged=schedule.is_ragged):
+            for number, (pointer, count) in enumerate(streams):
+                for line in range(0, count * k.lanes, CACHE_LINE // k.dtype.itemsize):
+                    (pointer + channel * count + line).prefetch(to_write=number < rows)
+            has_bias = operation == "convolve" and out.is_biased
+            neutral = k.constant(_neutral(operation, x.pointer.dtype))
+            start = out.bias(places[0], channel, mask) if has_bias else neutral
+            sums = [Variable(start) for _ in places]
+            guard = guard_sums(k, sums, is_long=is_long)
+            for tap in k.grid(looped):
+                gather(sums, image, corner, tap, channel, mask)
+                guard.count(math.prod(schedule.unrolled) * group_size)
+            guard.finish()
+            totals = [total.get() for total in sums]
+            out.column(places[0], channel, mask).store_tile(k, places, totals, has_bias=has_bias)
+
+
+def readers(
+    outputs: int, taps: int, stride: int, dilation: int
+) -> dict[int, list[tuple[int, int]]]:
+    """Map each input offset along an axis to the (output, tap) pairs that read it."""
+    found: dict[int, list[tuple[int, int]]] = {}
+    for output, tap in itertools.product(range(outputs), range(taps)):
+        found.setdefault(output * stride + tap * dilation, []).append((output, tap))
+    return dict(sorted(found.items()))
+
+
+def _group_members(vector: Vec, group_size: int) -> list[Vec]:
+    """Return, for each member of a group, a vector that has it in all the group's lanes."""
+    if group_size == 1:
+        return [vector]
+    starts = [lane - lane % group_size for lane in range(vector.emitter.lanes)]
+    return [vector.shuffle([start + member for start in starts]) for member in range(group_size)]
+
+
+def _combine(operation: Operation, total: Vec, members: Sequence[Vec], tap: Pointer) -> Vec:
+    if operation == "max":
+        return total.maximum(members[0])
+    if operation == "sum":
+        return total + members[0]
+    for index, member in enumerate(members):
+        total = member.fma((tap + index * total.emitter.lanes).load(), total)
+    return total

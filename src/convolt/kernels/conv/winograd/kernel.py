@@ -1,0 +1,290 @@
+"""Winograd's F(m, r) convolution on two axes, its three stages fused so that tiles stay in cache.
+
+A block of tiles is spread into planes, one for each element of an input tile. For each panel of
+output channels, every plane is one matrix product, and the products are collected into output
+tiles. The taps of a third axis, and of one whose tile is 1, join the channels: they are summed
+directly, which takes more arithmetic but fewer weights.
+
+The transforms spread each input's rounding error over its tile: see `winograd_guard`.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+
+from convolt.codegen import (
+    Array,
+    Index,
+    Int,
+    Pointer,
+    Variable,
+    Vec,
+    ceil_div,
+    product,
+    unravel,
+)
+from convolt.geometry import Window
+from convolt.kernels.conv.patch import as_volume, filler, input_patch, output_patch, volume_pads
+from convolt.kernels.conv.pixels import Pixels
+from convolt.kernels.conv.winograd.guard import Guard, guard_argument
+from convolt.kernels.conv.winograd.schedule import Division, WinogradSchedule
+from convolt.kernels.conv.winograd.transforms import Matrix, collect_outputs, spread_inputs
+from convolt.kernels.conv.winograd.weights import WinogradWeights
+from convolt.kernels.epilogue.mapped import Mapped, MappedArray
+from convolt.kernels.products.pairing import (
+    PairedWeights,
+    Segment,
+    Strip,
+)
+from convolt.kernels.products.tile import Prefetcher, Tile, tile_cycles
+from convolt.kernels.sweeps import Rows, tile_sweep, window_rows
+from convolt.runtime import Call, Composite, Kernel, KernelBuilder, Setup, Sweep, Tensor, Work
+
+
+def winograd(
+    setup: Setup,
+    sources: Sequence[Tensor],
+    weights: WinogradWeights,
+    out: Mapped,
+    window: Window,
+    pads: Sequence[int],
+) -> Call:
+    """Convolve [batch, *spatial, channels]. The sources are joined along their channels.
+
+    With several groups there is one source, and the products are not paired.
+    """
+    rows, (form, panels, packed, filters, ignored) = window_rows(window, pads), weights
+    sources, out, window = list(map(as_volume, sources)), out.viewed(as_volume), window.lifted(3)
+    matrices, *pairing = packed if isinstance(packed, PairedWeights) else (packed,)
+    (groups, _, inputs, *_), planes = filters.shape, form.planes
+    panel_count, depth = matrices.shape[0] // groups, form.summed_taps * inputs
+    by_group = [source.split_axis(-1, groups).move_axis(-2, 0) for source in sources]
+    tiles = form.tiles(out.shape[:-1])
+    schedule = WinogradSchedule.derive(setup, form, depth, panels, out.shape[-1] // groups, tiles)
+    strips, blocks, turns = Division.derive(setup, schedule, tiles, panel_count)
+    products = planes * ceil_div(panel_count, turns) * schedule.product_plane
+
+    def sweep(rows: Rows) -> Sweep:
+        edges = [strips * block // blocks * schedule.rows for block in range(blocks + 1)]
+        return tile_sweep(sources, out, groups * turns, rows, form.sizes, edges)
+
+    work = Work(
+        blocks * groups * turns,
+        groups * strips * panel_count * planes * (30 + depth * tile_cycles(schedule.rows, panels)),
+        setup.itemsize
+        * (schedule.products_start + max(products, window.taps * inputs * panels.lanes)),
+        sweep=rows and functools.partial(sweep, rows),
+    )
+    axes = tuple(zip(*window, volume_pads(pads), strict=True))
+    return _winograd.call(
+        setup,
+        work,
+        schedule,
+        any(source.shape[-1] % panels.lanes for source in by_group),
+        pixels=Composite(Pixels, (), (by_group, axes, filler(setup, 0.0, depth))),
+        weights=matrices.split_axis(0, groups),
+        pairing=tuple(pairing),
+        guard=guard_argument(setup, form, filters, ignored),
+        out=out.argument(),
+        blocks=blocks,
+        turns=turns,
+    )
+
+
+@Kernel
+def _winograd(
+    k: KernelBuilder,
+    schedule: WinogradSchedule,
+    has_ragged_input: bool,
+    /,
+    *,
+    pixels: Pixels,
+    weights: Array,
+    pairing: Sequence[Array],
+    guard: Guard,
+    out: MappedArray,
+    blocks: Int,
+    turns: Int,
+) -> None:
+    batch, slices, height, width, all_channels = out.shape
+    groups, panel_count, *_ = weights.shape
+    channels = all_channels // groups
+    form, panels = schedule.form, schedule.panels
+    (down, across), matrices = form.sizes, form.matrices
+    steps = down * form.strides[0], across * form.strides[1]
+    grid = batch, slices, ceil_div(height, down), ceil_div(width, across)
+    summed = [math.prod(form.kernel[:-2]), *map(operator.floordiv, form.kernel[-2:], form.taps)]
+    products, needed = k.scratch + schedule.products_start, guard.needed_channels(k)
+    # Whether each tile of the block is uneven, after their count.
+    uneven = (k.scratch + form.planes * schedule.spread_plane).viewed_as("int32")
+
+    def first_output(tile: Int) -> list[Int]:
+        image, z, band, strip = unravel(tile, grid)
+        return [image, z, band * down, strip * across]
+
+    def spread_tile(tile: Int, index: Int, group: Int) -> None:
+        image, *point = first_output(tile)
+        starts = [at * s - pad for at, (_, s, _, pad) in zip(point, pixels.axes, strict=True)]
+        filled, squares = Variable(k.integer(0)), [Variable(k.constant(0)) for _ in range(2)]
+        for tap in k.grid(summed):
+            corner = [image, *map(operator.add, starts, tap)]
+            for source in k.rows(pixels.sources):
+                own = Array(source.at(group), source.shape[1:], source.strides[1:])
+                patch = input_patch(k, own, corner, form.sides, pixels.zeros.pointer)
+                for channel, mask in k.vectors(source.shape[-1], ragged=has_ragged_input):
+                    start = _spread_input(k, schedule, 0, index, filled.get() + channel)
+                    places = [
+                        start + number * schedule.spread_plane for number in range(form.planes)
+                    ]
+                    for place in places:
+                        place.prefetch()
+                    for row in patch[-steps[0] :]:  # what the tile after next is the first to read
+                        for pixel in row[-steps[1] :]:
+                            (pixel + channel + own.strides[3] * (2 * steps[1])).prefetch(2)
+                    square = [[(pixel + channel).load(mask) for pixel in row] for row in patch]
+                    inputs = itertools.chain(*zip(*square, strict=True))
+                    for total, x in zip(itertools.cycle(squares), inputs):
+                        total.set(x.fma(x, total.get()))
+                    values = _both_axes(spread_inputs, [m.inputs for m in matrices], square)
+                    for place, value in zip(places, values, strict=True):
+                        place.store(value)
+                filled.set(filled.get() + source.shape[-1])
+        energy = squares[0].get() + squares[1].get()
+        is_uneven = guard.is_uneven(
+            k, pixels, group, [image, *point], energy, needed, is_ragged=has_ragged_input
+        )
+        (uneven + 1 + index).write(flag := is_uneven.select(k.integer(1), k.integer(0)))
+        uneven.write(uneven.read() + flag)
+
+    def uneven_tiles(first: Int, count: Int) -> Iterator[list[Int]]:
+        for index in k.range(count):
+            with k.when((uneven + 1 + index).read() > 0):
+                yield first_output(first + index)
+
+    def collect_tile(tile: Int, source: Pointer, channel_range: tuple[Int, Int]) -> None:
+        *plane, top, left = first_output(tile)
+        places = output_patch(out, plane, top, left, down, across)
+        first_channel, count = channel_range
+        for offset, mask in k.vectors(count, ragged=panels.is_ragged):
+            planes = (
+                source + offset + number * schedule.product_plane for number in itertools.count()
+            )
+            square = [
+                [next(planes).load() for _ in range(form.sides[1])] for _ in range(form.sides[0])
+            ]
+            values = _both_axes(collect_outputs, [m.outputs for m in matrices], square)
+            out.column(places[0], first_channel + offset, mask).store_tile(k, places, values)
+
+    tiles = product(grid)
+    strips = ceil_div(tiles, schedule.rows)
+    for block, group, turn in k.tasks(blocks, groups, turns):
+        first, last = (strips * edge // blocks * schedule.rows for edge in (block, block + 1))
+        start, stop = (panel_count * edge // turns for edge in (turn, turn + 1))
+        count, is_new = last.at_most(tiles) - first, ~k.memo.read().equals(block * groups + group)
+        with k.when(is_new):
+            k.memo.write(block * groups + group)
+            uneven.write(0)
+            for index in k.range(count):
+                spread_tile(first + index, index, group)
+
+        def products_of(panel: Int, plane: Index, start: Int = start) -> Pointer:
+            return products + ((panel - start) * form.planes + plane) * schedule.product_plane
+
+        for plane in k.range(form.planes):
+            if form.is_paired:
+                with k.when(is_new):
+                    _scale_plane(k, schedule, plane, count, *pairing)
+            for panel in k.range(start, stop):
+                wrapped = (plane + 1 < form.planes).select(
+                    weights.at(group, start, plane + 1), weights.at(group, stop)
+                )
+                following = (panel + 1 < stop).select(weights.at(group, panel + 1, plane), wrapped)
+                filters, left = weights.at(group, panel, plane), channels - panel * panels.width
+                _multiply(
+                    k, schedule, plane, (filters, following), products_of(panel, plane), count, left
+                )
+        for panel in k.range(start, stop):
+            left = channels - panel * panels.width
+            channel_range = (group + 1) * channels - left, left.at_most(panels.width)
+            for index in k.range(count):
+                source = products_of(panel, 0) + index * panels.width
+                collect_tile(first + index, source, channel_range)
+        with k.when(uneven.read() > 0):
+            for channel in k.range(
+                start * panels.width, (stop * panels.width).at_most(channels), k.lanes
+            ):
+                guard.redo(k, pixels, group, uneven_tiles(first, count), out, channel, products)
+
+
+def _strip(k: KernelBuilder, schedule: WinogradSchedule, plane: Index, tile: Int) -> Strip:
+    start = plane * schedule.spread_plane + tile // schedule.rows * schedule.strip_pitch
+    return Strip(k, k.scratch + start, schedule.rows, schedule.depth)
+
+
+def _spread_input(
+    k: KernelBuilder, schedule: WinogradSchedule, plane: Index, tile: Int, channel: Int
+) -> Pointer:
+    """Return where a block's spread inputs lie in scratch."""
+    if schedule.form.is_paired:
+        return _strip(k, schedule, plane, tile).at(channel, tile % schedule.rows)
+    return k.scratch + (plane * schedule.spread_plane + tile * schedule.tile_pitch + channel)
+
+
+def _scale_plane(
+    k: KernelBuilder,
+    schedule: WinogradSchedule,
+    plane: Int,
+    tiles: Int,
+    gains: Array,
+    needed: Array,
+) -> None:
+    """Prepare a plane's strips for pairing, in place. Surplus rows repeat the last tile."""
+    for first in k.range(0, tiles, schedule.rows):
+        strip, last = _strip(k, schedule, plane, first), tiles - first - 1
+        rows = [strip.at(k.integer(0), last.at_most(row)) for row in range(schedule.rows)]
+        strip.fill(
+            [Segment(rows, k.integer(schedule.depth), schedule.rows * k.lanes)],
+            gains.at(plane),
+            needed.pointer,
+        )
+
+
+def _multiply(
+    k: KernelBuilder,
+    schedule: WinogradSchedule,
+    plane: Int,
+    weights: tuple[Pointer, Pointer],
+    products: Pointer,
+    tiles: Int,
+    channels_left: Int,
+) -> None:
+    """Multiply one plane by a panel of weights, while fetching the panel that is needed next."""
+    rows, panels, (filters, following) = schedule.rows, schedule.panels, weights
+    lines = 3 if schedule.form.is_paired else 1  # prefetched in each step
+    step_size = 3 * panels.pitch if schedule.form.is_paired else panels.pitch * panels.fold
+    pace = ceil_div(k.integer(step_size), lines * ceil_div(tiles, rows))
+    ahead = [Prefetcher(following, pace)] * lines
+    for masks in panels.masks(k, channels_left):
+        for first in k.range(0, tiles, rows):
+            if schedule.form.is_paired:
+                tile = _strip(k, schedule, plane, first).multiply(filters, panels, masks, ahead)
+            else:
+                tile = Tile(k, rows, panels, masks)
+                inputs = _spread_input(k, schedule, plane, first, k.integer(0))
+                pointers = [inputs + row * schedule.tile_pitch for row in range(rows)]
+                tile.accumulate(pointers, filters, schedule.depth, panels.pitch, ahead)
+            tile.spill(products + first * panels.width, panels.width)
+
+
+def _both_axes(
+    transform: Callable[[Matrix, Sequence[Vec]], list[Vec]],
+    matrices: Sequence[Matrix],
+    square: Sequence[Sequence[Vec]],
+) -> list[Vec]:
+    """Transform the columns and then the rows. Return the result in row-major order."""
+    columns = [transform(matrices[0], column) for column in zip(*square, strict=True)]
+    return [value for row in zip(*columns, strict=True) for value in transform(matrices[1], row)]

@@ -1,0 +1,1 @@
+"""Kernels for what follows a detector's network."""

@@ -1,0 +1,1 @@
+"""Kernels that copy, pick or blend elements."""

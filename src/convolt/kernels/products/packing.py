@@ -1,0 +1,53 @@
+"""Arrange weights as the kernels read them, by generated copies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from convolt.kernels.conv.patch import filler
+from convolt.kernels.epilogue.mapped import Formula
+from convolt.kernels.movement.elementwise import elementwise
+from convolt.kernels.products.tile import Panels
+from convolt.runtime import Call, Executable, Setup, Tensor, Workspace, aligned_empty
+
+
+class Packing(NamedTuple):
+    """A new, contiguous tensor, and the calls that fill it."""
+
+    tensor: Tensor
+    calls: list[Call]
+
+    def now(self) -> Tensor:
+        """Run the calls, whose inputs must be constants, and return the result as a constant."""
+        array = aligned_empty(self.tensor.shape, self.tensor.dtype)
+        Executable(self.calls, [self.tensor.buffer], threads=1).run(Workspace(), [array])
+        return Tensor.wrap(array)
+
+
+def pack_panels(setup: Setup, panels: Panels, parts: Sequence[Tensor]) -> Packing:
+    """Join parts of [groups, *depth axes, channels] into [groups, panels, depth, pitch]."""
+    groups, channels, fold = parts[0].shape[0], parts[0].shape[-1], panels.fold
+    depths = [math.prod(part.shape[1:-1]) for part in parts]
+    packed = Tensor.empty((groups, panels.count(channels), sum(depths), panels.pitch), setup.dtype)
+    whole, rest = divmod(channels, panels.width)
+    calls = []
+    if rest:
+        last = packed.slice(1, whole, 1)
+        zeros = filler(setup, 0.0, 0).view(last.shape, (0,) * 4)
+        calls.append(elementwise(setup, zeros, Formula().over(last)))
+    filled = 0
+    for part, depth in zip(parts, depths, strict=True):
+        for first, count, width in ((0, whole, panels.width), (whole, 1, rest)):
+            if count and width and depth:
+                source = part.slice(-1, first * panels.width, count * width).split_axis(-1, count)
+                source = source.move_axis(-2, 1).split_axis(-2, part.shape[-2] // fold)
+                steps = Tensor.empty((*source.shape[2:-2], panels.pitch * fold)).strides[:-1]
+                strides = (*packed.strides[:2], *steps, 1, fold)
+                place = packed.view(
+                    source.shape, strides, first * packed.strides[1] + filled * panels.pitch
+                )
+                calls.append(elementwise(setup, source, Formula().over(place)))
+        filled += depth
+    return Packing(packed, calls)

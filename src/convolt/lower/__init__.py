@@ -1,0 +1,1 @@
+"""From ONNX nodes to calls of the planner."""

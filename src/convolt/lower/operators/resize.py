@@ -1,0 +1,82 @@
+"""Resize and Upsample, as passes over two axes at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from convolt.geometry import Sampling, Taps
+from convolt.geometry.resize_inputs import Resizing, resolve_resize, resolve_upsample
+from convolt.lower.registry import lowering
+from convolt.plan.builder import PlanBuilder, Planned, Static, is_channels_last
+from convolt.plan.resampling import filling_outside, resample_into, resampled_shape
+from convolt.runtime import Tensor
+
+
+@lowering("Resize", since=11, has_epilogue=True)
+def resize(
+    b: PlanBuilder,
+    x: Planned,
+    roi: Static | None = None,
+    scales: Static | None = None,
+    sizes: Static | None = None,
+    *,
+    antialias: int = 0,
+    axes: Sequence[int] | None = None,
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Tensor:
+    sampling = Sampling(
+        mode,
+        coordinate_transformation_mode,
+        nearest_mode,
+        bool(antialias),
+        bool(exclude_outside),
+        cubic_coeff_a,
+    )
+    resizing = resolve_resize(
+        x.shape, sampling, roi, scales, sizes, axes=axes, policy=keep_aspect_ratio_policy
+    )
+    return _resized(b, x, resizing, extrapolation_value)
+
+
+@lowering("Resize", "Upsample", before=11, has_epilogue=True)
+def resize_by_scales(
+    b: PlanBuilder,
+    x: Planned,
+    scales_input: Static | None = None,
+    *,
+    mode: str = "nearest",
+    scales: Sequence[float] = (),
+) -> Tensor:
+    factors = np.array(scales) if scales_input is None else scales_input
+    return _resized(b, x, resolve_upsample(x.shape, factors, mode))
+
+
+def _resized(b: PlanBuilder, x: Planned, resizing: Resizing, outside: float = 0.0) -> Tensor:
+    if resizing.tables:
+        return resample(b, b.tensor(x), resizing.tables, outside)
+    return b.tensor(x) if resizing.shape == x.shape else Tensor.empty(resizing.shape)
+
+
+def resample(b: PlanBuilder, x: Tensor, tables: Mapping[int, Taps], outside: float = 0.0) -> Tensor:
+    """Apply a table of taps to each of some axes."""
+    shape = resampled_shape(x.shape, tables)
+    # Vectors run along the channels if there are enough, unless the result must be planar anyway.
+    is_wanted_planar = b.origin.is_final and math.prod(shape) > x.size
+    is_deep = (
+        is_channels_last(x)
+        and 2 * x.shape[1] >= b.setup.lanes()
+        and (1 not in tables or tables[1].is_identity)
+    )
+    along = 1 if is_deep and not is_wanted_planar else x.rank - 1
+    result = b.new_image(shape) if along == 1 and x.rank > 2 else Tensor.empty(shape)
+    out = b.finish(result, filling_outside(b, x.rank, tables, outside))
+    return resample_into(b, b.floats(x, adjacent=along) if x.rank else x, tables, out, along)

@@ -1,0 +1,87 @@
+"""Divide a graph into stages of generated code, and stages of nodes that run in Python."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from convolt.graph.evaluation import prefers_kernel
+from convolt.graph.nodes import NUMBERS, constant, is_control, is_deterministic, is_op, reads
+from convolt.lower import operators  # noqa: F401 (fills the registry)
+from convolt.lower.fusion import is_elementwise
+from convolt.lower.registry import Lowering, find_lowering
+
+
+class Roles:
+    """How each node will be computed."""
+
+    def __init__(self, graph: ir.Graph, opsets: Mapping[str, int]) -> None:
+        self.opsets = opsets
+        self.lowerings: dict[ir.Node, Lowering] = {}
+        self.elementwise: set[ir.Node] = set()
+        self.static: set[ir.Value] = set()
+        """The values that follow from shapes and constants, and are computed when planning."""
+        for node in graph:
+            found = find_lowering(node, self.opsets.get("", 0))
+            if self._is_static(node):
+                self.static.update(node.outputs)
+            elif is_elementwise(node):
+                self.elementwise.add(node)
+            elif found is not None:
+                self.lowerings[node] = found
+                if is_op(node, "Shape", "Size"):
+                    self.static.update(node.outputs)
+
+    def is_native(self, node: ir.Node) -> bool:
+        return node in self.lowerings or node in self.elementwise or node.outputs[0] in self.static
+
+    def static_inputs(self, node: ir.Node) -> list[ir.Value]:
+        """Return the inputs whose contents are needed to plan the node."""
+        positions = self.lowerings[node].static_inputs if node in self.lowerings else ()
+        return [
+            value for i, value in enumerate(node.inputs) if i in positions and value is not None
+        ]
+
+    def _is_static(self, node: ir.Node) -> bool:
+        return (
+            not (prefers_kernel(node) or is_control(node))
+            and all(value in self.static or constant(value) is not None for value in reads(node))
+            and all(isinstance(v.type, ir.TensorType) and v.dtype in NUMBERS for v in node.outputs)
+            and is_deterministic(node)
+        )
+
+
+@dataclass(frozen=True)
+class Stage:
+    nodes: list[ir.Node]
+    inputs: list[ir.Value]
+    outputs: list[ir.Value]
+    is_native: bool
+
+
+def partition(graph: ir.Graph, roles: Roles) -> list[Stage]:
+    """Put each node in the earliest stage that it can run in. Even stages are native."""
+    levels: dict[ir.Value, int] = defaultdict(int)
+    members: dict[int, list[ir.Node]] = defaultdict(list)
+    for node in graph:
+        level = max((levels[value] for value in reads(node)), default=0)
+        for value in roles.static_inputs(node):
+            if value.graph is graph and value.producer() is not None and value not in roles.static:
+                level = max(level, levels[value] + 1)  # planning must wait for its contents
+        level += level % 2 == roles.is_native(node)
+        members[level].append(node)
+        levels.update(dict.fromkeys(node.outputs, level))
+
+    stages: list[Stage] = []
+    needed = set(graph.outputs)
+    for level in sorted(members, reverse=True):
+        nodes = members[level]
+        made = dict.fromkeys(value for node in nodes for value in node.outputs)
+        read = dict.fromkeys(value for node in nodes for value in reads(node))
+        inputs = [value for value in read if value not in made and constant(value) is None]
+        stages.append(Stage(nodes, inputs, [v for v in made if v in needed], level % 2 == 0))
+        needed.update(inputs)
+    return stages[::-1]
