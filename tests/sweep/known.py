@@ -1,0 +1,2 @@
+def reason(d, problems):
+    return None
