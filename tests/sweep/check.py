@@ -57,7 +57,11 @@ def check(d: Draw, run=on_convolt, show=lambda *_: None) -> Verdict:
         return _disagreement({"constant": f"{answer}, but other placements run"})
     if among_placements := _problems(d, runs, answer):
         return _disagreement(among_placements, "against the result on constants, ")
-    return Verdict(Outcome.KNOWN, reason) if reason else Verdict(Outcome.NO_ORACLE, refusals[-1])
+    return (
+        Verdict(Outcome.KNOWN, reason)
+        if reason
+        else Verdict(Outcome.NO_ORACLE, " | ".join(dict.fromkeys(refusals)))
+    )
 
 
 def _attempt(run, placed: Placed) -> list | RunError:

@@ -84,6 +84,7 @@ class Draw:
         self.opset = self.pick(*version.opsets)
         self.is_empty = self.chance(0.12)
         """Whether `shape` gives an axis of size zero."""
+        self._fits_float32 = self.chance(0.75)  # ONNX Runtime often has no kernel for float64
         self.types: dict[str, np.dtype] = {}
         self.inputs: list[Value | None] = []
         self.captured: dict[str, Value] = {}
@@ -94,6 +95,8 @@ class Draw:
         self.outputs[0] |= not any(self.outputs)
         self.can_widen = True
         """Whether wider inputs give the same results, but for rounding."""
+        self.restated: dict[str, Any] = {}
+        """Attributes that mean the same as those drawn, and that ONNX Runtime gets in their place."""
         self.formula: Callable[..., np.ndarray] | None = None
         """The one result, from the inputs, where ONNX Runtime cannot be asked."""
         fill_in, self.judge = RECIPES[self.op]
@@ -180,6 +183,8 @@ class Draw:
     def give(self, values, dtype=None) -> np.ndarray:
         """Add these values as the next input."""
         array = np.asarray(values).astype(self.dtype() if dtype is None else dtype)
+        if array.dtype == np.float64 and self._fits_float32:
+            array = array.astype(np.float32).astype(np.float64)
         self.inputs.append(Value(array, array.dtype))
         return array
 
@@ -255,14 +260,14 @@ class Draw:
     def named_values(self) -> dict[str, Value]:
         return {f"x{i}": value for i, value in enumerate(self.inputs) if value} | self.captured
 
-    def node(self) -> onnx.NodeProto:
+    def node(self, **replaced) -> onnx.NodeProto:
         inputs = [f"x{i}" if value else "" for i, value in enumerate(self.inputs)]
         outputs = [f"y{i}" if is_asked else "" for i, is_asked in enumerate(self.outputs)]
         for names in (inputs, outputs):
             while names and not names[-1]:
                 names.pop()
         node = helper.make_node(self.op, inputs, outputs, domain=self.schema.domain)
-        for name, value in self.attributes.items():
+        for name, value in (self.attributes | replaced).items():
             if isinstance(value, np.ndarray):
                 value = numpy_helper.from_array(value)
             elif isinstance(value, np.dtype):

@@ -64,10 +64,10 @@ def _run_convolt(model: bytes, feeds: dict) -> list:
 def _run_onnxruntime(model: bytes, feeds: dict) -> list:
     import onnxruntime
 
+    onnxruntime.set_default_logger_severity(4)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    options.log_severity_level = 4
     session = onnxruntime.InferenceSession(
         model, options, ["CPUExecutionProvider"], enable_fallback=False
     )

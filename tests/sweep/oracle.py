@@ -13,6 +13,10 @@ from tests.sweep.values import is_exotic, is_float, is_integer
 
 NEWEST_OPSET = 28
 """The last that ONNX Runtime loads."""
+_LAST_COMPLETE_OPSET = 26
+"""The last for which it has all the kernels that definitions use."""
+_FIRST_OPSET_FOR_TYPES = 22
+"""From here on, a new version of an operator only adds types and options to the one before."""
 
 _WIDER = [
     (np.float64, np.int64),
@@ -36,15 +40,33 @@ def answers(d: Draw, results: Types, refusals: list[str]) -> Iterator[list]:
     is_answered = False
     for values in _variants(d):
         pairs = zip(values.values(), d.named_values().values(), strict=True)
-        if is_answered and not any(new is not old and is_float(old.dtype) for new, old in pairs):
+        if is_answered and not any(_is_finer(new.dtype, old.dtype) for new, old in pairs):
             continue
-        try:
-            answer = _converted(_ask(d, values, results), results)
-        except RunError as error:
-            refusals.append(str(error))
-        else:
-            is_answered = True
-            yield answer
+        for opset, is_defined in _spellings(d):
+            try:
+                answer = on_onnxruntime(*_model(d, values, results, opset, is_defined))
+            except RunError as error:
+                refusals.append(str(error))
+            else:
+                is_answered = True
+                yield _converted(answer, results)
+                break
+
+
+def _is_finer(new: np.dtype, old: np.dtype) -> bool:
+    return is_float(old) and new.itemsize > old.itemsize
+
+
+def _spellings(d: Draw) -> Iterator[tuple[int, bool]]:
+    """Yield opsets in which to ask, and whether to ask for ONNX's definition of the node."""
+    if d.version <= NEWEST_OPSET:
+        yield min(d.opset, NEWEST_OPSET), False
+    if d.version >= _FIRST_OPSET_FOR_TYPES and onnx.defs.has(d.op, d.version - 1):
+        older = onnx.defs.get_schema(d.op, d.version - 1)
+        if set(older.attributes) >= set(d.attributes):
+            yield d.version - 1, False
+    if d.schema.has_function or d.schema.has_context_dependent_function:
+        yield min(d.opset, _LAST_COMPLETE_OPSET), True
 
 
 def _variants(d: Draw) -> Iterator[dict[str, Value]]:
@@ -72,22 +94,24 @@ def _is_same(new: Value, old: Value) -> bool:
         return True
     news, olds = (v.data if isinstance(v.data, list) else [v.data] for v in (new, old))
     # Python compares integers with floats exactly.
-    pairs = (zip(a.ravel().tolist(), b.ravel().tolist(), strict=True) for a, b in zip(news, olds))
+    pairs = (
+        zip(a.ravel().tolist(), b.ravel().tolist(), strict=True)
+        for a, b in zip(news, olds, strict=True)
+    )
     return all(a == b or b != b for pair in pairs for a, b in pair)
 
 
-def _ask(d: Draw, values: dict[str, Value], results: Types) -> list:
-    b = Builder(d)
+def _model(d: Draw, values: dict[str, Value], results: Types, opset: int, is_defined: bool):
+    """Return a model that ONNX Runtime may be able to run, and its feeds."""
+    b, node = Builder(d), d.node(**d.restated)
+    b.opsets[d.schema.domain] = opset
     for name, value in values.items():
         # Python cannot pass the exotic types in or out.
         if isinstance(value.data, np.ndarray) and not is_exotic(value.dtype):
-            b.feed(name, value, [None] * value.data.ndim)
+            b.feed(name, value, value.data.shape)
         else:
             b.constant(name, value)
-    node, functions = d.node(), []
-    b.opsets[""] = min(b.opsets[""], NEWEST_OPSET)
-    if d.version > NEWEST_OPSET:
-        functions = _define(d, node, values, b)
+    functions = [_define(d, node, values, b)] if is_defined else []
     if d["layout"]:
         _add_sequence_first(node, b)
     else:
@@ -99,11 +123,11 @@ def _ask(d: Draw, values: dict[str, Value], results: Types) -> list:
         outputs.append(name)
     model = b.model(dict.fromkeys(outputs, onnx.TypeProto()))
     model.functions.extend(functions)
-    return on_onnxruntime(model, b.feeds)
+    return model, b.feeds
 
 
-def _define(d: Draw, node: onnx.NodeProto, values: dict[str, Value], b: Builder) -> list:
-    """Make a node that is too new into a call of ONNX's own definition of it, if there is one."""
+def _define(d: Draw, node: onnx.NodeProto, values: dict[str, Value], b: Builder):
+    """Make the node into a call of ONNX's own definition of it, and return that function."""
     if d.schema.has_context_dependent_function:
         types = [
             type_of(values[name], values[name].data.shape) if name else onnx.TypeProto()
@@ -113,23 +137,20 @@ def _define(d: Draw, node: onnx.NodeProto, values: dict[str, Value], b: Builder)
             node.SerializeToString(), [kind.SerializeToString() for kind in types]
         )
         function = onnx.FunctionProto.FromString(serialized)
-    elif d.schema.has_function:
-        function = d.schema.function_body
     else:
-        return []
+        function = d.schema.function_body
     for name, attribute in d.schema.attributes.items():
         if name not in d.attributes and attribute.default_value.type:
             node.attribute.append(attribute.default_value)
     function.name, function.domain = d.op, "definition"
     node.domain, b.opsets[function.domain] = function.domain, 1
     del function.opset_import[:]
-    function.opset_import.append(helper.make_opsetid("", NEWEST_OPSET))
-    return [function]
+    function.opset_import.append(helper.make_opsetid("", b.opsets[""]))
+    return function
 
 
 def _add_sequence_first(node: onnx.NodeProto, b: Builder) -> None:
     """Add a recurrent node of layout 1, which ONNX Runtime lacks, as one of layout 0."""
-    next(attribute for attribute in node.attribute if attribute.name == "layout").i = 0
     for position, name in enumerate(node.input):
         if name and position in (0, 5, 6):
             node.input[position] = f"{name}_swapped"

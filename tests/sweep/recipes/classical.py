@@ -111,7 +111,7 @@ def cast_map(d):
 @recipe("DictVectorizer", exact)
 def dict_vectorizer(d):
     kind = d.pick("string", "int64")
-    _map(d, _KEYS[kind][1:], np.dtype(d.pick(np.float32, np.float64)))
+    _map(d, _KEYS[kind][1:], _DTYPES["float"])
     d.set(**{f"{kind}_vocabulary": _KEYS[kind]})
 
 
@@ -197,7 +197,8 @@ def trees(d):
     d.set(leaf_weights=d.array([3 * count], dtype))
     if sets := np.count_nonzero(modes == member):
         d.set(membership_values=np.array([1, 2, np.nan] * sets, dtype))
-    d.option("nodes_hitrates", np.ones(2 * count, np.float32))
+    if dtype == np.float32:
+        d.option("nodes_hitrates", np.ones(2 * count, dtype))
     d.option("nodes_missing_value_tracks_true", d.integers(2 * count, 0, 1))
     d.option("aggregate_function", 0, 1, 2, 3)
     d.option("post_transform", *range(4 if targets > 1 else 1))

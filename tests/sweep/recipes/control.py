@@ -1,5 +1,7 @@
 """Operators with subgraphs. Those read the outer scope, and may nest."""
 
+import re
+
 import numpy as np
 import onnx.parser
 from onnx import TensorProto
@@ -19,7 +21,7 @@ def _graph(dtype, inputs, outputs, nodes):
     """Parse a graph, in whose text T stands for the element type."""
     text = f"body ({', '.join(inputs)}) => ({', '.join(outputs)}) {{ {' '.join(nodes)} }}"
     name = TensorProto.DataType.Name(code_of(dtype)).lower()
-    return onnx.parser.parse_graph(text.replace("T[", f"{name}["))
+    return onnx.parser.parse_graph(re.sub(r"\bT\b", name, text))
 
 
 def _step(d, source, target, shape, dtype):
@@ -122,7 +124,7 @@ def scan(d):
     outputs = [*(f"t{k}" for k in range(states)), *(f"o{k}" for k in range(stacked))]
     nodes = [f"mixed = Sub({inputs[0]}, {inputs[-1]}) both = Add(mixed, e0)"]
     nodes += [_step(d, d.pick("both", *inputs), name, shape, dtype) for name in outputs]
-    kind = f"T[{', '.join(map(str, shape))}]"
+    kind = f"T{list(shape) or ''}"
     declared = ([f"{kind} {name}" for name in names] for names in (inputs, outputs))
     d.set(body=_graph(dtype, *declared, nodes), num_scan_inputs=scanned)
     d.outputs = [True] * len(outputs)

@@ -43,6 +43,8 @@ def activation(d):
         d.option(name, 0.25, 0.5, 1.0, 2.5)
     d.option("bias", 0.0, 1.0, 2.0)
     d.option("approximate", "none", "tanh")
+    if d.op == "SwiGLU":
+        d.formula = lambda a, b: a / (1 + np.exp(-d["alpha"] * a.astype(np.float64))) * b
 
 
 def operands(d, *fills):
@@ -130,6 +132,8 @@ def clip(d):
 
 @recipe("Cast CastLike", exact)
 def cast(d):
+    if d.has("saturate") and d.chance(0.3):
+        d.dtype("T2", lambda dtype: dtype.name.startswith("float8"))
     source, target = (d.dtype(name, lambda dtype: dtype.kind != "c") for name in ("T1", "T2"))
     shape = d.shape()
     if source.kind == "O":
@@ -148,8 +152,10 @@ def cast(d):
     if d.op == "CastLike":
         d.data(d.shape(0, 1))
     d.set(to=target)
-    d.flags("saturate")
-    d.option("round_mode", "up", "down", "nearest")
+    if target.name.startswith("float8"):
+        d.flags("saturate")
+    if target.name == "float8_e8m0fnu":
+        d.option("round_mode", "up", "down", "nearest")
     d.can_widen = False
 
 

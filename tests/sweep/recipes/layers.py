@@ -140,6 +140,7 @@ def recurrent(d):
     steps, batch, width, hidden = d.integer(1, 4), d.count(), d.size(), d.size()
     ways = 1 + (d.option("direction", "forward", "reverse", "bidirectional") == "bidirectional")
     is_batch_first = d.option("layout", 0, 1)
+    d.restated = {"layout": 0} if is_batch_first else {}  # the oracle swaps the axes to match
     small = between(-0.4, 0.4)
     d.data((batch, steps, width) if is_batch_first else (steps, batch, width))
     d.data((ways, gates * hidden, width), small)

@@ -18,7 +18,7 @@ def _scale_shape(d, shape):
     if not d.has("axis") or not shape or d.chance(0.3):
         return ()
     axis = d.axis(len(shape))
-    if not d.has("block_size") or d.chance():
+    if not d.has("block_size") or shape[axis] < 5 or d.chance(0.2):
         return (shape[axis],)
     d.set(block_size=d.integer(2, 4))
     return (*shape[:axis], math.ceil(shape[axis] / d["block_size"]), *shape[axis + 1 :])
@@ -92,6 +92,18 @@ def linear_product(d):
     d.maybe(right[:1], between(-500, 500))
 
 
+def _packed(x, axis, radix, group, word):
+    def padded(array, multiple):
+        return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % multiple)])
+
+    digits = padded(np.moveaxis(x, axis, -1), group)
+    *rows, count = digits.shape
+    codes = digits.reshape(*rows, count // group, group) @ radix ** np.arange(group)
+    bits = codes[..., None] >> np.arange((radix**group - 1).bit_length()) & 1
+    stream = padded(bits.reshape(*rows, math.prod(bits.shape[-2:])), 8 * word.itemsize)
+    return np.moveaxis(np.packbits(stream, -1, "little").copy().view(word), -1, axis)
+
+
 @recipe("Pack Unpack", exact)
 def pack(d):
     shape = list(d.shape(1, 3))
@@ -105,6 +117,8 @@ def pack(d):
     if d.op == "Pack":
         d.data(shape, between(0, radix - 1))
         d.option("output_type", d.dtype("TStorage"))
+        word = np.dtype(d.attributes.get("output_type", np.uint8))
+        d.formula = lambda x: _packed(x, axis, radix, group, word)
     else:
         count, bits = shape[axis], (radix**group - 1).bit_length()
         shape[axis] = math.ceil(math.ceil(count / group) * bits / (8 * d.dtype().itemsize))

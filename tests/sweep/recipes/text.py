@@ -29,7 +29,7 @@ def string_normalizer(d):
     d.option("stopwords", ["the"], ["a", "Cat"])
     d.option("case_change_action", "LOWER", "UPPER", "NONE")
     d.flags("is_case_sensitive")
-    d.set(locale="C")  # the default need not be installed
+    d.set(locale="C.UTF-8")  # the default need not be installed
 
 
 @recipe("TfIdfVectorizer")

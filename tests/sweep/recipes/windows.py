@@ -21,7 +21,21 @@ def window(d, rank=None):
     if d["auto_pad"] in (None, "NOTSET"):
         d.option("pads", [d.integer(0, size - 1) for size in kernel * 2])
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
-    return kernel, [span + d.integer(0, 12 // rank) for span in spans]
+    sizes = [span + d.integer(0, 12 // rank) for span in spans]
+    if d["auto_pad"] in ("SAME_UPPER", "SAME_LOWER") and d.op != "ConvTranspose":
+        _restate_same_padding(d, np.array(spans), np.array(sizes))
+    return kernel, sizes
+
+
+def _restate_same_padding(d, spans, sizes):
+    """ONNX Runtime refuses or miscounts it with dilation, and with strides that skip pixels."""
+    strides = np.array(d["strides"] or 1)
+    total = (-(-sizes // strides) - 1) * strides + spans - sizes
+    if max(d["dilations"] or [1]) > 1 or total.min() < 0:
+        total = np.maximum(total, 0)
+        before = (total + (d["auto_pad"] == "SAME_LOWER")) // 2
+        d.restated = {"auto_pad": "NOTSET", "pads": [*before.tolist(), *(total - before).tolist()]}
+        d.restated |= {"ceil_mode": 0} if d.has("ceil_mode") else {}
 
 
 def _positions(d, kernel, sizes):
