@@ -20,6 +20,7 @@ class Outcome(Enum):
     NO_ORACLE = "no oracle"
     """ONNX Runtime gave no answer, and the placements agree."""
     UNRUN = "run by neither"
+    """ONNX Runtime gave no answer, and convolt raised in every placement."""
     DISAGREED = "disagreed"
 
 
@@ -45,23 +46,20 @@ def check(d: Draw, run=on_convolt, show=lambda *_: None) -> Verdict:
         problems = {name: text for name, text in (problems or found).items() if name in found}
         if not problems:
             return Verdict(Outcome.AGREED)
-    reason = known.reason(d, problems)
+    failures = {name: out for name, (_, out) in runs.items() if isinstance(out, RunError)}
+    reason = known.reason(d, is_refusal=bool(failures)) if problems else None
     if problems and not reason:
         return _disagreement(problems)
-    answer = runs["constant"][1]
-    if all(isinstance(outputs, RunError) for _, outputs in runs.values()):
-        if any(str(outputs) in ("crashed", "hung") for _, outputs in runs.values()):
-            return _disagreement(_problems(d, runs, []))
-        return Verdict(Outcome.KNOWN, reason) if reason else Verdict(Outcome.UNRUN, str(answer))
-    if isinstance(answer, RunError):
-        return _disagreement({"constant": f"{answer}, but other placements run"})
-    if among_placements := _problems(d, runs, answer):
+    if failures:
+        if len(failures) < len(runs) or any(error.is_fatal for error in failures.values()):
+            return _disagreement(failures)
+    elif among_placements := _problems(d, runs, runs["constant"][1]):
         return _disagreement(among_placements, "against the result on constants, ")
-    return (
-        Verdict(Outcome.KNOWN, reason)
-        if reason
-        else Verdict(Outcome.NO_ORACLE, " | ".join(dict.fromkeys(refusals)))
-    )
+    if reason:
+        return Verdict(Outcome.KNOWN, reason)
+    if failures:
+        return Verdict(Outcome.UNRUN, str(failures["top"]))
+    return Verdict(Outcome.NO_ORACLE, " | ".join(dict.fromkeys(refusals)))
 
 
 def _attempt(run, placed: Placed) -> list | RunError:
@@ -86,6 +84,6 @@ def _problems(d: Draw, runs: dict, answer: list) -> dict[str, str]:
     return problems
 
 
-def _disagreement(problems: dict[str, str], preface: str = "") -> Verdict:
+def _disagreement(problems: dict, preface: str = "") -> Verdict:
     first = next(iter(problems.values()))
     return Verdict(Outcome.DISAGREED, f"{preface}in {', '.join(problems)}: {first}")

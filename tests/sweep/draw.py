@@ -96,7 +96,7 @@ class Draw:
         self.can_widen = True
         """Whether wider inputs give the same results, but for rounding."""
         self.restated: dict[str, Any] = {}
-        """Attributes that mean the same as those drawn, and that ONNX Runtime gets in their place."""
+        """Attributes that mean the same as those drawn, which ONNX Runtime gets instead."""
         self.formula: Callable[..., np.ndarray] | None = None
         """The one result, from the inputs, where ONNX Runtime cannot be asked."""
         fill_in, self.judge = RECIPES[self.op]

@@ -14,6 +14,10 @@ _PATIENCE_SECONDS = 60
 class RunError(Exception):
     """An engine raised, crashed or hung."""
 
+    @property
+    def is_fatal(self) -> bool:
+        return str(self) in ("crashed", "hung")
+
 
 class Engine:
     def __init__(self, run) -> None:

@@ -147,6 +147,9 @@ def in_loop(d: Draw, results: Types) -> Placed | None:
     b, node = _with_inputs(d), d.node()
     if not all(_takes("Loop", b, k) and not k.HasField("optional_type") for k in results.values()):
         return None
+    sequences = {name: kind for name, kind in results.items() if kind.HasField("sequence_type")}
+    if not all(_takes("SequenceEmpty", b, kind) for kind in sequences.values()):
+        return None
     b.feed("trips", _value(TRIPS), [])
     b.constant("always", _value(True))
     # The first input is carried, so that it is new in each trip. Old loops must carry something.
@@ -155,7 +158,6 @@ def in_loop(d: Draw, results: Types) -> Placed | None:
         starts, carried_type, node.input[0] = ["x0"], type_of(first), "carried"
     else:
         starts, carried_type = ["trips"], _tensor(TensorProto.INT64)
-    sequences = {name: kind for name, kind in results.items() if kind.HasField("sequence_type")}
     for name, kind in sequences.items():
         b.add("SequenceEmpty", [], [f"no_{name}"], dtype=innermost(kind).elem_type)
         starts.append(f"no_{name}")

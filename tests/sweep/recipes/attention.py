@@ -23,7 +23,8 @@ def attention(d):
         d.set(q_num_heads=query_heads, kv_num_heads=key_heads)
     if d.wants():
         d.types["U"] = d.pick(np.dtype(bool), d.x.dtype)
-        d.data((*d.broadcastable((batch, query_heads)), queries, past + keys))
+        mask = d.data((*d.broadcastable((batch, query_heads)), queries, past + keys))
+        mask[..., 0] = 1  # ONNX Runtime does not zero a row that only with causality is all masked
     for size in (width, value_width):
         if d.wants(bool(past)):
             d.data((batch, key_heads, past, size))

@@ -35,6 +35,8 @@ def function(d):
 @recipe("Celu Elu Erf Gelu HardSigmoid HardSwish LeakyRelu Mish Selu Shrink", pointwise)
 @recipe("Softsign Swish ThresholdedRelu SwiGLU GeGLU", pointwise)
 def activation(d):
+    if d.op == "Erf":
+        d.dtype("T", is_float)  # integers were allowed by mistake, which opset 13 corrects
     fills = (normal, extreme, non_finite) if is_float(d.dtype()) else (normal,)
     shape = d.shape()
     for _ in d.schema.inputs:

@@ -41,6 +41,8 @@ def resize(d):
         d.flags("exclude_outside")
     spatial = [d.signed(int(axis), x.ndim) for axis in d.rng.permutation(range(2, x.ndim))]
     axes = d.option("axes", spatial) or range(x.ndim)
+    if d["axes"]:  # ONNX Runtime overlooks negative ones when it keeps the aspect ratio
+        d.restated = {"axes": [axis % x.ndim for axis in axes]}
     is_resized = np.array([axis % x.ndim >= 2 for axis in axes])
     sizes = np.take(x.shape, axes)
 

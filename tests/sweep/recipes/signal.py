@@ -26,11 +26,13 @@ def fourier(d):
     is_inverse, is_onesided = d.option("inverse", 0, 1), d.option("onesided", 0, 1)
     parts = 1 + is_inverse if is_onesided else d.integer(1, 2)
     x = d.data((d.integer(1, 2), *sizes, parts))
-    if d.wants():
-        d.give(d.integer(2, 10))
     axis = d.signed(d.integer(1, len(sizes)), x.ndim)
-    d.option("axis", axis)
+    axis = d.option("axis", axis) or axis
     if d.wants():
+        # Half a spectrum has only two lengths that it can stand for.
+        is_half = is_inverse and is_onesided
+        d.give(2 * x.shape[axis] - d.integer(1, 2) if is_half else d.integer(2, 10))
+    if d.wants(0.5 if axis % x.ndim == len(sizes) else 1):
         d.give(axis)
 
 
