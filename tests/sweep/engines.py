@@ -21,14 +21,14 @@ class RunError(Exception):
 
 class Engine:
     def __init__(self, run) -> None:
-        self._run, self._process = run, None
+        self._run, self.process = run, None
 
     def __call__(self, model: onnx.ModelProto, feeds: dict) -> list:
-        if self._process is None:
+        if self.process is None:
             context = multiprocessing.get_context("spawn")
             self._pipe, far_end = context.Pipe()
-            self._process = context.Process(target=_serve, args=(self._run, far_end), daemon=True)
-            self._process.start()
+            self.process = context.Process(target=_serve, args=(self._run, far_end), daemon=True)
+            self.process.start()
             far_end.close()
         try:
             self._pipe.send((model.SerializeToString(), feeds))
@@ -43,11 +43,11 @@ class Engine:
         return answer
 
     def stop(self) -> None:
-        if self._process is not None:
-            self._process.kill()
-            self._process.join()
+        if self.process is not None:
+            self.process.kill()
+            self.process.join()
             self._pipe.close()
-            self._process = None
+            self.process = None
 
 
 def _serve(run, pipe) -> None:

@@ -3,6 +3,7 @@
 Such a draw must still give the same in every placement.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -49,6 +50,12 @@ def _resized_sizes(d: Draw) -> tuple[np.ndarray, np.ndarray]:
     return before, np.floor(before * choose(d["sizes"] / before) + 0.5) if choose else d["sizes"]
 
 
+def _masks_scores(d: Draw) -> bool:
+    has_window = {d["left_window_size"], d["right_window_size"]} - {None, -1}
+    has_flags = d["attn_mask"] is not None and d["attn_mask"].dtype.kind == "b"
+    return has_window or has_flags or d["is_causal"] or d["nonpad_kv_seqlen"] is not None
+
+
 KNOWN = [
     # Differences that docs/models.md documents
     Known(
@@ -86,9 +93,19 @@ KNOWN = [
         _crops_to_same_size,
     ),
     Known(
-        "Col2Im",
-        "in three dimensions ONNX Runtime reads the later images of a batch from the wrong place",
-        lambda d: len(d["image_shape"]) == 3 and len(d.x) > 1,
+        "Gather",
+        "of each slice of strings ONNX Runtime copies only the first",
+        lambda d: d.x.dtype.kind == "O" and math.prod(d.x.shape[d["axis"] :][1:]) > 1,
+    ),
+    Known(
+        "MatMulInteger QLinearMatMul",
+        "ONNX Runtime leaves a sum of no products uninitialised",
+        lambda d: not d.x.shape[-1],
+    ),
+    Known(
+        "Attention",
+        "ONNX Runtime reports masked scores as the lowest number, not as minus infinity",
+        lambda d: d.outputs[3] and d["qk_matmul_output_mode"] == 2 and _masks_scores(d),
     ),
     Known(
         "SplitToSequence",

@@ -8,6 +8,7 @@ from onnx import TensorProto, helper
 
 from tests.sweep.draw import Draw, Value
 from tests.sweep.engines import RunError, on_onnxruntime
+from tests.sweep.judges import exact
 from tests.sweep.placements import Builder, Types, innermost, type_of
 from tests.sweep.values import is_exotic, is_float, is_integer
 
@@ -16,7 +17,7 @@ NEWEST_OPSET = 28
 _LAST_COMPLETE_OPSET = 26
 """The last for which it has all the kernels that definitions use."""
 _FIRST_OPSET_FOR_TYPES = 22
-"""From here on, a new version of an operator only adds types and options to the one before."""
+"""From here on, a new version of an operator with the same attributes only adds types."""
 
 _WIDER = [
     (np.float64, np.int64),
@@ -63,7 +64,7 @@ def _spellings(d: Draw) -> Iterator[tuple[int, bool]]:
         yield min(d.opset, NEWEST_OPSET), False
     if d.version >= _FIRST_OPSET_FOR_TYPES and onnx.defs.has(d.op, d.version - 1):
         older = onnx.defs.get_schema(d.op, d.version - 1)
-        if set(older.attributes) >= set(d.attributes):
+        if set(older.attributes) == set(d.schema.attributes):
             yield d.version - 1, False
     if d.schema.has_function or d.schema.has_context_dependent_function:
         yield min(d.opset, _LAST_COMPLETE_OPSET), True
@@ -77,7 +78,7 @@ def _variants(d: Draw) -> Iterator[dict[str, Value]]:
     for floats, integers in _WIDER if d.can_widen else ():
         wider = dict(values)
         for position, value in enumerate(d.inputs):
-            if value and (is_float(value.dtype) or is_integer(value.dtype) or value.dtype == bool):
+            if value and _counts_as_number(d, value.dtype):
                 dtype = np.dtype(floats if is_float(value.dtype) else integers)
                 if dtype != value.dtype and dtype in d.allowed(d.formal(position).type_str):
                     wider[f"x{position}"] = Value(
@@ -87,6 +88,11 @@ def _variants(d: Draw) -> Iterator[dict[str, Value]]:
         if dtypes not in seen and all(map(_is_same, wider.values(), values.values())):
             seen.append(dtypes)
             yield wider
+
+
+def _counts_as_number(d: Draw, dtype: np.dtype) -> bool:
+    """Booleans do where data is only moved or compared. As masks, numbers mean something else."""
+    return is_float(dtype) or is_integer(dtype) or (dtype.kind == "b" and d.judge is exact)
 
 
 def _is_same(new: Value, old: Value) -> bool:

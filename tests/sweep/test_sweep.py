@@ -1,23 +1,21 @@
 """The quick sweep, and checks that it covers the schemas and notices faults."""
 
 import itertools
-import os
 
 import numpy as np
-import onnx
 import pytest
 
 from tests.sweep.__main__ import main
-from tests.sweep.check import Outcome, check
+from tests.sweep.check import Outcome, Verdict, check
 from tests.sweep.draw import RECIPES, Draw, versions
-from tests.sweep.engines import Engine, RunError, on_convolt
+from tests.sweep.engines import on_convolt, on_onnxruntime
 from tests.sweep.known import KNOWN
 from tests.sweep.placements import result_types
 
 OPERATORS = {
     op: list(group) for op, group in itertools.groupby(versions(), lambda v: v.schema.name)
 }
-DRAWS_PER_OPERATOR = 4
+DRAWS_PER_OPERATOR = 6
 
 NEVER_DRAWN = {
     # These outputs belong to training, which before opset 14 has no defined result.
@@ -80,16 +78,12 @@ def test_a_fault_in_one_placement_is_noticed(holder, placement):
     assert verdict.detail.startswith(f"in {placement}: ")
 
 
-def _exit_if_fed(_, feeds):
-    return os._exit(1) if feeds else []
-
-
-def test_an_engine_outlives_a_crash():
-    engine = Engine(_exit_if_fed)
-    with pytest.raises(RunError, match="crashed"):
-        engine(onnx.ModelProto(), {"x": 1})
-    assert engine(onnx.ModelProto(), {}) == []
-    engine.stop()
+def test_the_sweep_outlives_a_crash_of_onnxruntime():
+    d = Draw(OPERATORS["Not"][0], 0, 0)
+    assert check(d).outcome == Outcome.AGREED
+    on_onnxruntime.process.kill()
+    assert check(d) == Verdict(Outcome.NO_ORACLE, "crashed")
+    assert check(d).outcome == Outcome.AGREED
 
 
 def test_the_long_form_prints_a_summary(capsys):

@@ -85,11 +85,14 @@ def mod(d):
 
 @recipe("Pow", pointwise)
 def power(d):
-    if is_integer(d.dtype()):
-        # 9,999 to the fourth is above 2^53.
-        bases = among(-9999, 9999) if d.dtype() == np.int64 else between(-300, 300)
-        operands(d, (normal, bases), [among(0, 1, 2, 3, 4 if d.dtype() == np.int64 else 2)])
-    elif is_integer(d.dtype(d.formal(1).type_str)):
+    base, exponent = (d.dtype(formal.type_str) for formal in d.schema.inputs)
+    if base == np.int64 and is_integer(exponent):
+        # 9,999 to the fourth is above 2^53, where ONNX Runtime's float64 arithmetic rounds.
+        operands(d, (normal, among(-9999, 9999)), [between(0, 4)])
+        d.formula = lambda x, y: x ** y.astype(np.int64)
+    elif is_integer(base):
+        operands(d, (normal, between(-300, 300)), [among(0, 1, 2, 3)])
+    elif is_integer(exponent):
         operands(d, ANY, [normal])
     else:
         operands(d, (*ANY, positive), (normal, non_finite, *map(among, (0, 0.5, 1, 2, 3, -1))))
@@ -139,8 +142,8 @@ def cast(d):
     source, target = (d.dtype(name, lambda dtype: dtype.kind != "c") for name in ("T1", "T2"))
     shape = d.shape()
     if source.kind == "O":
-        numbers = ["-1.5", "1e-2", "3E2", "NaN", "INF", "-INF"] if is_float(target) else []
-        d.data(shape, among("0", "1", *numbers))
+        numbers = ["0", "-1.5", "1e-2", "3E2", "NaN", "INF", "-INF"]
+        d.data(shape, among("1", *numbers * (is_float(target) and target.itemsize > 1)))
     elif target.kind == "O" and is_float(source):
         d.data(shape, among(0.5, 1.25, 1.5))  # the specification leaves the digits open
     elif target.name == "float8_e8m0fnu":

@@ -38,6 +38,12 @@ def reduce(d):
         d.give(d.axes(x.ndim, fewest=0))
     elif x.ndim:
         d.option("axes", d.axes(x.ndim))
+    if not is_float(x.dtype) and d.op in ("ReduceMax", "ReduceMin"):
+        d.can_widen = x.size > 0  # the extreme of nothing is the limit of the type
+    if not is_float(x.dtype) and d.op == "ReduceSum":  # ONNX Runtime sums some in float64
+        axes = tuple(() if d["axes"] is None else d["axes"])
+        axes = axes if axes or d["noop_with_empty_axes"] else None
+        d.formula = lambda *_: x.sum(axes, keepdims=bool(d["keepdims"]))
 
 
 def along_axis(d, *fills):

@@ -1,12 +1,13 @@
 """Convolutions and pools."""
 
+import itertools
 import math
 
 import numpy as np
 
 from tests.sweep.draw import recipe
 from tests.sweep.judges import exact
-from tests.sweep.values import between, extreme, normal, ties
+from tests.sweep.values import between, extreme, is_integer, normal, ties
 
 
 def window(d, rank=None):
@@ -135,8 +136,22 @@ def max_unpool(d):
 @recipe("Col2Im")
 def col2im(d):
     kernel, sizes = window(d, d.pick(2, 2, 3))
-    columns = math.prod(_positions(d, kernel, sizes))
+    positions = _positions(d, kernel, sizes)
     d.dtype("T", lambda dtype: dtype.kind not in "bO")
-    d.data((d.count(), d.integer(1, 3) * math.prod(kernel), columns))
+    batch, channels = d.count(), d.integer(1, 3)
+    d.data((batch, channels * math.prod(kernel), math.prod(positions)))
     d.give(sizes)
     d.give(kernel)
+
+    def formula(x, *_):
+        blocks = x.reshape(batch, channels, *kernel, *positions)
+        image = np.zeros((batch, channels, *sizes), complex if x.dtype.kind == "c" else float)
+        for tap, position in itertools.product(np.ndindex(*kernel), np.ndindex(*positions)):
+            pixel = np.multiply(position, d["strides"] or 1) + np.multiply(tap, d["dilations"])
+            pixel -= (d["pads"] or [0] * 3)[:3]
+            if np.all((pixel >= 0) & (pixel < sizes)):
+                image[..., *pixel] += blocks[..., *tap, *position]
+        return image.astype(np.int64) if is_integer(x.dtype) else image
+
+    if len(sizes) == 3 and d["dilations"]:  # ONNX Runtime misplaces these
+        d.formula = formula
