@@ -76,11 +76,6 @@ KNOWN = [
         "before opset 12 the mask is undefined in inference; ONNX Runtime's says all were dropped",
         lambda d: d.version < 12 and d.outputs[1],
     ),
-    Known(
-        "AffineGrid",
-        "a single pixel cannot have its centre in both corners",
-        lambda d: d["align_corners"] and 1 in d["size"][2:],
-    ),
     # Faults of ONNX Runtime
     Known(
         "Slice",
