@@ -103,6 +103,11 @@ KNOWN = [
         lambda d: d.outputs[3] and d["qk_matmul_output_mode"] == 2 and _masks_scores(d),
     ),
     Known(
+        "TreeEnsembleClassifier",
+        "with two classes ONNX Runtime decides by one score, even if both classes have weights",
+        lambda d: set(d["class_ids"]) == {0, 1},
+    ),
+    Known(
         "SplitToSequence",
         "ONNX Runtime heeds keepdims though a split is given, when it must be ignored",
         lambda d: not d["keepdims"] and d["split"] is not None and not d["split"].ndim,

@@ -163,15 +163,17 @@ def old_trees(d):
     d.set(nodes_truenodeids=[1, 3, 0, 0, 0] * trees, nodes_falsenodeids=[2, 4, 0, 0, 0] * trees)
     d.set(nodes_featureids=d.integers(5 * trees, 0, features - 1), n_targets=count)
     d.option("nodes_missing_value_tracks_true", d.integers(5 * trees, 0, 1))
-    columns = np.indices((trees, 3, count)).reshape(3, -1) + np.array([[0], [2], [0]])
+    # Exporters give the leaves of a binary classifier one weight, not two.
+    weighted = 1 if is_classifier and count == 2 and d.chance(0.7) else count
+    columns = np.indices((trees, 3, weighted)).reshape(3, -1) + np.array([[0], [2], [0]])
     for name, column in zip(("treeids", "nodeids", "ids"), columns, strict=True):
         d.set(**{f"{prefix}_{name}": column.tolist()})
     numbers = {
         "nodes_values": d.rng.integers(0, 3, 5 * trees).astype(float),
-        f"{prefix}_weights": d.rng.random(3 * trees * count),
+        f"{prefix}_weights": d.rng.random(3 * trees * weighted),
     }
     if d.chance():
-        numbers |= {"nodes_hitrates": np.ones(5 * trees), "base_values": d.rng.random(count)}
+        numbers |= {"nodes_hitrates": np.ones(5 * trees), "base_values": d.rng.random(weighted)}
     as_tensors = d.version >= 3 and d.x.dtype == np.float64
     for name, values in numbers.items():
         d.set(**{f"{name}_as_tensor": values} if as_tensors else {name: values.tolist()})
@@ -201,5 +203,6 @@ def trees(d):
         d.option("nodes_hitrates", np.ones(2 * count, dtype))
     d.option("nodes_missing_value_tracks_true", d.integers(2 * count, 0, 1))
     d.option("aggregate_function", 0, 1, 2, 3)
-    d.option("post_transform", *range(4 if targets > 1 else 1))
+    if (transform := d.option("post_transform", *range(4 if targets > 1 else 1))) in (1, 2):
+        d.restated = {"post_transform": 3 - transform}  # ONNX Runtime swaps softmax and logistic
     d.can_widen = False
