@@ -5,6 +5,7 @@ import onnx
 import pytest
 from onnx import TensorProto as T
 
+from convolt import InferenceSession
 from convolt.errors import InputError, LimitError, ModelError, ShapeError
 from convolt.graph.borrowed import BORROWED
 from convolt.graph.nodes import has_body
@@ -12,7 +13,7 @@ from convolt.host import find_host_operator
 from convolt.kernels.epilogue.functions import FUNCTIONS
 from convolt.lower.registry import LOWERINGS
 from convolt.testing import floats, ints
-from tests.support.graphs import Graph
+from tests.support.graphs import Graph, parsed
 from tests.support.nodes import Node, assert_same, each, normal, whole
 
 pytestmark = pytest.mark.filterwarnings("ignore::convolt.SlowOperatorWarning")
@@ -139,6 +140,24 @@ def test_views_made_while_planning_reach_the_kernels():
     backwards = g.op("Slice", sizes, ints(-1), ints(-9), ints(0), ints(-1))
     spread = g.op("Expand", backwards, g.op("Shape", x))
     g.check(g.op("Add", x, spread), g.op("MatMul", x, g.op("Transpose", spread)), spread)
+
+
+def test_sizes_that_onnx_infers_wrongly():
+    g = Graph(10)
+    squeezed = g.op("Squeeze", g.input(1, 7, 1), axes=(2, 0))
+    sliced = g.op("Slice", g.input(9), ints(1), ints(8), ints(0), g.feed(ints(3), dynamic=[0]))
+    g.inputs[-1].type.tensor_type.ClearField("shape")
+    shapes = g.session(g.op("Shape", squeezed), g.op("Shape", sliced)).run(None, g.feeds)
+    assert_same(shapes, [ints(7), ints(3)])
+
+
+def test_an_inlined_branch_of_opset_13_returns_a_sequence():
+    branch = "b () => (seq(float[2]) s) { s = SequenceConstruct(x) }"
+    text = f"""g (float[2] x) => (seq(float[2]) y) <bool c = {{1}}> {{
+        y = If<then_branch = {branch}, else_branch = {branch}>(c)
+    }}"""
+    x = normal(2)
+    assert_same(InferenceSession(parsed(text, '"": 13')).run(None, {"x": x}), [[x]])
 
 
 def test_sequences_and_optionals():

@@ -15,7 +15,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from convolt.errors import LimitError, ModelError
-from convolt.geometry import Window, count_offsets, resolve_slice
+from convolt.geometry import Window, count_offsets, resolve_axes, resolve_slice
 from convolt.graph.extents import Extent, Size, Symbols
 from convolt.graph.nodes import OWN_DOMAIN, attributes, blaming, constant, is_op, reads
 from convolt.limits import HIGHEST_RANK, check_limit
@@ -141,8 +141,11 @@ class Facts:
                 raise ModelError(f"its input {position} ({formal.name}) is missing")
         if any(value.type is None for value in inputs):
             return
-        if node.op_type == "GroupNormalization" and schema.deprecated:
-            # onnx refuses its first version, which was withdrawn after exporters had used it.
+        # onnx refuses the first GroupNormalization, which was withdrawn after exporters had used
+        # it, and before opset 14 the Identity through which an inlined branch returns a sequence.
+        is_withdrawn = is_op(node, "GroupNormalization") and schema.deprecated and len(inputs) == 3
+        kinds = [type(value.type) for value in inputs]
+        if is_withdrawn or (is_op(node, "Identity") and kinds == [ir.SequenceType]):
             node.outputs[0].type, node.outputs[0].shape = inputs[0].type, inputs[0].shape
             return
         seen = inputs if has_sizes else [ir.Value(name=v.name, type=v.type) for v in inputs]
@@ -164,6 +167,12 @@ class Facts:
             return self._reshaped(node, given, inferred)
         if inferred is None or given is None:
             return inferred
+        if is_op(node, "Squeeze") and (axes := attributes(node).get("axes")):
+            # Before opset 11, onnx misses the axes that are out of order.
+            dropped = resolve_axes(axes, len(given))
+            return [size for axis, size in enumerate(given) if axis not in dropped]
+        if is_op(node, "Slice") and any(v and self.array(v) is None for v in node.inputs[3:]):
+            return [self._symbols.fresh() for _ in given]  # onnx may assume their defaults
         if is_op(node, *_WINDOWED):
             options = attributes(node)
             kernel = options.get("kernel_shape") or (self.sizes(node.inputs[1]) or [])[2:]
