@@ -1,0 +1,26 @@
+"""`convolt verify`."""
+
+import numpy as np
+import onnx
+
+from tests.support.graphs import Graph
+
+
+def test_verify(convolt_says, monkeypatch):
+    assert "OK: convolt matches ONNX Runtime" in convolt_says("verify colour.onnx red.png")
+    monkeypatch.setattr("convolt.cli.verify.is_installed", lambda module: False)
+    assert "OK: convolt matches onnx.reference" in convolt_says("verify pair.onnx")
+    monkeypatch.setattr("convolt.InferenceSession.run", lambda self, names, feeds: [feeds["x0"]])
+    assert "FAILED" in convolt_says("verify pair.onnx", status=1)
+
+
+def test_verify_names_what_has_no_independent_oracle(convolt_says, monkeypatch):
+    g = Graph()
+    mel = g.op("MelWeightMatrix", *map(np.array, (4, 16, 8192, np.float32(0), np.float32(4000))))
+    onnx.save(g.model(g.op("MatMul", g.input(2, 9), mel)), "mel.onnx")
+    assert "OK: convolt matches ONNX Runtime" in convolt_says("verify mel.onnx")
+    monkeypatch.setattr("convolt.cli.verify.is_installed", lambda module: False)
+    text = convolt_says("verify mel.onnx")
+    assert "no independent oracle for MelWeightMatrix node 'melweightmatrix0'" in text
+    assert "onnx.reference has known faults" in text
+    assert "OK" not in text
