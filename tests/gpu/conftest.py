@@ -11,7 +11,7 @@ if not torch.cuda.is_available():
 
 @pytest.fixture(autouse=True)
 def _fresh_plans_and_numbers():
-    from convolt.torch import gpu_launch
+    from convolt.torch.gpu import launch as gpu_launch
 
     gpu_launch._plan.cache_clear()
     torch.manual_seed(0)

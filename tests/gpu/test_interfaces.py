@@ -16,7 +16,8 @@ import convolt.torch as C
 from convolt import InputError, MissingError, ShapeError, gpu
 from convolt.compat import paddle
 from convolt.kernels.triton import Launch
-from convolt.torch import cudnn, gpu_plans, operators
+from convolt.torch import cudnn, operators
+from convolt.torch.gpu import plans as gpu_plans
 from tests.support.devices import (
     DEVICE,
     agree,

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from convolt import gpu
 from convolt.kernels.triton import Launch
-from convolt.torch import gpu_launch
+from convolt.torch.gpu import launch as gpu_launch
 from tests.support.devices import DEVICE, agree, both_formats, image
 
 NARROW_AND_WIDE = pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import convolt.torch as C
 from convolt import gpu
-from convolt.torch import gpu_launch
+from convolt.torch.gpu import launch as gpu_launch
 from tests.support.devices import DEVICE, agree, both_formats, image, needs_gpu
 
 

@@ -18,7 +18,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from convolt.kernels.triton import tiles
-from convolt.torch import gpu_plans
+from convolt.torch.gpu import plans as gpu_plans
 
 F16, BF16, F32, F64 = torch.float16, torch.bfloat16, torch.float32, torch.float64
 _ACCESS = re.compile(r"\b(ld|st)\.global[\w.:]*?(?:\.v(\d))?\.[bfsu](\d+)\s")

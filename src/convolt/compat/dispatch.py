@@ -10,9 +10,9 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from convolt import ops
-from convolt.ops import conventions
 from convolt.ops.launch import as_array
 from convolt.ops.named import register
+from convolt.ops.resizing import conventions
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -48,13 +48,8 @@ def BilinearResize2D(  # noqa: N802 (MXNet's name)
         sizes = resized_sizes(before, round_to=mode.removeprefix("to_"))
     if min(sizes) < 1:
         raise ShapeError(f"height and width must be at least 1, got {list(sizes)}")
-    result = dispatch.interpolate(
-        data,
-        sizes,
-        (0.0, 0.0),
-        "linear",
-        "align_corners" if align_corners else "pytorch_half_pixel",
-    )
+    coordinates = "align_corners" if align_corners else "pytorch_half_pixel"
+    result = dispatch.interpolate(data, sizes, (0.0, 0.0), "linear", coordinates)
     if dispatch.is_tensor(result) and getattr(like, "requires_grad", False):
         return result + like[:0].sum().to(result.dtype)  # gives like a gradient of zeros
     return result

@@ -63,13 +63,8 @@ def interpolate(
     if min(sizes) < 1:
         raise ShapeError(f"size must be at least 1 on every axis, got {list(sizes)}")
     is_asymmetric = kind == "nearest" or (kind == "linear" and align_mode == 1)
-    coordinates = (
-        "align_corners"
-        if align_corners
-        else "asymmetric"
-        if is_asymmetric
-        else "pytorch_half_pixel"
-    )
+    unaligned = "asymmetric" if is_asymmetric else "pytorch_half_pixel"
+    coordinates = "align_corners" if align_corners else unaligned
     return _as_given(dispatch.interpolate(image, sizes, scales, kind, coordinates), is_last)
 
 

@@ -63,7 +63,7 @@ class Operator:
         is only its shape, unless the operator saves its tensors. It joins batches if its first
         tensor's images are independent, and no option counts them.
 
-        An operator on one tensor may name its planner in `gpu_plans`, which is imported on demand.
+        An operator on one tensor may name its planner in `gpu.plans`, which is imported on demand.
         """
         self._compute, self._gradients, self._saves = compute, gradients, saves
         self._describe, self._gpu_plan = describe, gpu_plan
@@ -208,9 +208,8 @@ class Operator:
             with interpreting():
                 return self._backward(ctx, dy)
         known = ctx.saved_tensors if self._saves else ctx.shapes
-        return *self._gradients(ctx.needs_input_grad, dy, *known, *ctx.options), *[None] * len(
-            ctx.options
-        )
+        gradients = self._gradients(ctx.needs_input_grad, dy, *known, *ctx.options)
+        return *gradients, *[None] * len(ctx.options)
 
 
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -238,7 +237,7 @@ def _numbers_in(argument: Any) -> Sequence[Any]:
 @functools.cache
 def _gpu_launch() -> Callable[..., Tensor]:
     with needing_extra("gpu"):
-        from convolt.torch.gpu_launch import launch
+        from convolt.torch.gpu.launch import launch
 
     return launch
 

@@ -91,13 +91,8 @@ def unfold(
     padding: Numbers = 0,
     stride: Numbers = 1,
 ) -> Tensor:
-    return _batched(
-        operators.unfold,
-        input,
-        4,
-        _each("kernel_size", kernel_size, 2),
-        *_window(stride, padding, dilation, 2),
-    )
+    kernel = _each("kernel_size", kernel_size, 2)
+    return _batched(operators.unfold, input, 4, kernel, *_window(stride, padding, dilation, 2))
 
 
 @traceable
@@ -185,17 +180,8 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
                 step * (taps - 1) for step, taps in zip(dilations, weight.shape[2:], strict=False)
             ]
             sides = [side for total in totals for side in (total // 2, total - total // 2)]
-        return _batched(
-            operators.conv_on_any_device,
-            input,
-            rank + 2,
-            weight,
-            bias,
-            strides,
-            sides,
-            dilations,
-            _whole("groups", groups),
-        )
+        options = strides, sides, dilations, _whole("groups", groups)
+        return _batched(operators.conv_on_any_device, input, rank + 2, weight, bias, *options)
 
     conv.__name__ = conv.__qualname__ = f"conv{rank}d"
     return traceable(conv)

@@ -10,15 +10,22 @@ from torch import Tensor
 
 from convolt import geometry, ops
 from convolt.geometry import Window, count_offsets, fractal_shape
-from convolt.ops import conventions
 from convolt.ops.launch import Array, Threads
+from convolt.ops.layout import is_channels_last
+from convolt.ops.resizing import conventions
 from convolt.torch import cudnn
 from convolt.torch.bridge import Operator
-from convolt.torch.layout import image_like
 
 Sizes = Sequence[int]
 
 _WINDOW = "int[] stride, int[] padding, int[] dilation"  # padding has two values per axis
+
+
+def _image_like(x: Tensor, shape: Sizes) -> Tensor:
+    """Return an empty image in the memory format of x."""
+    if is_channels_last(x.shape, x.stride()):
+        return x.new_empty((shape[0], *shape[2:], shape[1])).movedim(-1, 1)
+    return x.new_empty(shape)
 
 
 def _windows(
@@ -39,13 +46,18 @@ def _options(
     return options if groups is None else {**options, "groups": groups}
 
 
+def _interpolate_gradients(_: Any, dy: Tensor, shape: Sizes, *options: Any) -> list[Tensor]:
+    _, scales, mode, coordinates, antialias, is_gradient = options
+    return [interpolate(dy, shape[2:], scales, mode, coordinates, antialias, not is_gradient)]
+
+
 interpolate: Operator = Operator(
     "interpolate",
     "(Tensor x, SymInt[] sizes, float[] scales, str mode, str coordinates, bool "
     "antialias, bool is_gradient) -> Tensor",
     conventions.interpolate,
-    lambda x, sizes, *_: image_like(x, (*x.shape[:2], *sizes)),
-    lambda _, dy, shape, sizes, *rest: [interpolate(dy, shape[2:], *rest[:-1], not rest[-1])],
+    lambda x, sizes, *_: _image_like(x, (*x.shape[:2], *sizes)),
+    _interpolate_gradients,
     check=lambda x, sizes, *_: list(map(geometry.Stretch.to_size, x.shape[2:], sizes)),
     gpu_plan="interpolate",
 )
@@ -121,7 +133,7 @@ channel_shuffle: Operator = Operator(
     "channel_shuffle",
     "(Tensor x, SymInt groups) -> Tensor",
     ops.channel_shuffle,
-    lambda x, groups: image_like(x, x.shape),
+    lambda x, groups: _image_like(x, x.shape),
     lambda _, dy, shape, groups: [channel_shuffle(dy, max(1, shape[1] // groups))],
     check=lambda x, groups: geometry.check_shuffle(x.shape, groups),
     gpu_plan="channel_shuffle",
@@ -143,10 +155,11 @@ def _grad_weights(dy: Array, x: Array, shape: Sizes, *rest: Any, threads: Thread
 def _conv_gradients(
     needed: Sequence[bool], dy: Tensor, x: Tensor, weights: Tensor, bias: Any, *rest: Any
 ) -> list[Tensor | None]:
+    needs_x, needs_weights, needs_bias, *_ = needed
     return [
-        conv_grad_input(dy, weights, x.shape, *rest) if needed[0] else None,
-        conv_grad_weights(dy, x, weights.shape, *rest) if needed[1] else None,
-        dy.sum([0, *range(2, dy.dim())]) if bias is not None and needed[2] else None,
+        conv_grad_input(dy, weights, x.shape, *rest) if needs_x else None,
+        conv_grad_weights(dy, x, weights.shape, *rest) if needs_weights else None,
+        dy.sum([0, *range(2, dy.dim())]) if bias is not None and needs_bias else None,
     ]
 
 
@@ -154,8 +167,8 @@ conv: Operator = Operator(
     "conv",
     f"(Tensor x, Tensor weights, Tensor? bias, {_WINDOW}, SymInt groups) -> Tensor",
     _conv,
-    lambda x, w, bias, *rest: image_like(
-        x, (x.shape[0], w.shape[0], *_windows(x.shape[2:], w.shape[2:], *rest[:3]))
+    lambda x, w, bias, stride, padding, dilation, groups: _image_like(
+        x, (x.shape[0], w.shape[0], *_windows(x.shape[2:], w.shape[2:], stride, padding, dilation))
     ),
     _conv_gradients,
     check=lambda x, w, bias, *rest: geometry.conv_shape(x.shape, w.shape, **_options(*rest)),
@@ -165,7 +178,7 @@ conv_grad_input: Operator = Operator(
     "conv_grad_input",
     f"(Tensor dy, Tensor weights, SymInt[] shape, {_WINDOW}, SymInt groups) -> Tensor",
     _grad_input,
-    lambda dy, weights, shape, *_: image_like(dy, shape),
+    lambda dy, weights, shape, *_: _image_like(dy, shape),
     lambda _, ddx, dy, w, shape, *rest: [
         conv(ddx, w, None, *rest),
         conv_grad_weights(dy, ddx, w.shape, *rest),

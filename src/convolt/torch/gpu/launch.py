@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from convolt.torch import gpu_plans
+from convolt.torch.gpu import plans
 
 _MOST_PLANS = 1024
 
 
 @dataclass(frozen=True, eq=False)
 class _Plan:
-    passes: gpu_plans.Passes
+    passes: plans.Passes
     needs_copy: bool
     """Whether the input must first be made dense."""
     result: Tensor
@@ -30,7 +30,7 @@ _captured: set[_Plan] = set()  # CUDA graphs hold the addresses of these plans' 
 def launch(
     planner: str, describe: Callable[..., Tensor], x: Tensor, options: Sequence[Any]
 ) -> Tensor:
-    """Run the plan that a function of `gpu_plans` makes, into what describe lays out."""
+    """Run the plan that a function of `plans` makes, into what describe lays out."""
     x = x.resolve_neg()  # kernels read memory, and would miss a lazy sign
     frozen = [tuple(option) if isinstance(option, list) else option for option in options]
     plan = _plan(planner, describe, x.shape, x.stride(), x.dtype, x.device, *frozen)
@@ -52,7 +52,7 @@ def _plan(
     *options: Any,
 ) -> _Plan:
     x = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
-    passes = getattr(gpu_plans, planner)(x, device, *options)
+    passes = getattr(plans, planner)(x, device, *options)
     return _Plan(passes, not _as_stored(x, passes).is_contiguous(), describe(x, *options))
 
 
@@ -81,5 +81,5 @@ def _run(plan: _Plan, x: Tensor) -> Tensor:
     return result
 
 
-def _as_stored(x: Tensor, passes: gpu_plans.Passes) -> Tensor:
+def _as_stored(x: Tensor, passes: plans.Passes) -> Tensor:
     return x.movedim(1, -1) if passes.reads_channels_last else x

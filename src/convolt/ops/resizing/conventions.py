@@ -8,7 +8,7 @@ import numpy as np
 
 from convolt.geometry import framework_resize
 from convolt.ops.launch import Array, ArrayLike, Threads, launch
-from convolt.ops.resizing import resample
+from convolt.ops.resizing.planners import resample
 from convolt.plan.builder import PlanBuilder
 from convolt.runtime import Tensor
 

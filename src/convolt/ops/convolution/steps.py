@@ -16,8 +16,8 @@ from convolt.kernels.conv.planar_depthwise import planar_depthwise, suits_planar
 from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.kernels.sums import RUN
 from convolt.lower.operators.reduce import reduced
+from convolt.ops.columns.windows import windows_of
 from convolt.ops.layout import Band, bands, clamped
-from convolt.ops.windows import windows_of
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.conv.dense import Layer
 from convolt.plan.conv.divided import convolve, convolve_transposed

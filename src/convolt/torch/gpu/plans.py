@@ -15,7 +15,7 @@ from torch import Tensor
 
 from convolt import geometry
 from convolt.kernels import triton as kernels
-from convolt.torch.layout import is_channels_last
+from convolt.ops.layout import is_channels_last
 
 Sizes = Sequence[int]
 
@@ -66,7 +66,7 @@ def unfold(x: Tensor, device: torch.device, *options: Any) -> Passes:
     """Spread [N, C, H, W] or, into the fractal layout, [N, C1, H, W, C0]."""
     _check_type(x, _NUMBERS)
     columns = kernels.Columns(x.shape, *geometry.place_columns(x.shape[2:4], *options), x.dtype)
-    is_last = x.dim() == 4 and is_channels_last(x)
+    is_last = x.dim() == 4 and is_channels_last(x.shape, x.stride())
     return Passes([kernels.unfold(columns, channels_last=is_last)] if x.numel() else [], is_last)
 
 
@@ -82,7 +82,7 @@ def fold(x: Tensor, device: torch.device, size: Sizes, *options: Any) -> Passes:
 def _resample(x: Tensor, device: torch.device, tables: Mapping[int, geometry.Taps]) -> Passes:
     if not x.numel():
         return Passes([])
-    is_last = is_channels_last(x)
+    is_last = is_channels_last(x.shape, x.stride())
     order = [0, *range(2, x.dim()), 1] if is_last else list(range(x.dim()))
     shape = [x.shape[axis] for axis in order]
     stored = {order.index(axis): taps for axis, taps in tables.items()}
