@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 
 import numpy as np
+import tables
 import workloads
 
 import convolt
@@ -22,7 +23,8 @@ THREADS = 2
 WARM_UP, TIMED, TOTAL = 5, 60, 1000
 
 
-def read_a_page() -> None:
+def read_a_page() -> tuple[int, dict[str, float]]:
+    """Return the number of lines, on which the engines agree, and each one's milliseconds."""
     from rapidocr_onnxruntime import RapidOCR, utils
 
     page = str(workloads.CACHE / "photos" / "page.png")
@@ -34,8 +36,7 @@ def read_a_page() -> None:
     if ours != theirs:
         raise SystemExit(f"the texts differ: {ours} and {theirs}")
     timings = race({name: lambda _, read=read: read(page) for name, read in readers.items()})
-    times = ", ".join(f"{name} {timing.ms:.0f} ms" for name, timing in timings.items())
-    print(f"RapidOCR reads the same {len(ours)} lines: {times}")
+    return len(ours), {name: timing.ms for name, timing in timings.items()}
 
 
 def new_sizes() -> Iterator[Feeds]:
@@ -46,7 +47,9 @@ def new_sizes() -> Iterator[Feeds]:
         yield {"x": rng.standard_normal((1, 3, height, width), np.float32)}
 
 
-def stream_of_sizes() -> None:
+def stream_of_sizes() -> tuple[dict[str, float], dict[int, int]]:
+    """Return each engine's milliseconds per size, and convolt's peak MiB by the sizes seen."""
+    times, peaks = {}, {}
     engines, model = installed_engines(), workloads.path_of("ppocr4_det")
     for name in ("convolt", "onnxruntime"):
         run, stream, seconds = engines[name](model, {}, THREADS), new_sizes(), []
@@ -54,16 +57,30 @@ def stream_of_sizes() -> None:
             start = time.perf_counter()
             run(feeds)
             seconds.append(time.perf_counter() - start)
-        print(f"{name}: {1e3 * np.mean(seconds[WARM_UP:]):.1f} ms per new size")
+        times[name] = 1e3 * np.mean(seconds[WARM_UP:])
         if name == "convolt":
             for count, feeds in zip(range(len(seconds) + 1, TOTAL + 1), stream, strict=False):
                 run(feeds)
                 if count % 200 == 0:
-                    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-                    print(f"  peak memory after {count} sizes: {peak} MiB")
+                    peaks[count] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    return times, peaks
+
+
+def main() -> None:
+    workloads.fetch(["ppocr4_det"])
+    per_size, peaks = stream_of_sizes()
+    lines, per_page = read_a_page()
+    caption = f"Applications, {tables.on_threads(THREADS)}"
+    tables.start(caption, "task", "ONNX Runtime, ms", "convolt, ms")
+    for task, times in (
+        ("ppocr4_det, when no image size repeats", per_size),
+        (f"RapidOCR reading the same {lines} lines of a page, warm", per_page),
+    ):
+        tables.row(task, f"{times['onnxruntime']:.1f}", f"{times['convolt']:.1f}")
+    tables.start("convolt's memory on that stream of sizes", "sizes seen", "peak, MiB")
+    for count, peak in peaks.items():
+        tables.row(f"{count:,}", peak)
 
 
 if __name__ == "__main__":
-    workloads.fetch(["ppocr4_det"])
-    stream_of_sizes()
-    read_a_page()
+    main()

@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 import cv2
 import numpy as np
+import tables
 import torch
 import torch.nn.functional as F
 
@@ -54,6 +55,10 @@ CASES = {
 }
 
 
+def start_table(caption: str, *columns: str) -> None:
+    tables.start(f"{caption}, {tables.on_threads(torch.get_num_threads())}", *columns)
+
+
 def speed_up(function: str, tensors: list[torch.Tensor], options: dict, *, backward: bool) -> float:
     leaves = [x.detach().requires_grad_(backward) for x in tensors]
     dy = torch.randn_like(getattr(F, function)(*tensors, **options))
@@ -69,7 +74,8 @@ def speed_up(function: str, tensors: list[torch.Tensor], options: dict, *, backw
 
 
 def against_torch(function: str) -> None:
-    print(f"\n| {function} | NCHW | with backward | NHWC | with backward |\n| --- |{' ---: |' * 4}")
+    columns = ("NCHW", "NCHW with backward", "NHWC", "NHWC with backward")
+    start_table(f"Speed-up of `{function}` over PyTorch", "case", *columns)
     ratios = []
     for shape, weights, options in CASES[function]:
         row = []
@@ -85,12 +91,12 @@ def against_torch(function: str) -> None:
             ["x".join(map(str, s)) for s in (shape, weights) if s]
             + [f"{k}={v}" for k, v in options.items()]
         )
-        print(f"| {name} | {' | '.join(f'{ratio:.2f}' for ratio in row)} |", flush=True)
+        tables.row(name, *(f"{ratio:.2f}x" for ratio in row))
     print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}x, lowest {min(ratios):.2f}x.")
 
 
 def against_opencv() -> None:
-    print("\n| RGB resize, against OpenCV | float32 | uint8 |\n| --- | ---: | ---: |")
+    start_table("Speed-up of an RGB `resize` over OpenCV", "case", "float32", "uint8")
     for before, after, mode in (
         ((480, 640), (1080, 1440), "linear"),
         ((1080, 1920), (540, 960), "linear"),
@@ -120,11 +126,12 @@ def against_opencv() -> None:
                 runners["convolt"]().astype(float), runners["opencv"](), atol=1.01
             )
             times = race({name: lambda _, run=run: run() for name, run in runners.items()})
-            cells.append(f"{times['opencv'].ms / times['convolt'].ms:.2f}")
-        print(f"| {before} to {after}, {mode} | {' | '.join(cells)} |")
+            cells.append(f"{times['opencv'].ms / times['convolt'].ms:.2f}x")
+        tables.row("{}x{} to {}x{}, {}".format(*before, *after, mode), *cells)
 
 
-def overheads() -> None:
+def shuffle_against_a_copy() -> None:
+    start_table("`channel_shuffle` of 8x116x28x28", "layout", "share of a copy's speed")
     threads, x = torch.get_num_threads(), np.ones((8, 116, 28, 28), np.float32)
     for name, is_last in (("NCHW", False), ("NHWC", True)):
         image = np.moveaxis(x, 1, -1).copy() if is_last else x
@@ -137,10 +144,10 @@ def overheads() -> None:
                 "shuffle": lambda _, run=shuffle: run(),
             }
         )
-        print(
-            f"\n{name} shuffle runs at "
-            f"{times['copy'].ms / times['shuffle'].ms:.2f}x the speed of a copy."
-        )
+        tables.row(name, f"{times['copy'].ms / times['shuffle'].ms:.0%}")
+
+
+def tiny_calls() -> None:
     tiny, weights = np.ones((1, 4, 4, 4), np.float32), np.ones((4, 4, 3, 3), np.float32)
     calls = {
         "resize": lambda _: convolt.resize(tiny, (8, 8)),
@@ -148,20 +155,33 @@ def overheads() -> None:
         "im2col": lambda _: convolt.im2col(tiny, 3),
         "channel_shuffle": lambda _: convolt.channel_shuffle(tiny, 2),
     }
-    print(
-        "\nA tiny call:",
-        ", ".join(f"{name} {1e3 * time.ms:.1f} us" for name, time in race(calls).items()),
-    )
+    tables.start("A call on a 1x4x4x4 array, which is all overhead", "operator", "time, µs")
+    for name, time in race(calls).items():
+        tables.row(f"`{name}`", f"{1e3 * time.ms:.1f}")
+
+
+def large_result() -> None:
+    threads = torch.get_num_threads()
     large = np.ones((4, 19, 129, 129), np.float32)
     resize = functools.partial(convolt.resize, large, (513, 513), threads=threads)
-    out, faults = resize(), resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-    resize()
-    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults
-    times = race({"fresh": lambda _: resize(), "out": lambda _: resize(out=out)})
-    print(
-        f"\nAn 80 MB result: {times['fresh'].ms:.1f} ms with {faults} page faults, "
-        f"{times['out'].ms:.1f} ms into out=."
-    )
+    out = resize()
+    calls = {"newly allocated": lambda _: resize(), "given as `out`": lambda _: resize(out=out)}
+    faults = {name: page_faults(call) for name, call in calls.items()}
+    start_table("A `resize` with a result of 80 MB", "result", "time, ms", "page faults")
+    for name, time in race(calls).items():
+        tables.row(name, f"{time.ms:.1f}", faults[name])
+
+
+def page_faults(call: Callable[[int], object]) -> int:
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    call(0)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+
+def overheads() -> None:
+    shuffle_against_a_copy()
+    tiny_calls()
+    large_result()
 
 
 def training_step() -> None:
@@ -206,8 +226,9 @@ def training_step() -> None:
 
     steps = {"torch": trainer(F), "convolt": trainer(C)}
     losses = {name: [step(0) for _ in range(3)][-1] for name, step in steps.items()}
+    start_table("A training step of a U-Net", "operators", "time, ms", "third loss")
     for name, time in race(steps, seconds=0.5).items():
-        print(f"\nU-Net step through {name}: {time.ms:.1f} ms, third loss {losses[name]:.5f}")
+        tables.row(name, f"{time.ms:.1f}", f"{losses[name]:.5f}")
 
 
 if __name__ == "__main__":

@@ -14,11 +14,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import tables
 import workloads
 
 from convolt.bench.models import installed_engines
 
 THREADS, REPEATS = 2, 3
+COLUMNS = {  # in this order: the third run fills the cache for the fourth
+    "ONNX Runtime": "onnxruntime",
+    "OpenVINO": "openvino",
+    "convolt, empty cache": "convolt",
+    "convolt, warm cache": "convolt",
+}
 
 
 def memory(field: str) -> float:
@@ -51,21 +58,19 @@ def main() -> None:
         start(*options.child)
         return
     workloads.fetch(options.models)
-    print("| model | onnxruntime | openvino | convolt, empty cache | convolt, warm cache |")
-    print(f"| --- |{' ---: |' * 4}")
+    caption = f"Seconds from load to first result, and peak MiB, {tables.on_threads(THREADS)}"
+    tables.start(caption, "model", *COLUMNS)
     for model in options.models:
         ((name, sample),) = workloads.samples(model)[0].items()
         feed, rounds = (name, "x".join(map(str, sample.shape))), []
         for _ in range(REPEATS):
             with tempfile.TemporaryDirectory() as cache:
-                engines = ("onnxruntime", "openvino", "convolt", "convolt")
+                engines = COLUMNS.values()
                 rounds.append([in_new_process(engine, model, feed, cache) for engine in engines])
         medians = [
             map(statistics.median, zip(*runs, strict=True)) for runs in zip(*rounds, strict=True)
         ]
-        print(
-            f"| {model} | {' | '.join('{:.2f} s, {:.0f} MiB'.format(*pair) for pair in medians)} |"
-        )
+        tables.row(model, *(f"{seconds:.2f} s, {peak:.0f} MiB" for seconds, peak in medians))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import functools
 import statistics
 import sys
 
+import tables
 import workloads
 
 from convolt.bench.model_engines import PEERS, open_openvino
@@ -44,11 +45,10 @@ def main() -> int:
     if options.bf16:
         engines[BF16] = functools.partial(open_openvino, precision=None)
 
-    status = 0
+    status, flops = 0, {}
     for threads in options.threads:
-        print(f"\n{threads} thread(s), milliseconds:\n")
-        print(f"| model | floor | {' | '.join(engines)} | speed-up |")
-        print(f"| --- |{' ---: |' * (len(engines) + 2)}")
+        caption = f"Milliseconds {tables.on_threads(threads)}"
+        tables.start(caption, "model", "floor", *engines, "speed-up")
         ratios, peak = [], Roofline(threads).gflops
         for name in names:
             samples = workloads.samples(name, options.batch, options.pixels)
@@ -60,17 +60,17 @@ def main() -> int:
             )
             times = {result.engine: result.timing.ms for result in results}
             ratios.append(min(times[peer] for peer in PEERS if peer in times) / times["convolt"])
-            floor = workloads.product_flops(model, samples[0]) / peak / 1e6
-            cells = " | ".join(
-                f"{times[engine]:.2f}" if engine in times else "-" for engine in engines
-            )
-            print(f"| {name} | {floor:.2f} | {cells} | {ratios[-1]:.2f}x |", flush=True)
+            if name not in flops:
+                flops[name] = workloads.product_flops(model, samples[0])
+            floor = flops[name] / peak / 1e6
+            cells = [f"{times[engine]:.2f}" if engine in times else "-" for engine in engines]
+            tables.row(name, f"{floor:.2f}", *cells, f"{ratios[-1]:.2f}x")
             for result in results:
                 if result.problem and result.engine != BF16:
                     print(f"{name}: {result.engine}: {result.problem}", file=sys.stderr)
                     status |= result.engine == "convolt"
         mean = statistics.geometric_mean(ratios)
-        print(f"| **geometric mean** |{' |' * (len(engines) + 1)} **{mean:.2f}x** |")
+        tables.row("**geometric mean**", *[""] * (len(engines) + 1), f"**{mean:.2f}x**")
     return status
 
 

@@ -94,4 +94,4 @@ def test_refusals(bench, monkeypatch):
 
 def test_the_projects_own_cases_have_kernels():
     entries = read_entries(Path(__file__).parents[2] / "benchmarks" / "gpu_cases.json")
-    assert all(define(parse_case(entry, 16, "cuda")).gpu for entry in entries)
+    assert all(define(parse_case(entry, 16, "cuda")).call_of("gpu") for entry in entries)

@@ -11,7 +11,7 @@ import numpy as np
 
 from convolt.accuracy import compare
 from convolt.bench.config import Case
-from convolt.bench.operator_engines import ENGINES, Arrays, Job, on_convolt
+from convolt.bench.operator_engines import ENGINES, Arrays, Trial, on_convolt
 from convolt.bench.operators import define
 from convolt.bench.records import Record, records_of
 from convolt.bench.roofline import Roofline
@@ -23,28 +23,27 @@ _COPIES = 4  # held at once: the reference's results, an engine's, and what engi
 _CHUNK = 2**22  # elements compared at a time
 
 
-def make_job(case: Case, threads: int, *, backward: bool) -> Job:
+def make_trial(case: Case, threads: int, *, backward: bool) -> Trial:
     problem, rng = define(case), np.random.default_rng(0)
     check_memory(
         "field 'x': the case",
         _COPIES * problem.counts(np.dtype(case.dtype).itemsize, backward=False)[1] * (1 + backward),
     )
 
-    def random(shape: Sequence[int], *, is_image: bool) -> Any:
-        stored = (shape[0], *shape[2:], shape[1]) if is_image and problem.channels_last else shape
-        numbers = rng.random(stored, np.float32)
+    def random(shape: Sequence[int]) -> Any:
+        numbers = rng.random(shape, np.float32)
         numbers -= 0.5
         return numbers.astype(case.dtype, copy=False)
 
-    inputs = [random(shape, is_image=not index) for index, shape in enumerate(problem.inputs)]
-    return Job(
-        problem, inputs, random(problem.output, is_image=True) if backward else None, threads
-    )
+    image, *others = problem.inputs
+    inputs = [random(shape) for shape in (problem.stored(image), *others)]
+    dy = random(problem.stored(problem.output)) if backward else None
+    return Trial(problem, inputs, dy, threads)
 
 
 def measure(
     case: Case,
-    job: Job,
+    trial: Trial,
     engines: Sequence[str],
     roofline: Roofline,
     *,
@@ -57,7 +56,7 @@ def measure(
     expected: Arrays | None = None
     for name in engines:
         try:
-            prepared = ENGINES[name][1](job)
+            prepared = ENGINES[name][1](trial)
             results = prepared.as_arrays(prepared.run())
         except Exception as error:
             if name == "convolt":
@@ -70,15 +69,17 @@ def measure(
         )
         runners[name] = _ignoring_count(prepared.run)
     expected = results = ()
-    flops, nbytes = job.problem.counts(np.dtype(case.dtype).itemsize, backward=job.dy is not None)
+    flops, nbytes = trial.problem.counts(
+        np.dtype(case.dtype).itemsize, backward=trial.dy is not None
+    )
     timings = race(runners, rounds=rounds, seconds=seconds)
     records = records_of(timings, problems, flops, nbytes, roofline.seconds(flops, nbytes))
-    return [record | (job.problem.nominal if job.dy is None else {}) for record in records]
+    return [record | (trial.problem.nominal if trial.dy is None else {}) for record in records]
 
 
-def tune(job: Job, *, rounds: int, seconds: float) -> tuple[Timing, Schedule, Timing]:
+def tune(trial: Trial, *, rounds: int, seconds: float) -> tuple[Timing, Schedule, Timing]:
     """Search one field at a time. Return the derived time, the best schedule, and its time."""
-    derived = on_convolt(job).run
+    derived = on_convolt(trial).run
     expected, best = derived(), Schedule()
     choices = {
         "tile_vectors": (1, 2, 3, 4),
@@ -88,7 +89,7 @@ def tune(job: Job, *, rounds: int, seconds: float) -> tuple[Timing, Schedule, Ti
     for field, values in choices.items():
         schedules = [best, *(Schedule(**vars(best) | {field: value}) for value in values)]
         runners = {
-            str(index): on_convolt(job, schedule).run for index, schedule in enumerate(schedules)
+            str(index): on_convolt(trial, schedule).run for index, schedule in enumerate(schedules)
         }
         for schedule, run in zip(schedules, runners.values(), strict=True):
             if not all(map(np.array_equal, run(), expected)):
@@ -106,7 +107,7 @@ def tune(job: Job, *, rounds: int, seconds: float) -> tuple[Timing, Schedule, Ti
             best = schedules[fastest]
     # The winner of a search is flattered by it, so both are timed afresh.
     final = race(
-        {"derived": _ignoring_count(derived), "best": _ignoring_count(on_convolt(job, best).run)},
+        {"derived": _ignoring_count(derived), "best": _ignoring_count(on_convolt(trial, best).run)},
         rounds=rounds,
         seconds=seconds,
     )

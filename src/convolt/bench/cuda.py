@@ -18,6 +18,7 @@ from convolt.bench.operators import define
 from convolt.bench.records import Record, records_of
 from convolt.bench.timing import Timing, race
 from convolt.errors import InputError
+from convolt.runtime import Shape
 
 DEVICE = "cuda"
 
@@ -56,21 +57,22 @@ def _measure(
     case: Case, backward: bool, rounds: int, seconds: float, on_skip: Callable[[str, str], None]
 ) -> list[Record]:
     problem, dtype = define(case), getattr(torch, case.dtype)
-    if problem.gpu is None:
+    ours = problem.call_of("gpu")
+    if ours is None:
         raise InputError(f"convolt.gpu has no {case.op} with these options")
     generator = torch.Generator(DEVICE).manual_seed(0)
 
-    def random(shape: Sequence[int]) -> Tensor:
+    def random(shape: Shape) -> Tensor:
         is_last = problem.channels_last and len(shape) == len(problem.inputs[0])
-        stored = (shape[0], *shape[2:], shape[1]) if is_last else shape
+        stored = problem.stored(shape) if is_last else shape
         numbers = torch.rand(stored, generator=generator, dtype=dtype, device=DEVICE).sub_(0.5)
         return numbers.movedim(-1, 1) if is_last else numbers
 
     x, dy = random(problem.inputs[0]), random(problem.output) if backward else None
-    runners = {"convolt": _runner(functools.partial(problem.gpu, gpu), x, dy)}
+    runners = {"convolt": _runner(functools.partial(ours, gpu), x, dy)}
     problems: dict[str, str | None] = {"convolt": None}
     try:
-        theirs = functools.partial(needed(problem.torch), torch.nn.functional)
+        theirs = functools.partial(needed(problem.call_of("torch")), torch.nn.functional)
         # PyTorch may sum narrow gradients in their own type, so the reference is widened.
         wide = torch.promote_types(dtype, torch.float32)
         expected = _runner(theirs, x.to(wide), None if dy is None else dy.to(wide))(0)

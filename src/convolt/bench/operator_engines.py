@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from convolt.bench.model_engines import Opener, open_onnxruntime, open_openvino
-from convolt.bench.problem import Problem
+from convolt.bench.problem import Problem, as_first, as_given
 from convolt.graph.program import Program
 from convolt.runtime import Schedule
 
@@ -23,19 +23,13 @@ class UnsupportedError(Exception):
 
 
 @dataclass(frozen=True)
-class Job:
+class Trial:
     """A problem and its data. Images are in the case's own layout."""
 
     problem: Problem
     inputs: Arrays
     dy: np.ndarray[Any, Any] | None
     threads: int
-
-    def as_first(self, image: Any) -> Any:
-        return np.moveaxis(image, -1, 1) if self.problem.channels_last else image
-
-    def as_given(self, image: Any) -> Any:
-        return np.moveaxis(image, 1, -1) if self.problem.channels_last else image
 
 
 class Prepared(NamedTuple):
@@ -44,30 +38,31 @@ class Prepared(NamedTuple):
     as_arrays: Callable[[Sequence[Any]], Arrays] = list
 
 
-def on_convolt(job: Job, schedule: Schedule | None = None) -> Prepared:
-    how = {"threads": job.threads, "schedule": schedule}
-    if job.dy is None and job.problem.fixing_weights is not None:
-        layer = job.problem.fixing_weights(*job.inputs[1:])
-        return Prepared(lambda: [layer(job.inputs[0], **how)])
-    gradients = () if job.dy is None else job.problem.gradients
+def on_convolt(trial: Trial, schedule: Schedule | None = None) -> Prepared:
+    how = {"threads": trial.threads, "schedule": schedule}
+    if trial.dy is None and trial.problem.fixing_weights is not None:
+        layer = trial.problem.fixing_weights(*trial.inputs[1:])
+        return Prepared(lambda: [layer(trial.inputs[0], **how)])
+    gradients = () if trial.dy is None else trial.problem.gradients
     return Prepared(
         lambda: [
-            job.problem.convolt(*job.inputs, **how),
-            *(grad(job.dy, *job.inputs, **how) for grad in gradients),
+            trial.problem.convolt(*trial.inputs, **how),
+            *(grad(trial.dy, *trial.inputs, **how) for grad in gradients),
         ]
     )
 
 
-def on_torch(job: Job) -> Prepared:
+def on_torch(trial: Trial) -> Prepared:
     import torch
 
-    torch.set_num_threads(job.threads)
-    operator, (image, *others) = needed(job.problem.torch), job.inputs
+    torch.set_num_threads(trial.threads)
+    operator, (image, *others) = needed(trial.problem.call_of("torch")), trial.inputs
+    is_last = trial.problem.channels_last
     leaves = [
-        torch.from_numpy(x).requires_grad_(job.dy is not None)
-        for x in (job.as_first(image), *others)
+        torch.from_numpy(x).requires_grad_(trial.dy is not None)
+        for x in (as_first(image, is_last), *others)
     ]
-    dy = None if job.dy is None else torch.from_numpy(job.as_first(job.dy))
+    dy = None if trial.dy is None else torch.from_numpy(as_first(trial.dy, is_last))
 
     def run() -> Sequence[Any]:
         y = operator(torch.nn.functional, *leaves)
@@ -75,18 +70,18 @@ def on_torch(job: Job) -> Prepared:
 
     def as_arrays(results: Sequence[Any]) -> Arrays:
         arrays = [result.numpy(force=True) for result in results]
-        return [*map(job.as_given, arrays[:2]), *arrays[2:]]
+        return [*(as_given(x, is_last) for x in arrays[:2]), *arrays[2:]]
 
     return Prepared(run, as_arrays)
 
 
-def on_paddle(job: Job) -> Prepared:
+def on_paddle(trial: Trial) -> Prepared:
     import paddle
 
-    paddle.base.core.set_num_threads(job.threads)
-    operator = needed(job.problem.paddle)
-    leaves = [paddle.to_tensor(x, stop_gradient=job.dy is None) for x in job.inputs]
-    dy = None if job.dy is None else paddle.to_tensor(job.dy)
+    paddle.base.core.set_num_threads(trial.threads)
+    operator = needed(trial.problem.paddle)
+    leaves = [paddle.to_tensor(x, stop_gradient=trial.dy is None) for x in trial.inputs]
+    dy = None if trial.dy is None else paddle.to_tensor(trial.dy)
 
     def run() -> Sequence[Any]:
         y = operator(paddle.nn.functional, *leaves)
@@ -95,13 +90,13 @@ def on_paddle(job: Job) -> Prepared:
     return Prepared(run, lambda results: [result.numpy() for result in results])
 
 
-def on_opencv(job: Job) -> Prepared:
+def on_opencv(trial: Trial) -> Prepared:
     import cv2
 
-    cv2.setNumThreads(job.threads)
-    operator, (x,) = needed(job.problem.opencv, job), job.inputs
-    shape = job.as_given(np.broadcast_to(0, job.problem.output)).shape
-    lead = x.shape[:1] if job.problem.channels_last else x.shape[:2]
+    cv2.setNumThreads(trial.threads)
+    operator, (x,) = needed(trial.problem.opencv, trial), trial.inputs
+    shape = trial.problem.stored(trial.problem.output)
+    lead = x.shape[:1] if trial.problem.channels_last else x.shape[:2]
 
     def run() -> Sequence[Any]:
         y = np.empty(shape, x.dtype)
@@ -112,26 +107,23 @@ def on_opencv(job: Job) -> Prepared:
     return Prepared(run)
 
 
-def _on_onnx_engine(opener: Opener, job: Job) -> Prepared:
+def _on_onnx_engine(opener: Opener, trial: Trial) -> Prepared:
     """Weights are constants of the model, which the engine may prepare beforehand."""
-    add_nodes, (image, *weights) = needed(job.problem.onnx, job), job.inputs
+    add_nodes, (image, *weights) = needed(trial.problem.onnx, trial), trial.inputs
     program = Program(opset=19)
     x, axes = program.feed(image), range(image.ndim)
-    if job.problem.channels_last:
+    if trial.problem.channels_last:
         x = program.op("Transpose", x, perm=[0, axes[-1], *axes[1:-1]])
     y = add_nodes(program, x, *weights)
-    if job.problem.channels_last:
+    if trial.problem.channels_last:
         program.op("Transpose", y, perm=[0, *axes[2:], 1])
     model = onnx.shape_inference.infer_shapes(program.model())
-    return Prepared(
-        functools.partial(
-            opener(model.SerializeToString(), program.feeds, job.threads), program.feeds
-        )
-    )
+    run = opener(model.SerializeToString(), program.feeds, trial.threads)
+    return Prepared(functools.partial(run, program.feeds))
 
 
 def needed(
-    operator: Callable[..., Any] | None, forward_only: Job | None = None
+    operator: Callable[..., Any] | None, forward_only: Trial | None = None
 ) -> Callable[..., Any]:
     if operator is None:
         raise UnsupportedError("it lacks this operator or these options")
@@ -140,7 +132,7 @@ def needed(
     return operator
 
 
-ENGINES: dict[str, tuple[str, Callable[[Job], Prepared]]] = {
+ENGINES: dict[str, tuple[str, Callable[[Trial], Prepared]]] = {
     "torch": ("torch", on_torch),
     "onnxruntime": ("onnxruntime", functools.partial(_on_onnx_engine, open_onnxruntime)),
     "paddle": ("paddle", on_paddle),

@@ -92,9 +92,9 @@ def bench(
     def measure(case: Case, number: int) -> list[Record]:
         skip = functools.partial(_report_skip, f"case {number}")
         if roofline:
-            job = cases.make_job(case, count, backward=backward)
+            trial = cases.make_trial(case, count, backward=backward)
             found = cases.measure(
-                case, job, names, roofline, rounds=rounds, seconds=seconds, on_skip=skip
+                case, trial, names, roofline, rounds=rounds, seconds=seconds, on_skip=skip
             )
         else:
             from convolt.bench import cuda  # needs the gpu extra
@@ -147,8 +147,8 @@ def tune(
     count = thread_count(threads)
 
     def search(case: Case, number: int) -> list[Record]:
-        job = cases.make_job(case, count, backward=backward)
-        derived, schedule, best = cases.tune(job, rounds=rounds, seconds=seconds)
+        trial = cases.make_trial(case, count, backward=backward)
+        derived, schedule, best = cases.tune(trial, rounds=rounds, seconds=seconds)
         fields = ", ".join(f"{name}={value}" for name, value in vars(schedule).items() if value)
         row = (
             number,

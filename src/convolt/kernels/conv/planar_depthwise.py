@@ -85,5 +85,4 @@ def _planar_depthwise(
                         for (number, i), (j, value) in itertools.product(uses, enumerate(values)):
                             sums[number].set(value.fma(weights[i, j], sums[number].get()))
             column = out.column(places[0], offset, k.lanes_below(width - offset))
-            for place, total in reversed(list(zip(places, sums, strict=True))):
-                column.store(place, total.get())
+            column.store_tile(k, places, [total.get() for total in sums])
