@@ -4,33 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from convolt.codegen import ceil_div as ceil_div
-from convolt.errors import ShapeError as ShapeError
-from convolt.geometry import FRACTAL_ROWS as FRACTAL_ROWS
-from convolt.geometry import (
-    Padding,
-    PerAxis,
-)
-from convolt.geometry import Placement as Placement
-from convolt.geometry import Window as Window
-from convolt.geometry import folded_fractal_shape as folded_fractal_shape
-from convolt.geometry import folded_shape as folded_shape
-from convolt.geometry import fractal_shape as fractal_shape
-from convolt.geometry import place_columns as place_columns
-from convolt.geometry import whole_number as whole_number
+from convolt.geometry import Padding, PerAxis
 from convolt.ops.columns import blocks, planners
-from convolt.ops.columns.windows import sum_windows as sum_windows
-from convolt.ops.columns.windows import windows_of as windows_of
 from convolt.ops.launch import Array, ArrayLike, Threads, launch
-from convolt.ops.launch import check_types as check_types
-from convolt.ops.layout import as_given as as_given
-from convolt.ops.layout import as_image as as_image
-from convolt.ops.layout import bands as bands
-from convolt.ops.layout import new_image as new_image
-from convolt.plan.builder import PlanBuilder as PlanBuilder
 from convolt.runtime import Schedule
-from convolt.runtime import Shape as Shape
-from convolt.runtime import Tensor as Tensor
 
 
 def im2col(

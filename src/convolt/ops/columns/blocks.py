@@ -6,9 +6,7 @@ import numpy as np
 
 from convolt.codegen import ceil_div
 from convolt.errors import ShapeError
-from convolt.geometry import (
-    whole_number,
-)
+from convolt.geometry import whole_number
 from convolt.ops.launch import check_types
 from convolt.ops.layout import as_given, as_image, new_image
 from convolt.plan.builder import PlanBuilder

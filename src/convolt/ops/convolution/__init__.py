@@ -10,43 +10,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convolt.errors import ShapeError as ShapeError
-from convolt.geometry import (
-    Padding,
-    PerAxis,
-)
-from convolt.geometry import Placement as Placement
-from convolt.geometry import Window as Window
-from convolt.geometry import check_filters as check_filters
-from convolt.geometry import conv_shape as conv_shape
-from convolt.geometry import explicit_or_named as explicit_or_named
-from convolt.geometry import per_axis as per_axis
-from convolt.geometry import place as place
-from convolt.geometry import place_transposed as place_transposed
-from convolt.geometry import transposed_filter_shape as transposed_filter_shape
-from convolt.geometry import whole_number as whole_number
-from convolt.geometry import window_of as window_of
-from convolt.kernels.epilogue.mapped import Formula as Formula
-from convolt.lower.operators.reduce import reduced as reduced
+from convolt.geometry import Padding, PerAxis
 from convolt.ops.convolution import planners
 from convolt.ops.convolution.options import ConvOptions
-from convolt.ops.launch import FLOATS as FLOATS
-from convolt.ops.launch import (
-    Array,
-    ArrayLike,
-    Launcher,
-    Threads,
-    as_array,
-    launch,
-)
-from convolt.ops.launch import check_types as check_types
-from convolt.ops.layout import as_given as as_given
-from convolt.ops.layout import as_image as as_image
-from convolt.ops.layout import new_image_like as new_image_like
+from convolt.ops.launch import Array, ArrayLike, Launcher, Threads, as_array, launch
 from convolt.ops.options import plain
-from convolt.plan.builder import PlanBuilder as PlanBuilder
 from convolt.runtime import Schedule, Tensor
-from convolt.runtime import Shape as Shape
 
 
 def conv(

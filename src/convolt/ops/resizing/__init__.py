@@ -4,24 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from convolt.errors import ShapeError as ShapeError
-from convolt.geometry import Sampling as Sampling
-from convolt.geometry import Stretch as Stretch
-from convolt.geometry import Taps as Taps
-from convolt.geometry import per_axis as per_axis
-from convolt.geometry import resize_tables as resize_tables
-from convolt.geometry import resized_sizes as resized_sizes
-from convolt.ops.launch import FLOATS as FLOATS
 from convolt.ops.launch import Array, ArrayLike, Threads, launch
-from convolt.ops.launch import check_types as check_types
 from convolt.ops.resizing import planners
-from convolt.plan.builder import PlanBuilder as PlanBuilder
-from convolt.plan.resampling import filling_outside as filling_outside
-from convolt.plan.resampling import resample_into as resample_into
-from convolt.plan.resampling import resampled_shape as resampled_shape
 from convolt.runtime import Schedule
-from convolt.runtime import Shape as Shape
-from convolt.runtime import Tensor as Tensor
 
 
 def resize(
