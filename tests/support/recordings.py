@@ -9,7 +9,7 @@ import torch
 
 from convolt.compat import mxnet, paddle
 
-_FOLDER = Path(__file__).parents[1] / "ops" / "recorded"
+_FOLDER = Path(__file__).parents[1] / "compat" / "recorded"
 
 
 class Recorded:

@@ -11,7 +11,8 @@ from convolt.graph.infer import Facts
 from convolt.graph.nodes import OWN_DOMAIN, constant, feeder, why_needed_elsewhere
 from convolt.graph.rules import Declined, Replace, Verdict, new_constant
 
-_ACTIVATIONS = ("Relu", "Clip", "LeakyRelu", "HardSwish", "Gelu", "Sigmoid", "Tanh", "Elu", "Mish")
+_ACTIVATIONS = {"Relu", "Clip", "LeakyRelu", "Elu", "Sigmoid", "Tanh"}
+_ACTIVATIONS |= {"Swish", "HardSwish", "Gelu", "Mish"}
 _KEPT_MULTIPLE = 16  # kernels would compute the rest of a vector anyway
 
 

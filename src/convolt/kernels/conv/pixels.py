@@ -144,9 +144,13 @@ def prefetch_tile(
     out: MappedArray, group: Int, first: Int, count: int, channel: Int, vectors: int
 ) -> None:
     """Ask for the lines that a tile will read and write as it is stored."""
-    for place in tile_places(out, group, first, count, clamped=False):
+    prefetch_places(out, tile_places(out, group, first, count, clamped=False), channel, vectors)
+
+
+def prefetch_places(out: MappedArray, places: Sequence[Place], channel: Int, vectors: int) -> None:
+    for place in places:
         for vector in range(vectors):
-            out.prefetch(place, channel + vector * first.emitter.lanes)
+            out.prefetch(place, channel + vector * channel.emitter.lanes)
 
 
 def block_tiles(setup: Setup, tiles: int, tile_bytes: int, weight_bytes: int) -> int:

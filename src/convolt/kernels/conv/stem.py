@@ -17,6 +17,7 @@ import numpy as np
 from convolt.codegen import Array, Int, ceil_div
 from convolt.geometry import Window
 from convolt.kernels.conv.patch import as_volume, volume_pads
+from convolt.kernels.conv.pixels import prefetch_places
 from convolt.kernels.epilogue.mapped import Mapped, MappedArray
 from convolt.kernels.products.tile import LONGEST_PLAIN_RUN, Panels, Tile, tile_cycles, tile_rows
 from convolt.kernels.sweeps import tile_sweep, window_rows
@@ -116,11 +117,8 @@ def _stem(
                 for first in k.range(0, count, rows):
                     tile, filters = Tile(k, rows, schedule.panels, masks), weights.at(0, panel)
                     tile.start_from_bias(out, start, panel * panel_width)
-                    for row, column in itertools.product(range(rows), range(len(masks))):
-                        out.prefetch(
-                            out.moved(start, 3, left + first + row),
-                            panel * panel_width + column * k.lanes,
-                        )
+                    places = [out.moved(start, 3, left + first + row) for row in range(rows)]
+                    prefetch_places(out, places, panel * panel_width, len(masks))
                     for tap in k.range(offsets.shape[0]):
                         inputs = k.scratch + first * stride + (offsets.pointer + tap).read()
                         tile.step(

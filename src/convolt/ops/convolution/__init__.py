@@ -55,9 +55,9 @@ class Conv:
         arrays = [
             np.array(as_array(array), order="C") for array in (weights, bias) if array is not None
         ]
-        constants = list(map(Tensor.wrap, arrays))
         options = ConvOptions._make((*plain((stride, padding, dilation, groups)), channels_last))
-        options.result_shape([None] * constants[0].rank, constants[0].shape)  # fail now, if at all
+        options.result_shape([None] * arrays[0].ndim, arrays[0].shape)  # raises now, not in a call
+        constants = list(map(Tensor.wrap, arrays))
         self._planner = lambda b, x: planners.conv(b, x, *constants, options)
         self._launch = Launcher()
 

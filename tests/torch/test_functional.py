@@ -1,6 +1,5 @@
 """convolt.torch against torch.nn.functional, forward and backward."""
 
-import io
 import random
 
 import numpy as np
@@ -9,14 +8,9 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch._subclasses import FakeTensorMode
-from torch.autograd import forward_ad
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import convolt.torch as C
-from convolt.compat import mxnet, paddle
-from convolt.torch import operators
+from tests.support.networks import everything, leaves
 
 
 def numbers(draw, count, low, high):
@@ -148,67 +142,6 @@ def test_channel_shuffle(data):
     agree("channel_shuffle", [draw_image(data.draw, groups * members, (3, 5))], groups)
 
 
-def everything(x, w, module=C):
-    y = module.conv2d(
-        module.interpolate(x, scale_factor=1.5, mode="bilinear"), w, padding=1, groups=2
-    )
-    y = module.channel_shuffle(y, 2)
-    return module.fold(module.unfold(y, 2, padding=1), y.shape[2:], 2, padding=1)
-
-
-def leaves(dtype=torch.float32, side=4):
-    return [
-        torch.randn(shape, dtype=dtype, requires_grad=True)
-        for shape in ((1, 4, side, 3), (4, 2, 3, 3))
-    ]
-
-
-def test_gradcheck_to_second_order():
-    assert torch.autograd.gradcheck(everything, leaves(torch.float64))
-    assert torch.autograd.gradgradcheck(everything, leaves(torch.float64), fast_mode=True)
-
-
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_compile_traces_one_graph(dynamic):
-    torch.compiler.reset()
-    compiled = torch.compile(everything, fullgraph=True, dynamic=dynamic, backend="aot_eager")
-    for side in (6, 10):
-        inputs = leaves(side=side)
-        results = [
-            (y, *torch.autograd.grad(y.square().sum(), inputs))
-            for y in (compiled(*inputs), everything(*inputs, F))
-        ]
-        torch.testing.assert_close(*results, rtol=1e-4, atol=1e-2)
-
-
-@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
-def test_opcheck(memory_format):
-    def tensor(*shape):
-        x = torch.randn(shape)
-        return (
-            x.contiguous(memory_format=memory_format) if len(shape) == 4 else x
-        ).requires_grad_()
-
-    window, x, w, dy = (
-        ([1, 1], [1, 1, 0, 0], [1, 1]),
-        tensor(2, 4, 5, 5),
-        tensor(6, 4, 3, 3),
-        tensor(2, 6, 5, 3),
-    )
-    for operator, arguments in (
-        (operators.interpolate, (x, [7, 3], [0.0, 0.0], "linear", "half_pixel", False, False)),
-        (operators.unfold, (x, [3, 3], *window)),
-        (operators.fold, (tensor(2, 36, 15), [5, 5], [3, 3], *window)),
-        (operators.im2col_fractal, (tensor(2, 2, 5, 5, 4), [3, 3], *window)),
-        (operators.col2im_fractal, (tensor(2, 1, 18, 16, 4), [5, 5], [3, 3], *window)),
-        (operators.channel_shuffle, (x, 2)),
-        (operators.conv, (x, w, tensor(6), *window, 1)),
-        (operators.conv_grad_input, (dy, w, [2, 4, 5, 5], *window, 1)),
-        (operators.conv_grad_weights, (dy, x, [6, 4, 3, 3], *window, 1)),
-    ):
-        assert set(torch.library.opcheck(operator.registered, arguments).values()) == {"SUCCESS"}
-
-
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_narrow_floats(dtype):
     x, w = (tensor.detach().to(dtype) for tensor in leaves())
@@ -306,157 +239,3 @@ def test_a_float_is_no_size_even_after_the_same_whole_number():
         call(2)
         with pytest.raises(TypeError, match="whole numbers"):
             call(2.0)
-
-
-def whole(module):
-    def function(x, w):
-        y = everything(x, w, module)
-        return module.conv2d(y.sin(), w, w[:, 0, 0, 0], stride=2, groups=2)
-
-    return function
-
-
-def detached(side=4):
-    return [x.detach() for x in leaves(torch.float64, side)]
-
-
-def forward_mode(f, x, w, duals=(0, 1)):
-    with forward_ad.dual_level():
-        pair = [forward_ad.make_dual(t, t.cos()) if i in duals else t for i, t in enumerate((x, w))]
-        return forward_ad.unpack_dual(f(*pair)).tangent
-
-
-def loss(f):
-    return lambda x, w: f(x, w).square().sum()
-
-
-def gradients(f, x, w):
-    inputs = [t.detach().requires_grad_() for t in (x, w)]
-    return torch.autograd.grad(loss(f)(*inputs), inputs)
-
-
-def exported(f, x, w):
-    class Module(torch.nn.Module):
-        def forward(self, x, w):
-            return f(x, w)
-
-    free = {2: torch.export.Dim.DYNAMIC}
-    program = torch.export.export(Module(), (x, w), dynamic_shapes=(free, None))
-    return program.module()(torch.cat([x, -x], 2), w)
-
-
-def reloaded(traced):
-    file = io.BytesIO()
-    torch.jit.save(traced, file)
-    return torch.jit.load(io.BytesIO(file.getvalue()))
-
-
-class Marked(torch.Tensor):
-    pass
-
-
-func = torch.func
-USES = {
-    "make_fx": lambda f, x, w: make_fx(f)(x, w)(x + 1, -w),
-    "pre_dispatch": lambda f, x, w: make_fx(f, pre_dispatch=True)(x, w)(x + 1, -w),
-    "symbolic": lambda f, x, w: make_fx(f, tracing_mode="symbolic")(x, w)(x.repeat(1, 1, 2, 1), w),
-    "make_fx_backward": lambda f, x, w: make_fx(lambda *a: gradients(f, *a))(x, w)(x + 1, -w),
-    "jit": lambda f, x, w: reloaded(torch.jit.trace(f, (x, w)))(x.repeat(2, 1, 2, 3), -w),
-    "jit_backward": lambda f, x, w: gradients(torch.jit.trace(f, (x, w)), x.repeat(1, 1, 2, 1), w),
-    "export": exported,
-    "forward_mode": forward_mode,
-    "tangent_of_x": lambda f, x, w: forward_mode(f, x, w, [0]),
-    "tangent_of_w": lambda f, x, w: forward_mode(f, x.requires_grad_(), w, [1]),
-    "jvp": lambda f, x, w: func.jvp(f, (x, w), (x.cos(), w.cos())),
-    "compiled_jvp": lambda f, x, w: torch.compile(
-        lambda *a: func.jvp(f, a, (x.cos(), w.cos())), backend="aot_eager"
-    )(x, w),
-    "compiled_vmap": lambda f, x, w: torch.compile(
-        func.vmap(f, (0, None)), backend="aot_eager", fullgraph=True
-    )(torch.stack([x, -x]), w),
-    "grad": lambda f, x, w: func.grad(loss(f), (0, 1))(x, w),
-    "vmap": lambda f, x, w: func.vmap(f, (2, None))(torch.stack([x, -x], 2), w),
-    "vmap_weights": lambda f, x, w: func.vmap(f, (None, 0))(x, torch.stack([w, w + 1])),
-    "per_sample": lambda f, x, w: func.vmap(func.grad(loss(f), (0, 1)), (0, None))(
-        torch.stack([x, -x]), w
-    ),
-    "hessian": lambda f, x, w: func.hessian(lambda a: loss(f)(x * a[0], w * a[1]))(x.flatten()[:2]),
-    "forward_over_forward": lambda f, x, w: func.jacfwd(
-        func.jacfwd(lambda a: loss(f)(x * a[0], w * a[1]))
-    )(x.flatten()[:2]),
-    "reverse_over_forward": lambda f, x, w: gradients(lambda *a: forward_mode(f, *a), x, w),
-    "batched_gradients": lambda f, x, w: torch.autograd.functional.jacobian(
-        f, (x, w), vectorize=True
-    ),
-    "subclass": lambda f, x, w: f(x.as_subclass(Marked), w),
-    "negated": lambda f, x, w: f(torch.complex(x, x).conj().imag, w),
-}
-
-
-@pytest.mark.parametrize("use", USES)
-def test_tracers_and_transforms(use):
-    torch.compiler.reset()
-    x, w = detached(6)
-    ours, theirs = (USES[use](whole(module), x.clone(), w.clone()) for module in (C, F))
-    assert type(ours) is type(theirs)
-    torch.testing.assert_close(ours, theirs)
-
-
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda x: C.interpolate(x, scale_factor=2.0),
-        lambda x: C.interpolate(x, (x.shape[2] * 2, x.shape[3] - 1), mode="bicubic"),
-        lambda x: C.channel_shuffle(x, x.shape[1] // 2),
-        lambda x: C.unfold(x, x.shape[2:]),
-        lambda x: C.conv1d(x[0], x[0, :1, :, :3].repeat(2, 1, 1), padding="same"),
-        lambda x: C.conv3d(x, x[None, :, :2, 2:, 2:], padding="same"),
-        lambda x: C.col2im_fractal(
-            C.im2col_fractal(x[None], 3, stride=2, padding="same"),
-            x.shape[1:3],
-            3,
-            stride=2,
-            padding="same",
-        ),
-        lambda x: paddle.interpolate(x, scale_factor=1.5, mode="bilinear"),
-        lambda x: paddle.conv2d(x, x[:, :, :3, :3], stride=2, padding="SAME"),
-        lambda x: mxnet.BilinearResize2D(x, like=x[:, :, 1:], mode="like"),
-    ],
-)
-def test_a_jit_trace_keeps_sizes_free(call):
-    traced, x = torch.jit.trace(call, torch.randn(1, 4, 6, 8)), torch.randn(1, 6, 7, 5)
-    assert torch.equal(traced(x), call(x))
-
-
-def test_a_recorded_graph_refuses_tangents():
-    x, w = detached()
-    with pytest.raises(NotImplementedError, match="forward-mode"):
-        forward_mode(make_fx(whole(C))(x, w), x, w)
-
-
-def test_a_dispatch_mode_sees_the_operator():
-    class Watching(TorchDispatchMode):
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            seen.append(function.name())
-            return function(*args, **kwargs or {})
-
-    seen, x = [], detached()[0]
-    with Watching():
-        C.channel_shuffle(x, 2)
-    assert seen == ["convolt::channel_shuffle"]
-
-
-@pytest.mark.parametrize("hollow", [lambda x: x.to("meta"), FakeTensorMode().from_tensor])
-def test_tensors_without_data_get_shapes_and_errors(hollow):
-    real = detached()
-    x, w = map(hollow, real)
-    assert whole(C)(x, w).shape == whole(F)(*real).shape
-    for call, words in (
-        (lambda: C.conv2d(x, w), "channels"),
-        (lambda: C.unfold(x, 4), "spans 4 pixels"),
-        (lambda: C.fold(x[0], 9, 2), "64 windows"),
-        (lambda: C.channel_shuffle(x, 3), "groups must divide"),
-        (lambda: C.conv2d(real[0], real[1].to("meta"), groups=2), "share a device"),
-    ):
-        with pytest.raises(ValueError, match=words):
-            call()
