@@ -11,4 +11,4 @@ def test_it_sees_through_a_spelled_out_swish():
     y = g.op("Conv", g.op("Mul", x, g.op("Sigmoid", x)), filters)
     g.check(y)
     made = [decision.rule for decision in g.session(y).decisions if not decision.reason]
-    assert made == ["detect_activation", "drop_dead_channels"]
+    assert made == ["detect_activation", "drop_dead_channels", "fuse_epilogues"]
