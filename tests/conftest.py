@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from convolt.codegen import runnable_targets
-from convolt.ops.launch import launch
+from convolt.ops.launch import Launcher, launch
 from convolt.runtime import Setup
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -27,7 +27,7 @@ def _fresh_code_cache(tmp_path_factory):
 def target(request, monkeypatch):
     """Each vector width that this CPU can run. Sessions made in the test use it too."""
     monkeypatch.setenv("CONVOLT_TARGET", request.param.name)
-    monkeypatch.setattr(launch, "_plans", {})
+    monkeypatch.setattr(launch, "planner", Launcher().planner)
     return request.param
 
 

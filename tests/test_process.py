@@ -228,13 +228,15 @@ def test_dropping_a_model_frees_it_without_the_garbage_collector():
     session = g.session(y)
     session.run(None, g.feeds)
     stage = session._engine._runner.stages[0]
-    (plan,) = stage._plans.values()
-    arrays = [array for array in plan._program._constants if array.nbytes > 20_000]
-    arrays += [*stage._constants.values(), session._engine._idle_workspaces[0].words]
+    (plan,) = stage.planner.plans.values()
+    constants = [buffer for _, buffer in plan.plan.blueprint.constants]
+    arrays = [buffer.array for buffer in constants if buffer.name]
+    arrays += [weight.buffer.array for weight in stage._lowering._weights.values()]
+    arrays.append(session._engine._idle_workspaces[0].words)
     watched = [weakref.ref(array) for array in arrays if array is not None]
     gc.disable()
     try:
-        del session, stage, plan, arrays
+        del session, stage, plan, constants, arrays
         assert len(watched) > 8
         assert not any(alive() is not None for alive in watched)
     finally:

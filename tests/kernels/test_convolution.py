@@ -4,24 +4,21 @@ import numpy as np
 import pytest
 
 from convolt.geometry import Window
-from convolt.kernels.conv.direct import direct
-from convolt.kernels.conv.paired import paired
+from convolt.kernels.conv.direct import direct, matrix_product
 from convolt.kernels.conv.phases import split_phases
 from convolt.kernels.conv.planar_depthwise import planar_depthwise
 from convolt.kernels.conv.sliding import fits_in_lanes, pack_sliding, sliding
 from convolt.kernels.conv.stem import stem
 from convolt.kernels.conv.winograd.form import Form
 from convolt.kernels.conv.winograd.kernel import winograd
-from convolt.kernels.conv.winograd.weights import (
-    WinogradWeights,
-    pack_taps,
-    survey_taps,
-    transform_taps,
-)
+from convolt.kernels.conv.winograd.weights import pack_winograd
 from convolt.kernels.epilogue.mapped import Formula
-from convolt.kernels.products.packing import pack_panels
-from convolt.kernels.products.pairing import pack_paired, pair_matrices, paired_panels
+from convolt.kernels.products import PRODUCTS, Fma, Problem
+from convolt.kernels.products.packing import UnfitWeightsError, pack_panels
+from convolt.kernels.products.paired import Paired
 from convolt.kernels.products.tile import Panels, tile_rows
+from convolt.plan.products import pack_matrices
+from convolt.runtime import Status
 from tests.support import oracles
 from tests.support.guarded import Output, around, given, small_integers
 
@@ -40,7 +37,16 @@ def image(rng, rank, width, channels):
 
 
 def packed(setup, panels, matrices):
-    return pack_panels(setup, panels, [given(matrices)]).now()
+    return pack_panels(setup, panels, [given(matrices)])
+
+
+def fitted(kind, setup, depth, channels):
+    return kind.fitted(setup, Problem(depth, channels, pixels=1000, is_fixed=True))
+
+
+def product_call(setup, product, sources, matrices, out, *window):
+    weights = pack_matrices(setup, product, given(matrices))
+    return direct(setup, product, sources, weights, out, *window)
 
 
 def in_two_sources(x, filters):
@@ -69,9 +75,11 @@ def test_matrix_product_at_tile_edges(setup, rng, is_packed):
         depth = int(rng.integers(1, 10))
         x, y = small_integers(rng, 2, rows, depth), small_integers(rng, 2, depth, columns)
         formula, expected = bias_residual_relu(rng, x @ y)
-        panels, out = Panels.derive(setup, columns), Output(2, rows, columns)
-        weights = packed(setup, panels, y) if is_packed else panels.view(given(y))
-        call = direct(setup, [given(x)], weights, panels, out.mapped(formula), is_packed=is_packed)
+        product, out = Fma(Panels.derive(setup, columns)), Output(2, rows, columns)
+        if is_packed:
+            call = product_call(setup, product, [given(x)], y, out.mapped(formula))
+        else:
+            call = matrix_product(setup, given(x), given(y), out.mapped(formula))
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{rows=} {columns=}")
 
 
@@ -86,8 +94,9 @@ def test_direct_over_two_sources(setup, rng, kernel, strides, dilations, pads):
         panels, out = Panels.derive(setup, count), Output(*expected.shape)
         sources, matrix = in_two_sources(x, filters)
         result = out.mapped(formula).viewed(lambda t: t.with_axis(0))
-        weights = packed(setup, panels, matrix)
-        call = direct(setup, sources, weights, panels, result, window, pads[: len(kernel)])
+        call = product_call(
+            setup, Fma(panels), sources, matrix, result, window, pads[: len(kernel)]
+        )
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{width=} {count=}")
 
 
@@ -123,7 +132,7 @@ def test_depthwise_and_small_groups(setup, rng, group_size, kernel, strides, dil
         )
         exact = oracles.conv(x, filters, strides, dilations, pads, channels // group_size)
         formula, expected = bias_residual_relu(rng, exact)
-        out, weights = Output(*expected.shape), pack_sliding(setup, given(filters)).now()
+        out, weights = Output(*expected.shape), pack_sliding(setup, given(filters))
         call = sliding(
             setup, "convolve", given(x), out.mapped(formula), window, pads[: len(kernel)], weights
         )
@@ -155,24 +164,17 @@ def test_few_channels_fold_the_depth_into_lanes(setup, rng, depth):
             Panels.derive(setup, columns).folded(setup, columns, depth),
             Output(1, rows, columns),
         )
-        call = direct(setup, [given(x)], packed(setup, panels, y), panels, out.mapped(formula))
+        call = product_call(setup, Fma(panels), [given(x)], y, out.mapped(formula))
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{rows=} {columns=}")
         folds.add(panels.fold)
     assert max(folds) > 1
 
 
-def paired_product(setup, x, y, **options):
-    panels, out = paired_panels(setup, y.shape[-1]), Output(1, len(x), y.shape[-1])
-    return out.after(
-        paired(
-            setup,
-            [given(x[None])],
-            pack_paired(setup, [given(y[None])], panels),
-            panels,
-            out.mapped(),
-        ),
-        **options,
-    )[0]
+def paired_product(setup, x, y, status=Status.OK):
+    product, out = fitted(Paired, setup, *y.shape), Output(1, len(x), y.shape[-1])
+    return out.after(product_call(setup, product, [given(x[None])], y[None], out.mapped()), status)[
+        0
+    ]
 
 
 def test_paired_product_at_tile_edges(setup, rng):
@@ -204,37 +206,30 @@ def test_paired_product_is_accurate_whatever_the_scales(setup, rng):
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf, 1e30])
-def test_paired_product_doubts_what_it_cannot_scale(setup, rng, poison):
+def test_paired_product_reports_what_it_cannot_scale(setup, rng, poison):
     x, y = (rng.standard_normal(shape, np.float32) for shape in ((25, 50), (50, 32)))
     x[24, 49] = poison
-    paired_product(setup, x, y, is_sound=False)
+    paired_product(setup, x, y, Status.OUT_OF_RANGE)
 
 
-def test_sparse_or_infinite_weights_are_not_paired(setup):
-    panels = paired_panels(setup, 64)
-    assert pack_paired(setup, [given(np.eye(64, dtype=np.float32)[None])], panels) is None
-    assert pack_paired(setup, [given(np.full((1, 64, 64), np.inf, np.float32))], panels) is None
+@pytest.mark.parametrize("weights", [np.eye(64) * 0.3, np.full((64, 64), np.inf)])
+def test_sparse_or_infinite_weights_are_not_paired(setup, weights):
+    with pytest.raises(UnfitWeightsError):
+        paired_product(setup, np.ones((10, 64), np.float32), weights.astype(np.float32))
 
 
+@pytest.mark.parametrize("kind", PRODUCTS)
 @pytest.mark.parametrize(("kernel", "strides", "dilations", "pads"), WINDOWS)
-def test_paired_convolution_over_two_sources(setup, rng, kernel, strides, dilations, pads):
+def test_every_product_convolves_two_sources(setup, rng, kind, kernel, strides, dilations, pads):
     x, filters = image(rng, len(kernel), 13, 21), rng.standard_normal((33, 21, *kernel), np.float32)
     formula, expected = bias_residual_relu(rng, oracles.conv(x, filters, strides, dilations, pads))
-    panels, out = paired_panels(setup, 33), Output(*expected.shape)
+    product, out = fitted(kind, setup, filters[0].size, 33), Output(*expected.shape)
     sources, matrix = in_two_sources(x, filters)
     result, window = (
         out.mapped(formula).viewed(lambda t: t.with_axis(0)),
         Window(kernel, strides, dilations),
     )
-    call = paired(
-        setup,
-        sources,
-        pack_paired(setup, [given(matrix)], panels),
-        panels,
-        result,
-        window,
-        pads[: len(kernel)],
-    )
+    call = product_call(setup, product, sources, matrix, result, window, pads[: len(kernel)])
     np.testing.assert_allclose(out.after(call), expected, atol=2e-4)
 
 
@@ -257,21 +252,11 @@ def test_planar_depthwise(setup, rng, kernel, strides, dilations, pads):
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{height=} {width=}")
 
 
-def winograd_weights(setup, form, filters):
-    view, panels = given(filters[None]), Panels.derive(setup, len(filters))
-    layout = Panels(len(filters), 1, 1, is_ragged=False) if form.is_paired else panels
-    taps = pack_taps(setup, view, form, layout).now()
-    packed = transform_taps(setup, taps, form, layout).now()
-    if form.is_paired:
-        panels = paired_panels(setup, len(filters))
-        packed = pair_matrices(setup, packed.contents()[0], panels)
-    return WinogradWeights(form, panels, packed, view, survey_taps(setup, taps, form, layout).now())
-
-
-def winograd_call(setup, sizes, x, filters, pads, out):
-    window, sources = Window.checked(filters.shape[2:]), [given(p) for p in np.split(x, [2], -1)]
-    weights = winograd_weights(setup, Form(sizes, window.kernel), filters)
-    return winograd(setup, sources, weights, out, window, pads[: x.ndim - 2])
+def winograd_call(setup, sizes, x, filters, pads, out, kind=Fma, split=2):
+    window, sources = Window.checked(filters.shape[2:]), list(map(given, np.split(x, [split], -1)))
+    form, product = Form(sizes, window.kernel), fitted(kind, setup, *filters.shape[1::-1])
+    weights = pack_winograd(setup, given(filters[None]), form, product)
+    return winograd(setup, form, product, sources, weights, out, window, pads[: x.ndim - 2])
 
 
 @pytest.mark.parametrize("size", [(2, 2), (4, 4), (2, 4), (1, 2), (4, 1)], ids=str)
@@ -309,14 +294,14 @@ def test_winograd_with_larger_kernels(setup, rng, size, taps):
 def test_paired_winograd_at_strip_edges(setup, rng, size, rank):
     lanes = setup.lanes()
     filters = rng.standard_normal((2 * lanes + 3, 2 * lanes, *[3] * rank), np.float32)
-    window = Window.checked((3,) * rank)
-    weights = winograd_weights(setup, Form(size, window.kernel, is_paired=True), filters)
     for width in (1, 5, 9, 70):
         x = image(rng, rank, width, 2 * lanes)
         exact = oracles.conv(x, filters, (1,) * rank, (1,) * rank, (1,) * 2 * rank)
         formula, expected = bias_residual_relu(rng, exact)
-        out, sources = Output(*expected.shape), [given(part) for part in np.split(x, 2, -1)]
-        call = winograd(setup, sources, weights, out.mapped(formula), window, (1,) * rank)
+        out = Output(*expected.shape)
+        call = winograd_call(
+            setup, size, x, filters, (1,) * rank, out.mapped(formula), Paired, lanes
+        )
         np.testing.assert_allclose(out.after(call), expected, atol=2e-5 * np.abs(exact).max())
 
 
@@ -334,7 +319,7 @@ def test_phases_become_channels(setup, rng, channels):
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf, 3e38])
-def test_winograd_doubts_wherever_a_bad_value_stands(setup, rng, poison):
+def test_winograd_reports_wherever_a_bad_value_stands(setup, rng, poison):
     filters = rng.uniform(50, 100, (4, 4, 3, 3)).astype(np.float32)
     for y, x in np.ndindex(6, 6):
         pixels, out = small_integers(rng, 1, 6, 6, 4), Output(1, 4, 4, 4)
@@ -342,4 +327,4 @@ def test_winograd_doubts_wherever_a_bad_value_stands(setup, rng, poison):
         call = winograd_call(
             setup, (4, 4), pixels, filters, (0, 0), out.mapped(Formula().then("Relu"))
         )
-        out.after(call, is_sound=False)
+        out.after(call, Status.OUT_OF_RANGE)

@@ -5,7 +5,7 @@ import pytest
 
 from convolt.kernels.epilogue.mapped import Formula
 from convolt.kernels.movement.elementwise import elementwise
-from convolt.runtime import Executable, Tensor, Workspace
+from convolt.runtime import Tensor, run_once
 from tests.support.guarded import Output, given
 
 erf = np.vectorize(math.erf)
@@ -90,9 +90,7 @@ def test_floats_round_to_halves_as_in_numpy(setup):
         )
         expected = x.astype(np.float16)
     out = np.zeros_like(expected)
-    Executable([elementwise(setup, given(x), Formula().over(Tensor.wrap(out)))], [], 1).run(
-        Workspace(), []
-    )
+    run_once(elementwise(setup, given(x), Formula().over(Tensor.wrap(out))))
     np.testing.assert_array_equal(out, expected)
 
 

@@ -11,7 +11,7 @@ from convolt.kernels.movement.elementwise import elementwise
 from convolt.kernels.movement.gather import gather
 from convolt.kernels.movement.resize import resize_channels_last, resize_planar
 from convolt.kernels.reduce import reduce
-from convolt.runtime import Executable, Tensor, Workspace
+from convolt.runtime import Tensor, run_once
 from tests.support import oracles
 from tests.support.guarded import Output, around, fenced, given, small_integers
 
@@ -56,7 +56,7 @@ def test_copies_keep_every_bit(setup, rng, dtype):
     x = rng.integers(0, 256, (19, 21 * np.dtype(dtype).itemsize), np.uint8).view(dtype)
     out = fenced(np.zeros((21, 19), dtype))
     call = elementwise(setup, given(x).permute((1, 0)), Formula().over(Tensor.wrap(out)))
-    Executable([call], [], 1).run(Workspace(), [])
+    run_once(call)
     assert out.tobytes() == x.T.tobytes()
 
 

@@ -26,7 +26,7 @@ def assert_same_bits(program, outputs, bands, threads):
         patch.setattr(depth_first, "_SMALLEST_SHARE", 0)
         patch.setattr(depth_first, "_weigh", lambda _, links, *rest: (bands, len(links) ** 2))
         patch.setattr("convolt.plan.plan.choose_runs", noting)
-        patch.setattr("convolt.runtime.executable._WORTH_WAKING_CYCLES", 0)
+        patch.setattr("convolt.runtime.blueprint._WORTH_WAKING_CYCLES", 0)
         chained = convolt.InferenceSession(model, threads=threads)
         for sign in (1, -1, 1):  # so that what an earlier run left behind is wrong
             feeds = {name: sign * x for name, x in program.feeds.items()}

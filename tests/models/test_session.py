@@ -218,7 +218,7 @@ def test_new_sizes_stop_compiling_and_plans_are_bounded():
         g.feeds["x0"] = g.random(1 + count % 2, 3, 60 + count, 200 - count)
         (result,) = session.run(None, g.feeds)
     assert len(jit._libraries) == compiled
-    assert len(session._engine._runner.stages[0]._plans) == MOST_PLANS
+    assert len(session._engine._runner.stages[0].planner.plans) == MOST_PLANS
     np.testing.assert_allclose(result, g.by_onnxruntime(y)[0], atol=1e-4)
 
 

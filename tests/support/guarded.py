@@ -7,7 +7,7 @@ import mmap
 import numpy as np
 
 from convolt.kernels.epilogue.mapped import Formula
-from convolt.runtime import Executable, Tensor, Workspace
+from convolt.runtime import Status, Tensor, run_once
 
 _PROT_NONE = 0
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -55,9 +55,9 @@ class Output:
     def mapped(self, formula=None):
         return (formula or Formula()).over(self.tensor)
 
-    def after(self, call, *, is_sound=True):
+    def after(self, call, status=Status.OK):
         """Run a call, check that it wrote nothing else, and return the result."""
-        assert Executable([call], [], threads=2).run(Workspace(), []) == is_sound
+        assert run_once(call, threads=2) == status
         result = self.array.copy()
         self.array[...] = np.nan
         assert np.isnan(self._whole).all(), "the kernel wrote outside its output"

@@ -11,7 +11,7 @@ from convolt.codegen import current_target
 from convolt.kernels.epilogue.mapped import Formula
 from convolt.kernels.movement.elementwise import elementwise
 from convolt.kernels.peak import multiply_adds
-from convolt.runtime import Call, Executable, Setup, Tensor, Workspace, aligned_zeros
+from convolt.runtime import Blueprint, Call, Executable, Setup, Tensor, Workspace, aligned_zeros
 
 _SMALLEST, _LARGEST = 20, 29  # powers of two: a call's overhead below, and plain memory above
 
@@ -39,5 +39,5 @@ class Roofline:
         return max(flops / self.gflops, nbytes / self.gbs(nbytes)) / 1e9
 
     def _seconds(self, call: Call) -> float:
-        program, workspace = Executable([call], [], self._threads), Workspace()
+        program, workspace = Executable(Blueprint.of([call], [], self._threads)), Workspace()
         return race({"": lambda _: program.run(workspace, [])}, rounds=3, seconds=0.02)[""].ms / 1e3

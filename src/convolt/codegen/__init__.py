@@ -1,9 +1,9 @@
 """A small vector language over llvmlite. Nothing else in convolt imports llvmlite."""
 
 from convolt.codegen.builder import Builder, Variable
-from convolt.codegen.jit import compile_function, compiling
+from convolt.codegen.jit import compile_function
 from convolt.codegen.memory import CACHE_LINE, Array, Pointer, Table
-from convolt.codegen.scalars import Bool, Index, Int, ceil_div, every, product, some, unravel
+from convolt.codegen.scalars import Bool, Index, Int, ceil_div, every, product_of, some, unravel
 from convolt.codegen.target import Target, current_target, runnable_targets
 from convolt.codegen.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
 from convolt.codegen.vectors import Mask, Vec, run_sums, transposed
@@ -30,10 +30,9 @@ __all__ = [
     "Vec",
     "ceil_div",
     "compile_function",
-    "compiling",
     "current_target",
     "every",
-    "product",
+    "product_of",
     "run_sums",
     "runnable_targets",
     "some",

@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 import gc
 import itertools
-import os
-import threading
 from collections.abc import Callable
 
 import llvmlite.binding as llvm
@@ -14,17 +12,13 @@ import llvmlite.binding as llvm
 from convolt.codegen import cache
 from convolt.codegen.emitter import Emitter
 from convolt.codegen.target import Target
+from convolt.locks import new_lock
 from convolt.signals import interruptible
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
-compiling = threading.RLock()
-"""Held while code or a plan is made. A fork waits for it, so a child inherits nothing half done."""
-os.register_at_fork(
-    before=compiling.acquire, after_in_parent=compiling.release, after_in_child=compiling.release
-)
-
+_compiling = new_lock(is_innermost=True)
 _library_numbers = itertools.count()
 _libraries: list[llvm.ResourceTracker] = []  # each owns the code of one function
 
@@ -35,7 +29,7 @@ def compile_function(name: str, target: Target, build: Callable[[], Emitter]) ->
     The name must tell it from any other function that convolt's source can build.
     """
     key = repr((name, target.cpu, target.features, target.vector_bytes, llvm.llvm_version_info))
-    with compiling, interruptible():
+    with _compiling, interruptible():
         code = cache.read(key)
         if code is None:
             code = _object_code(build())

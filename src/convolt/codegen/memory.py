@@ -113,6 +113,10 @@ class Pointer(Emitted):
         before = self.emitter.ir.atomic_rmw("add", self.value, word(number), "seq_cst")
         return Int(self.emitter, before)
 
+    def set_bits(self, bits: Index) -> None:
+        """Set some bits of a shared word."""
+        self.emitter.ir.atomic_rmw("or", self.value, word(bits), "seq_cst")
+
     def prefetch(self, level: int = 1, *, to_write: bool = False) -> None:
         """Ask for this line in the L1 or L2 cache. Any address is safe."""
         read, locality, data = I32(int(to_write)), I32(4 - level), I32(1)

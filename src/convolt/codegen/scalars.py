@@ -68,6 +68,9 @@ class Int(Emitted):
     def __mod__(self, other: Index) -> Int:
         return self._combine("urem", other)
 
+    def __or__(self, other: Index) -> Int:
+        return self._combine("or_", other)
+
     __radd__ = __add__
     __rmul__ = __mul__
 
@@ -118,7 +121,7 @@ def ceil_div(dividend: _Count, divisor: _Count | int) -> _Count:
     return (dividend + divisor - 1) // divisor
 
 
-def product(factors: Sequence[Int]) -> Int:
+def product_of(factors: Sequence[Int]) -> Int:
     """Multiply one or more integers."""
     return functools.reduce(operator.mul, factors)
 

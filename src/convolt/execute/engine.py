@@ -21,7 +21,7 @@ from convolt.plan.builder import FAST_FORMS
 from convolt.plan.depth_first import DEPTH_FIRST
 from convolt.runtime import Workspace
 
-REWRITES = (*(rule.__name__ for rule in RULES), FUSION, DEPTH_FIRST, *FAST_FORMS)
+REWRITES = (*(rule.__name__ for rule in RULES), FUSION, DEPTH_FIRST, *sorted(FAST_FORMS))
 """The names of all that can be disabled."""
 
 
@@ -37,7 +37,11 @@ class Engine:
         # A graph is full of cycles, so its weights would otherwise wait for the garbage collector.
         weakref.finalize(self, _drop_weights, list(model.graphs())).atexit = False
         settings = Settings(
-            dict(model.opset_imports), target, threads, disabled, frozenset(model.graph.outputs)
+            dict(model.opset_imports),
+            target,
+            threads,
+            frozenset(disabled),
+            frozenset(model.graph.outputs),
         )
         self._runner = Runner(model.graph, settings)
         self.decisions += self._runner.decisions

@@ -201,6 +201,22 @@ def taps_inside(
     return taps_below(high) - taps_below(low)
 
 
+def filter_window(
+    filter_shape: Sizes,
+    kernel_shape: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+) -> Window:
+    """Return the window of some filters, which any kernel_shape must agree with."""
+    if len(filter_shape) < 3:
+        raise ShapeError(f"filters must have rank 3 or more, got shape {list(filter_shape)}")
+    if kernel_shape is not None and tuple(kernel_shape) != filter_shape[2:]:
+        raise ShapeError(
+            f"kernel_shape is {list(kernel_shape)}, but the filters are {list(filter_shape)}"
+        )
+    return Window.checked(filter_shape[2:], strides, dilations)
+
+
 def check_filters(channels: int, filter_shape: Sequence[int], groups: int) -> None:
     """Check filters of shape [filters, channels per group, ...] against the input's channels."""
     filters, per_group = filter_shape[:2]

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convolt.errors import ShapeError
 from convolt.geometry import (
     Window,
     check_filters,
+    filter_window,
     place_transposed,
     place_windows,
     transposed_filter_shape,
@@ -33,7 +33,7 @@ def conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Array:
-    window = filter_window(filters, kernel_shape, strides, dilations)
+    window = filter_window(filters.shape, kernel_shape, strides, dilations)
     before, _, counts = place_windows(x.shape[2:], window, pads, auto_pad)
     check_filters(x.shape[1], filters.shape, group)
     result = starting_from(bias, (len(x), len(filters), *counts), x)
@@ -58,7 +58,7 @@ def conv_transpose(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Array:
-    window = filter_window(filters, kernel_shape, strides, dilations)
+    window = filter_window(filters.shape, kernel_shape, strides, dilations)
     wanted = None if output_shape is None else output_shape[-len(window.kernel) :]
     before, _, sizes = place_transposed(
         x.shape[2:], window, pads, auto_pad, output_padding=output_padding, output_shape=wanted
@@ -96,20 +96,6 @@ def columns_to_image(
     for tap, windows, pixels in each_tap(sizes, counts, window, before):
         result[pixels] += blocks[tap][windows]
     return result
-
-
-def filter_window(
-    filters: Array,
-    kernel_shape: Sequence[int] | None,
-    strides: Sequence[int] | None,
-    dilations: Sequence[int] | None,
-) -> Window:
-    expect_rank("the filters", filters, 3)
-    if kernel_shape is not None and tuple(kernel_shape) != filters.shape[2:]:
-        raise ShapeError(
-            f"kernel_shape is {list(kernel_shape)}, but the filters are {list(filters.shape)}"
-        )
-    return Window.checked(filters.shape[2:], strides, dilations)
 
 
 def starting_from(bias: Array | None, shape: tuple[int, ...], x: Array) -> Array:

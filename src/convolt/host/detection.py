@@ -13,7 +13,7 @@ from convolt.errors import InputError, ShapeError
 from convolt.host.arrays import Array, check_range, check_size, expect_rank, expect_shape, filled
 from convolt.host.registry import host_operator
 from convolt.kernels.detection.suppression import suppress
-from convolt.runtime import Executable, Setup, Tensor, Workspace
+from convolt.runtime import Setup, Tensor, run_once
 
 _SAMPLES_AT_ONCE = 2**18  # times the channels, so that the temporaries stay in cache
 
@@ -43,7 +43,7 @@ def non_max_suppression(
         Tensor.wrap, (rows, edges, np.array([overlap], np.float32), is_kept)
     )
     call = suppress(Setup(current_target()), table, ends, limit, most, out)
-    Executable([call], [], threads=1).run(Workspace(), [])
+    run_once(call)
     return candidates[is_kept > 0]
 
 

@@ -11,10 +11,10 @@ from typing import Literal
 import numpy as np
 
 from convolt.errors import ShapeError
-from convolt.geometry import check_filters, place_windows
+from convolt.geometry import check_filters, filter_window, place_windows
 from convolt.geometry.resize import cubic_weights
 from convolt.host.arrays import Array, along, check_size, expect_rank, expect_shape
-from convolt.host.conv import filter_window, mixed, starting_from
+from convolt.host.conv import mixed, starting_from
 from convolt.host.registry import host_operator
 
 _FARTHEST = 2.0**40  # a place that still converts to an index
@@ -58,7 +58,7 @@ def deform_conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Array:
-    window = filter_window(filters, kernel_shape, strides, dilations)
+    window = filter_window(filters.shape, kernel_shape, strides, dilations)
     before, _, counts = place_windows(x.shape[2:], window, pads)
     (batch, channels), rank = x.shape[:2], len(counts)
     check_filters(channels, filters.shape, group)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from convolt.codegen import Array, Variable
-from convolt.kernels.conv.patch import filler
+from convolt.kernels.filler import filler
 from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Work
 
 _CHAINS, _STEPS = 12, 10_000
@@ -12,7 +12,7 @@ _CHAINS, _STEPS = 12, 10_000
 def multiply_adds(setup: Setup, tasks: int) -> tuple[Call, int]:
     """Return a call, and its number of floating-point operations."""
     call = _multiply_adds.call(
-        setup, Work(tasks, tasks * _CHAINS * _STEPS / 2, 4096), zeros=filler(setup, 0.0, 0)
+        setup, Work(tasks, tasks * _CHAINS * _STEPS / 2, 4096), zeros=filler(setup.dtype, 0.0)
     )
     return call, 2 * tasks * _CHAINS * _STEPS * setup.lanes()
 

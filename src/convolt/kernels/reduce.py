@@ -8,7 +8,9 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
-from convolt.codegen import Int, Variable, Vec, ceil_div
+import numpy as np
+
+from convolt.codegen import FLOAT32, Int, Variable, Vec, ceil_div
 from convolt.kernels.epilogue.mapped import Mapped, MappedArray, coalesce_mapped
 from convolt.kernels.sums import RUN, guard_sums
 from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Work
@@ -47,7 +49,11 @@ def reduce(setup: Setup, reduction: Reduction, x: Mapped, out: Mapped, axes: Seq
         rows, steps = list(x.shape[len(kept) : -1]), ceil_div(x.shape[-1], lanes)
         kernel, cycles = _along_rows, 2 * size / lanes
     work = Work(tasks, cycles * (1 + len(x.expression)) + 30 * tasks)
-    is_long = reduction == "sum" and math.prod(rows) * ceil_div(steps, _BLOCK) > RUN
+    is_long = (
+        reduction == "sum"
+        and setup.dtype == FLOAT32
+        and math.prod(rows) * ceil_div(steps, _BLOCK) > RUN
+    )
     return kernel.call(
         setup, work, reduction, is_long, x=x.argument(fixed_axes=len(kept)), out=out.argument()
     )
@@ -100,6 +106,8 @@ class _Total:
     def __init__(self, k: KernelBuilder, reduction: Reduction, is_long: bool) -> None:
         self._k = k
         self.combine, self.neutral = _OPERATIONS[reduction]
+        if k.dtype.kind != "f":
+            self.neutral = min(max(self.neutral, np.iinfo(k.dtype).min), np.iinfo(k.dtype).max)
         self._value = Variable(k.constant(self.neutral))
         self._guard = guard_sums(k, [self._value], is_long=is_long)
 

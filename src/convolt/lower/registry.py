@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
+import numpy as np
 import onnx_ir as ir
 
 from convolt.graph.nodes import FLOATS, NUMBERS, OWN_DOMAIN, attributes
-from convolt.plan.builder import Planned, Static
+from convolt.plan.values import Planned, Static, Unwritten
+from convolt.runtime import Tensor
 
-_Lower = TypeVar("_Lower", bound=Callable[..., Planned | list[Planned]])
+Constant = Annotated[Tensor, "known when planning"]
+
+_Results = Planned | Unwritten | list[Planned]
+_Lower = TypeVar("_Lower", bound=Callable[..., _Results])
 Condition = Callable[[ir.Node], bool]
 
 
@@ -22,16 +27,17 @@ class Lowering:
     """A function `(builder, *inputs, **attributes)` that emits the steps of an operator.
 
     Its signature says what it supports. A node with any other attribute does not reach it. An input
-    annotated `Static` arrives as an array, whatever it takes. `output_count` may be asked for.
+    annotated `Static` arrives as an array, and one annotated `Constant` as a tensor, whatever it
+    takes. `output_count` may be asked for. If it may return `Unwritten`, it takes an epilogue.
     """
 
-    lower: Callable[..., Planned | list[Planned]]
+    lower: Callable[..., _Results]
     opsets: range
     dtypes: frozenset[ir.DataType]
     has_epilogue: bool
     condition: Condition
     keywords: frozenset[str]
-    static_inputs: frozenset[int]
+    static_inputs: Mapping[int, type]
 
     def accepts(self, node: ir.Node, opset: int) -> bool:
         return (
@@ -55,22 +61,24 @@ def lowering(
     since: int = 1,
     before: int = 1000,
     dtypes: frozenset[ir.DataType] = FLOATS,
-    has_epilogue: bool = False,
     condition: Condition = has_one_output,
 ) -> Callable[[_Lower], _Lower]:
-    """Register a lowering for some opsets, and for the types of the first input.
-
-    With has_epilogue, it passes its result through `PlanBuilder.finish`.
-    """
+    """Register a lowering for some opsets, and for the types of the first input."""
 
     def register(lower: _Lower) -> _Lower:
-        _, *parameters = inspect.signature(lower, eval_str=True).parameters.values()
-        keywords = frozenset(p.name for p in parameters if p.kind == p.KEYWORD_ONLY)
-        static = frozenset(
-            position
-            for position, parameter in enumerate(parameters)
-            if parameter.annotation in (Static, typing.Optional[Static])  # noqa: UP045
+        signature = inspect.signature(lower, eval_str=True)
+        _, *parameters = signature.parameters.values()
+        has_epilogue = Unwritten in (
+            returned := signature.return_annotation,
+            *typing.get_args(returned),
         )
+        keywords = frozenset(p.name for p in parameters if p.kind == p.KEYWORD_ONLY)
+        static = {
+            position: kind
+            for position, parameter in enumerate(parameters)
+            for annotation, kind in ((Static, np.ndarray), (Constant, Tensor))
+            if parameter.annotation in (annotation, annotation | None)
+        }
         entry = Lowering(
             lower, range(since, before), dtypes, has_epilogue, condition, keywords, static
         )

@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
-import functools
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convolt.codegen import compiling, current_target
+from convolt.codegen import FLOAT32, FLOAT64, current_target
 from convolt.errors import InputError
 from convolt.ops.options import exact_key, plain
-from convolt.plan.builder import Origin, PlanBuilder
+from convolt.plan.depth_first import DEPTH_FIRST
+from convolt.plan.plan import Output, Ports
+from convolt.plan.planner import Planner, Request
 from convolt.runtime import (
     Buffer,
-    Executable,
     Schedule,
     Setup,
-    Shape,
     Tensor,
     Workspace,
-    new_result,
     thread_count,
 )
 
 Array = NDArray[Any]
 ArrayLike = Any
 """A NumPy array, or any array on the CPU that has `__dlpack__`."""
-Planner = Callable[..., Tensor]
-"""`planner(builder, *tensors, *options)` checks its arguments, and returns a new dense tensor."""
+Describe = Callable[..., Tensor]
+"""`describe(builder, *tensors, *options)` checks its arguments, and returns a new dense tensor."""
 
 FLOATS = tuple(map(np.dtype, ("float16", "float32", "float64")))
 
@@ -50,25 +48,15 @@ Threads = int | Team | None
 _USUAL_THREADS = frozenset({int, Team, type(None)})
 
 
-class _Prepared(NamedTuple):
-    program: Executable
-    result: Tensor
-    stored_shape: Shape
-    axes: Sequence[int] | None
-    """How to turn an array of the stored shape into the result."""
-    exact: Callable[[], _Prepared]
-
-
 class Launcher:
-    """The plans of some operators, and what they derive from constant weights."""
+    """The plans of some operators."""
 
     def __init__(self) -> None:
-        self._plans: dict[Hashable, _Prepared] = {}
-        self._derived: dict[Hashable, dict[Hashable, Any]] = {}
+        self.planner = Planner(_MOST_PLANS)
 
     def __call__(
         self,
-        planner: Planner,
+        describe: Describe,
         inputs: Sequence[ArrayLike],
         options: tuple[Any, ...],
         out: ArrayLike | None = None,
@@ -84,62 +72,48 @@ class Launcher:
             threads = thread_count(cast(int, threads))
         if schedule is not None and not isinstance(schedule, Schedule):
             raise TypeError(f"schedule must be a Schedule, got {schedule!r}")
-        call = (planner, threads, schedule, *specs)
-        prepared = self._plans.get((exact_key(options), call))
-        if prepared is None:
+        call = (describe, threads, schedule, *specs)
+        linked = self.planner.find((exact_key(options), call))
+        if linked is None:
             options = plain(options)
             key = exact_key(options)
-            prepared = self._plans.get((key, call))
-        if prepared is None:
-            with compiling:
-                tensors = [_like(x) for x in arrays]
-                prepared = self._prepare(planner, tensors, options, threads, schedule)
-                if key is not None:
-                    if len(self._plans) >= _MOST_PLANS:
-                        del self._plans[next(iter(self._plans))]
-                    self._plans[key, call] = prepared
+            linked = self.planner.find((key, call))
+        if linked is None:
+            request = _request(describe, list(map(_like, arrays)), options, threads, schedule)
+            linked = self.planner.make(None if key is None else (key, call), request)
+        try:
+            workspace = _local.workspace
+        except AttributeError:
+            workspace = _local.workspace = Workspace()
         if out is None:
-            return _run(prepared, arrays, _allocate(prepared))
-        given = _checked_out(out, prepared.result)
-        is_usable = _like(given).is_dense(prepared.result.order) and not any(
+            return linked.run(workspace, arrays)[0]
+        (wanted,) = linked.plan.outputs
+        given = _checked_out(out, wanted)
+        if _like(given).is_dense(wanted.order) and not any(
             np.may_share_memory(given, x) for x in arrays
-        )
-        if is_usable:
-            return _run(prepared, arrays, given)
-        np.copyto(given, _run(prepared, arrays, _allocate(prepared)))
+        ):
+            linked.run(workspace, arrays, outputs=[given])
+        else:
+            np.copyto(given, linked.run(workspace, arrays)[0])
         return given
 
-    def _prepare(
-        self,
-        planner: Planner,
-        tensors: Sequence[Tensor],
-        options: tuple[Any, ...],
-        threads: Threads,
-        schedule: Schedule | None,
-        *,
-        is_exact: bool = False,
-    ) -> _Prepared:
-        dtype = np.dtype(np.float64 if tensors[0].dtype == np.float64 else np.float32)
-        setup = Setup(current_target(), dtype, schedule or Schedule())
-        b = PlanBuilder(setup, {}, is_exact=is_exact)
-        b.origin = Origin((), (), self._derived.setdefault(setup, {}) if self is not launch else {})
-        result = planner(b, *tensors, *options)
-        count, team = threads if isinstance(threads, Team) else (thread_count(threads), 0)
-        calls = [call for step in b.steps for call in step.calls]
-        program = Executable(
-            calls,
-            [t.buffer for t in (*tensors, result)],
-            count,
-            team=team,
-            claims=setup.schedule.claims,
-        )
-        order = result.order
-        axes = None if result.is_contiguous else np.argsort(order).tolist()
-        stored = result.shape if axes is None else result.permute(order).shape
-        exact = functools.partial(
-            self._prepare, planner, tensors, options, threads, schedule, is_exact=True
-        )
-        return _Prepared(program, result, stored, axes, functools.cache(exact))
+
+def _request(
+    describe: Describe,
+    tensors: Sequence[Tensor],
+    options: tuple[Any, ...],
+    threads: Threads,
+    schedule: Schedule | None,
+) -> Request:
+    dtype = FLOAT64 if tensors[0].dtype == FLOAT64 else FLOAT32
+    count, team = threads if isinstance(threads, Team) else (thread_count(threads), 0)
+    return Request(
+        lambda b: Ports(tensors, [describe(b, *tensors, *options)]),
+        Setup(current_target(), dtype, schedule or Schedule()),
+        count,
+        disabled=frozenset({DEPTH_FIRST}),
+        team=team,
+    )
 
 
 launch = Launcher()
@@ -169,23 +143,7 @@ def check_types(allowed: Sequence[np.dtype[Any]] | None = FLOATS, **tensors: Ten
             raise TypeError(f"{other} must be {first.dtype} like {name}, got {x.dtype}")
 
 
-def _run(prepared: _Prepared, arrays: Sequence[Array], result: Array) -> Array:
-    try:
-        workspace = _local.workspace
-    except AttributeError:
-        workspace = _local.workspace = Workspace()
-    ports = (*arrays, result)
-    if not prepared.program.run(workspace, ports):
-        prepared.exact().program.run(workspace, ports)
-    return result
-
-
-def _allocate(prepared: _Prepared) -> Array:
-    stored = new_result(prepared.stored_shape, prepared.result.dtype)
-    return stored if prepared.axes is None else stored.transpose(prepared.axes)
-
-
-def _checked_out(out: ArrayLike, result: Tensor) -> Array:
+def _checked_out(out: ArrayLike, result: Output) -> Array:
     given = out if isinstance(out, np.ndarray) else as_array(out)
     if given.shape != result.shape or given.dtype != result.dtype:
         raise InputError(

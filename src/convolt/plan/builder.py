@@ -1,45 +1,27 @@
-"""What a lowering works with: layouts, buffers, the pending epilogue and the list of steps."""
+"""What a lowering works with: layouts, buffers, packed weights and the list of steps."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar, cast
+import copy
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from convolt.codegen import FLOAT32, DType
 from convolt.geometry import Taps
 from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.kernels.movement.elementwise import elementwise
 from convolt.kernels.movement.resize import resize_planar
-from convolt.kernels.products.packing import Packing
+from convolt.kernels.products import PRODUCTS
 from convolt.plan.bundle import Bundle
-from convolt.runtime import Call, Setup, Shape, Tensor
+from convolt.plan.store import WeightStore, tensors_in
+from convolt.plan.values import Gated, Planned, is_channels_last, last_channels
+from convolt.runtime import Call, Filling, Setup, Shape, Tensor
 
-Static = NDArray[Any]
-"""A value that is known when planning: a weight, or the result of arithmetic on shapes."""
-
-
-class Gated(NamedTuple):
-    """One image times a factor per channel, which a pointwise layer can apply to its weights."""
-
-    image: Tensor
-    gate: Tensor
-
-    @property
-    def shape(self) -> Shape:
-        return self.image.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.image.dtype
-
-
-Planned = Tensor | Bundle | Gated | Static
-
-WINOGRAD, PAIRING = FAST_FORMS = "winograd", "pairing"
+WINOGRAD = "winograd"
+FAST_FORMS = frozenset({WINOGRAD, *(kind.form for kind in PRODUCTS if kind.form)})
 """The algorithms that round differently, by the names under which they are switched off."""
 
 _T = TypeVar("_T")
@@ -47,20 +29,15 @@ _ALIASING_PITCH = 256  # pixels this many floats apart would crowd a few cache s
 _MOST_PADDING = 1.15  # whole vectors per pixel keep loads aligned, but cost memory traffic
 
 
-@dataclass(eq=False)
-class Origin:
-    """The nodes being lowered together."""
+class Origin(NamedTuple):
+    """The nodes that some steps stand for."""
 
-    names: tuple[str, ...]
-    operators: tuple[str, ...]
-    cache: dict[Hashable, Any]
-    dtype: DType = FLOAT32
+    names: tuple[str, ...] = ()
+    operators: tuple[str, ...] = ()
     is_final: bool = False
     """Whether the result leaves the plan, and so must end up contiguous."""
     is_exact: bool = False
     """Whether a later node could tell a fast form's rounding from that of direct arithmetic."""
-    tail: Formula | None = None
-    """The element-wise nodes after the first node, until a kernel takes them as its epilogue."""
 
 
 class Step(NamedTuple):
@@ -86,26 +63,29 @@ class IndexCheck(NamedTuple):
 class PlanBuilder:
     """Collects the steps for one set of input shapes."""
 
-    def __init__(
-        self,
-        setup: Setup,
-        constants: dict[int, Tensor | None],
-        *,
-        is_exact: bool,
-        disabled: Collection[str] = (),
-    ) -> None:
-        self.setup = setup
-        self._disabled = FAST_FORMS if is_exact else disabled
+    def __init__(self, setup: Setup, store: WeightStore, disabled: frozenset[str]) -> None:
+        self.setup, self.disabled, self.origin = setup, disabled, Origin()
         self.steps: list[Step] = []
         self.index_checks: list[IndexCheck] = []
-        self.origin = Origin((), (), {})
-        self._constants = constants
-        self._derived: dict[Hashable, Any] = {}
+        self._shared, self._own = store, WeightStore(store.setup)
         self._gathered: dict[Bundle, Tensor] = {}
 
-    def may_use(self, form: str) -> bool:
-        """Return whether one of the `FAST_FORMS` is allowed for this origin."""
-        return not (self.origin.is_exact or form in self._disabled)
+    def of(self, origin: Origin) -> PlanBuilder:
+        """Return a builder that adds the steps of some nodes to the same plan."""
+        b = copy.copy(self)
+        b.origin, b.disabled = (
+            origin,
+            self.disabled | FAST_FORMS if origin.is_exact else self.disabled,
+        )
+        return b
+
+    def computing_in(self, dtype: DType) -> PlanBuilder:
+        """Return a builder whose sums and scalars have another type."""
+        if dtype == self.setup.dtype:
+            return self
+        b = copy.copy(self)
+        b.setup = replace(self.setup, dtype=dtype)
+        return b
 
     def emit(
         self,
@@ -116,37 +96,34 @@ class PlanBuilder:
         flops: int = 0,
     ) -> Tensor:
         """Add a step, and return its result. Inputs and flops only describe it."""
-        operands = [
-            operand for operand in result.tensors[1:] if operand.shape and 0 not in operand.strides
-        ]
-        self.steps.append(
-            Step(self.origin, algorithm, calls, (*inputs, *operands), result.tensor, flops)
-        )
+        for buffer in [b for call in calls for _, b in call.buffers if b.recipe]:
+            if isinstance(filling := buffer.recipe, Filling) and not buffer.is_constant:
+                buffer.recipe = None
+                self.emit("pack", [], Formula().over(filling.tensor), *filling.calls)
+        operands = [x for x in result.tensors[1:] if x.shape and 0 not in x.strides]
+        step = Step(self.origin, algorithm, calls, (*inputs, *operands), result.tensor, flops)
+        self.steps.append(step)
         return result.tensor
 
-    def cached(self, key: Hashable, make: Callable[[], _T]) -> _T:
-        """Return something derived from the node's static inputs, made once for all shapes."""
-        if key not in self.origin.cache:
-            self.origin.cache[key] = make()
-        return cast("_T", self.origin.cache[key])
+    def derived(self, function: Callable[..., _T], *arguments: Hashable) -> _T | None:
+        """Return `function(setup, *arguments)`, or None if packing has found that unfit.
 
-    def derived(self, key: Hashable, weights: Tensor, make: Callable[[], _T]) -> _T:
-        """Return something made from weights: once for all plans if they are constant."""
-        if weights.is_constant:
-            return self.cached(key, make)
-        if (self.origin, key) not in self._derived:
-            self._derived[self.origin, key] = make()
-        return cast("_T", self._derived[self.origin, key])
+        What follows from weights alone is made once for all plans, and all else once in this one.
+        """
+        derivation = function, arguments
+        for store in (self._shared, self._own):
+            if (entry := store.entries.get(derivation, store)) is not store:
+                return cast("_T | None", entry)
+        if all(tensor.is_weight for tensor in tensors_in(arguments)):
+            self._shared.add(derivation, is_shared=True)
+        else:
+            self._own.add(derivation, is_shared=False)
+            self._own.pack()  # a verdict on these would not outlast this builder
+        return self.derived(function, *arguments)
 
-    def packed(self, key: Hashable, weights: Tensor, pack: Callable[[], Packing]) -> Tensor:
-        """Pack constant weights now, for all plans, and others by a step, once in this plan."""
-        return self.derived(key, weights, lambda: self.filled(weights, pack()))
-
-    def filled(self, weights: Tensor, packing: Packing) -> Tensor:
-        """Pack weights for one use: now if they are constant, and else by a step."""
-        if weights.is_constant:
-            return packing.now()
-        return self.emit("pack", [weights], Formula().over(packing.tensor), *packing.calls)
+    def packed(self, function: Callable[..., _T], *arguments: Hashable) -> _T:
+        """Return what is `derived` by a function that takes any weights."""
+        return cast("_T", self.derived(function, *arguments))
 
     def new_image(self, shape: Shape) -> Tensor:
         """Return a new [batch, channels, *spatial] tensor with the channels last in memory."""
@@ -169,20 +146,6 @@ class PlanBuilder:
         is_usable = len(shape) == model.rank and 0 not in model.strides
         return Tensor.empty(shape, dtype, model.order if is_usable else None)
 
-    def finish(self, result: Tensor, first: Formula | None = None) -> Mapped:
-        """Return the node's result with its epilogue: first, then the tail if its shapes allow."""
-        formula, tail = first or Formula(), self.origin.tail
-        is_usable = tail is not None and self.origin.dtype == result.dtype
-        if (
-            tail
-            and is_usable
-            and all(_fits(operand.shape, result.shape) for operand in tail.operands)
-        ):
-            if result.dtype.kind != "f":  # the kernel may have computed it as a float
-                formula = formula.then("Cast", to=result.dtype.name)
-            formula, self.origin.tail = formula + tail, None
-        return formula.over(result)
-
     def tensor(self, value: Planned) -> Tensor:
         """Return a value as one tensor."""
         if isinstance(value, Tensor):
@@ -194,19 +157,10 @@ class PlanBuilder:
             if value not in self._gathered:
                 self._gathered[value] = self._gather(value)
             return self._gathered[value]
-        tensor = self._constants.get(id(value)) or Tensor.wrap(
-            np.require(value, requirements=["C", "A"])
-        )
-        if id(value) in self._constants:
-            self._constants[id(value)] = tensor
-        return tensor
+        return Tensor.wrap(np.require(value, requirements=["C", "A"]))
 
     def scalar(self, number: float) -> Tensor:
         return Tensor.wrap(np.array(number, self.setup.dtype))
-
-    def is_constant(self, value: Planned) -> bool:
-        """Return whether a value is the same in every plan."""
-        return id(value) in self._constants
 
     def floats(self, value: Planned, adjacent: int | None = None) -> Tensor:
         """Return a value in the vectors' type, with stride 1 along any adjacent axis named."""
@@ -272,23 +226,3 @@ def split_like(out: Mapped, pieces: Sequence[Tensor]) -> list[Mapped]:
         parts.append(out.sliced(1, start, piece.shape[1]))
         start += piece.shape[1]
     return parts
-
-
-def last_channels(image: Tensor) -> Tensor:
-    """View [batch, channels, *spatial] as kernels do: [batch, *spatial, channels]."""
-    return image.move_axis(1, -1)
-
-
-def is_channels_last(value: Planned) -> bool:
-    if not isinstance(value, Tensor):
-        return isinstance(value, Bundle)
-    if value.rank < 3 or value.dtype != FLOAT32 or value.strides[1] != 1 or value.shape[1] < 2:
-        return False
-    # A transposed view can have adjacent channels by accident, with its pixels in another order.
-    strides = [s for s, size in zip(value.strides[2:], value.shape[2:], strict=True) if size > 1]
-    return strides == sorted(strides, reverse=True)
-
-
-def _fits(operand: Shape, result: Shape) -> bool:
-    pairs = zip(reversed(operand), reversed(result), strict=False)
-    return len(operand) <= len(result) and all([size in (1, whole) for size, whole in pairs])

@@ -50,7 +50,7 @@ def choose_runs(setup: Setup, calls: Sequence[Call], ports: Collection[Buffer]) 
     last_use: dict[Buffer, int] = {}
     for index, call in enumerate(calls):
         for _, buffer in call.buffers:
-            if buffer.array is None and buffer not in ports:
+            if not buffer.is_constant and buffer not in ports:
                 first_use.setdefault(buffer, index)
                 last_use[buffer] = index
     worth = _SMALLEST_SHARE * setup.target.l2_bytes

@@ -1,94 +1,92 @@
-"""The steps for one set of input shapes, linked and ready to run."""
+"""The steps for one set of input shapes, as data: kernels, constants and offsets, but no code."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convolt.errors import InputError
-from convolt.plan.builder import IndexCheck, Static, Step
+from convolt.codegen import INT64, DType
+from convolt.plan.builder import IndexCheck, PlanBuilder, Step
 from convolt.plan.depth_first import choose_runs
-from convolt.plan.trace import StepReport, Trace
-from convolt.runtime import Executable, Setup, Tensor, Workspace, chain, new_result
-
-_NO_CLOCKS = np.zeros(1, np.int64)
+from convolt.plan.values import Static
+from convolt.runtime import Blueprint, Buffer, Shape, Tensor, chain, new_result
 
 
-class Plan:
-    """Inputs and outputs are whole, contiguous buffers. A static output is known already."""
+class Ports(NamedTuple):
+    """The buffers that each run supplies. An output fills its own, or is known already."""
 
-    def __init__(
-        self,
-        setup: Setup,
-        steps: Sequence[Step],
-        inputs: Sequence[Tensor],
-        outputs: Sequence[Tensor | Static],
-        *,
-        chains: bool,
-        index_checks: Sequence[IndexCheck] = (),
-    ) -> None:
-        self._steps = [step._replace(calls=()) for step in steps]  # the program has what it needs
-        self._edges = list(itertools.accumulate((len(step.calls) for step in steps), initial=0))
-        self._outputs, self._index_checks = outputs, index_checks
-        calls = [call for step in steps for call in step.calls]
-        clocks = Tensor.empty((1 + len(calls),), _NO_CLOCKS.dtype)
-        ports = [port.buffer for port in (clocks, *inputs, *outputs) if isinstance(port, Tensor)]
-        ports += [check.found.buffer for check in index_checks]
-        self._lengths = [1] * len(calls)  # how many of the steps' calls each linked call stands for
-        for run in reversed(choose_runs(setup, calls, set(ports)) if chains else []):
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor | Static]
+
+
+class Output(NamedTuple):
+    """How to make the array of a result."""
+
+    stored_shape: Shape
+    dtype: DType
+    axes: Sequence[int] | None = None
+    """How to turn an array of the stored shape into the result."""
+    known: Static | None = None
+
+    @staticmethod
+    def of(result: Tensor | Static) -> Output:
+        if not isinstance(result, Tensor):
+            return Output(result.shape, result.dtype, known=result)
+        if result.is_contiguous:
+            return Output(result.shape, result.dtype)
+        stored = result.permute(result.order)
+        return Output(stored.shape, result.dtype, np.argsort(result.order).tolist())
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.stored_shape[axis] for axis in self.axes or range(len(self.stored_shape)))
+
+    @property
+    def order(self) -> Sequence[int]:
+        """The result's axes from outermost to innermost in memory."""
+        return np.argsort(self.axes).tolist() if self.axes else range(len(self.stored_shape))
+
+    def allocate(self) -> NDArray[Any]:
+        if self.known is not None:
+            return self.known.copy()
+        stored = new_result(self.stored_shape, self.dtype)
+        return stored if self.axes is None else stored.transpose(self.axes)
+
+
+class Plan(NamedTuple):
+    """Its ports are the inputs, the outputs, the chains' clocks, and the checks' findings."""
+
+    blueprint: Blueprint
+    outputs: list[Output]
+    index_checks: list[IndexCheck]
+    steps: list[Step]
+    """For reports, without their calls."""
+    step_edges: list[int]
+    """Where each step's calls begin, as if none were chained."""
+    call_edges: list[int]
+    """The same for each call of the blueprint."""
+
+    @staticmethod
+    def of(b: PlanBuilder, ports: Ports, threads: int, *, chains: bool) -> Plan:
+        calls = [call for step in b.steps for call in step.calls]
+        clocks = Tensor.empty((1 + len(calls),), INT64)
+        ported = (*ports.inputs, *ports.outputs, clocks, *(c.found for c in b.index_checks))
+        buffers = [port.buffer if isinstance(port, Tensor) else Buffer(0) for port in ported]
+        call_edges = list(range(len(calls) + 1))
+        for run in reversed(choose_runs(b.setup, calls, set(buffers)) if chains else []):
             span = slice(run.start, run.stop)
             timing = clocks, clocks.slice(0, 1 + run.start, run.stop - run.start)
-            calls[span] = [chain(setup, calls[span], run.sweeps, run.inner, run.bands, timing)]
-            self._lengths[span] = [run.stop - run.start]
-        self._program = Executable(calls, ports, setup.threads)
-        self.runs = 0
-        self.is_draft = False
-        """Whether it was made in haste, and is worth making again if its shapes recur."""
-
-    def run(
-        self, workspace: Workspace, inputs: Sequence[NDArray[Any]], trace: Trace | None = None
-    ) -> list[NDArray[Any]] | None:
-        """Return new output arrays, or None if a kernel doubted them."""
-        self.runs += 1
-        ports, results = [_NO_CLOCKS, *inputs], []
-        for output in self._outputs:
-            if isinstance(output, Tensor):
-                ports.append(new_result(output.shape, output.dtype))
-                results.append(ports[-1])
-            else:
-                results.append(output.copy())
-        findings = [np.empty(check.found.shape, np.int64) for check in self._index_checks]
-        ports += findings
-        is_sound = (
-            self._program.run(workspace, ports)
-            if trace is None
-            else self._run_traced(workspace, ports, trace)
+            calls[span] = [chain(b.setup, calls[span], run.sweeps, run.inner, run.bands, timing)]
+            call_edges[span] = [run.start]
+        return Plan(
+            blueprint=Blueprint.of(calls, buffers, threads, b.setup.schedule.claims),
+            outputs=list(map(Output.of, ports.outputs)),
+            index_checks=b.index_checks,
+            steps=[step._replace(calls=()) for step in b.steps],
+            step_edges=list(itertools.accumulate((len(s.calls) for s in b.steps), initial=0)),
+            call_edges=call_edges,
         )
-        if not is_sound:
-            return None
-        # The first in order, since a later node may have read what an earlier one skipped.
-        for number, (is_bad, index) in enumerate(findings):
-            if is_bad:
-                origin, size, _ = self._index_checks[number]
-                raise InputError(
-                    f"{origin.operators[0]} node {origin.names[0]!r}: "
-                    f"indices must be in [{-size}, {size - 1}], got {index}"
-                )
-        return results
-
-    def _run_traced(self, workspace: Workspace, ports: list[NDArray[Any]], trace: Trace) -> bool:
-        ports[0] = clocks = np.ones(1 + self._edges[-1], np.int64)
-        stamps = np.zeros(len(self._lengths) + 1, np.int64)
-        is_sound = self._program.run(workspace, ports, stamps)
-        # A chain's time is divided among its calls as their threads spent it.
-        spent = np.cumsum([0, *clocks[1:]])
-        times = np.interp(
-            spent[self._edges], spent[np.cumsum([0, *self._lengths])], stamps - stamps[0]
-        )
-        trace.steps += map(StepReport.of, self._steps, (np.diff(times) / 1e9).tolist())
-        trace.arena_bytes = max(trace.arena_bytes, self._program.arena_bytes)
-        return is_sound

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-from convolt.plan.builder import Step, is_channels_last
+from convolt.plan.builder import Step
+from convolt.plan.values import is_channels_last
 from convolt.runtime import Shape
 
 

@@ -1,10 +1,13 @@
 """Tensors, kernel calls, and the workers and arena that run them."""
 
+from convolt.runtime.blueprint import Blueprint
 from convolt.runtime.chain import chain
-from convolt.runtime.executable import Executable, Workspace
+from convolt.runtime.executable import Executable, Workspace, run_once
+from convolt.runtime.filling import Filling, filled_by
 from convolt.runtime.kernel import Call, Composite, Kernel, KernelBuilder, Work
 from convolt.runtime.results import new_result
 from convolt.runtime.setup import Schedule, Setup
+from convolt.runtime.status import Status
 from convolt.runtime.sweep import Integers, Point, Reach, Sweep
 from convolt.runtime.tensor import (
     Buffer,
@@ -18,10 +21,12 @@ from convolt.runtime.tensor import (
 from convolt.runtime.workers import thread_count
 
 __all__ = [
+    "Blueprint",
     "Buffer",
     "Call",
     "Composite",
     "Executable",
+    "Filling",
     "Integers",
     "Kernel",
     "KernelBuilder",
@@ -30,6 +35,7 @@ __all__ = [
     "Schedule",
     "Setup",
     "Shape",
+    "Status",
     "Sweep",
     "Tensor",
     "Work",
@@ -39,6 +45,8 @@ __all__ = [
     "aligned_zeros",
     "chain",
     "coalesce",
+    "filled_by",
     "new_result",
+    "run_once",
     "thread_count",
 ]

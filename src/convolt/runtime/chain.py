@@ -66,7 +66,7 @@ def chain(
         for index, buffer in call.buffers:
             words[index] = numbers[buffer]
         tasks = (np.minimum(parts * sweep.part_tasks, call.work.tasks) for parts in own)
-        return call.address, Tensor.wrap(words), *map(Tensor.wrap, tasks)
+        return call.kernel, Tensor.wrap(words), *map(Tensor.wrap, tasks)
 
     lead_ins = np.min([np.searchsorted(t.edges[1:], t.oldest, "right") for t in turns], axis=0)
     work = Work(
@@ -99,7 +99,7 @@ def _take_turns(sweeps: Sequence[Sweep], inner: Collection[Buffer], bands: int) 
         buffer, starts, stops = sweep.written
         if buffer in needs:
             low, high = needs[buffer]
-            # Parts that nothing reads run too: whether one doubts must not depend on the bands.
+            # Parts that nothing reads run too: what one reports must not depend on the bands.
             edges = np.append(np.searchsorted(starts, high[:-1]), sweep.parts)
             own = _Turns(edges, np.minimum(np.searchsorted(stops, low, "right"), edges[:-1]))
         else:
@@ -172,7 +172,7 @@ def _chain(
                     clocks.at(number).fetch_add(0 - k.clock())
                 scratch.write(-1)
                 pointers = (pointer.address() for pointer in (words.pointer, bases, scratch))
-                k.doubt(k.call_address(address, [*pointers, first, last]) > 0)
+                k.status.set(k.call_address(address, [*pointers, first, last]) | k.status.get())
                 with k.when(is_timed):
                     clocks.at(number).fetch_add(k.clock())
 

@@ -41,7 +41,7 @@ class Entry(IntEnum):
 class Job(IntEnum):
     """The words that describe one run. The addresses of its memory blocks follow them."""
 
-    ENTRIES, CALLS, THREADS, SCRATCH, SCRATCH_BYTES, COUNTERS, CANCELLED, DOUBTED = range(8)
+    ENTRIES, CALLS, THREADS, SCRATCH, SCRATCH_BYTES, COUNTERS, CANCELLED, STATUS = range(8)
     POSITION = 8
     """The call at which the caller resumes, or -1 before it has begun."""
     STAMPS = 9
@@ -153,8 +153,9 @@ def _walk(k: Builder, job: Pointer, thread: Int, start: Int, budget: int) -> Int
         k.pointer(scratch).write(-1)
         for first, last in _claims(k, shares, tasks, grain, thread, threads, may_go_on):
             words, bases = (entries + arguments).address(), (job + Job.BASES).address()
-            with k.when(k.call_address(address, [words, bases, scratch, first, last]) > 0):
-                (job + Job.DOUBTED).write_shared(1)
+            status = k.call_address(address, [words, bases, scratch, first, last])
+            with k.when(status > 0):
+                (job + Job.STATUS).set_bits(status)
             done.set(done.get() + last - first)
             spent.set(spent.get() + (last - first) * task_cycles)
         finished = Variable(total.fetch_add(done.get()) + done.get())

@@ -9,6 +9,7 @@ target, constants and structure of the arguments, which reach it as run-time val
 | Tensor | Array |
 | tuple | tuple of the same length |
 | list | Table, whose length is a run-time value |
+| Variant | Int, the address of its code |
 | Composite | what its `build` returns |
 """
 
@@ -34,6 +35,7 @@ from convolt.codegen import (
     unravel,
 )
 from convolt.runtime.setup import Setup
+from convolt.runtime.status import Status
 from convolt.runtime.sweep import Sweep
 from convolt.runtime.tensor import Buffer, Tensor
 
@@ -58,13 +60,42 @@ class Composite(NamedTuple):
     arguments: tuple[object, ...]
 
 
-class Call(NamedTuple):
-    """A compiled kernel and its arguments."""
+class Variant(NamedTuple):
+    """One compilation of a kernel. It says all that the code depends on, and holds none."""
 
-    address: int
+    kernel: Kernel
+    target: Target
+    dtype: DType
+    constants: tuple[Hashable, ...]
+    names: tuple[str, ...]
+    layout: _Layout
+
+    def address(self) -> int:
+        """Return that of its code, which is compiled or read from the cache on first use."""
+        key = (self.target.name, self.dtype, self.constants, self.layout)
+        address = self.kernel.addresses.get(key)
+        if address is None:
+            name = f"{self.kernel.__module__}.{self.kernel.name}{key}"
+            address = self.kernel.addresses[key] = compile_function(name, self.target, self._build)
+        return address
+
+    def _build(self) -> KernelBuilder:
+        k = KernelBuilder(self.target, self.dtype)
+        values = _unpack(k, k.words, self.layout)
+        self.kernel.emit(k, *self.constants, **dict(zip(self.names, values, strict=True)))
+        k.finish(k.status.get())
+        return k
+
+
+class Call(NamedTuple):
+    """A kernel and its arguments."""
+
+    kernel: Variant
     words: list[int]
     buffers: list[tuple[int, Buffer]]
     """Where in `words` each buffer's base number stands. Its byte offset follows that."""
+    callees: list[tuple[int, Variant]]
+    """Where the address of another kernel stands."""
     work: Work
 
 
@@ -79,7 +110,7 @@ class KernelBuilder(Builder):
         """A word that is -1 when this thread begins a call: it can say what scratch holds."""
         self.scratch = self.pointer(scratch + CACHE_LINE, dtype)
         """This thread's own memory, which lasts until the call ends."""
-        self.doubted = Variable(self.integer(0))
+        self.status = Variable(self.integer(int(Status.OK)))
 
     def runs(self, *shape: Index) -> Iterator[tuple[list[Int], Int, Int]]:
         """Loop over the tasks, seen as a grid, in runs along its last axis.
@@ -99,17 +130,19 @@ class KernelBuilder(Builder):
             for inner in self.range(start, stop):
                 yield [*outer, inner]
 
-    def doubt(self, condition: Bool) -> None:
-        """Report that a fast algorithm met values that only a direct one handles exactly."""
-        self.doubted.set(condition.select(self.integer(1), self.doubted.get()))
+    def report(self, status: Status, condition: Bool) -> None:
+        self.status.set(condition.select(self.status.get() | int(status), self.status.get()))
 
 
 class Kernel:
-    """Decorates a function that emits a kernel."""
+    """Decorates a function, at the top level of its module, that emits a kernel."""
 
     def __init__(self, emit: Callable[..., None]) -> None:
-        self._emit = emit
-        self._addresses: dict[Hashable, int] = {}
+        self.emit, self.name, self.__module__ = emit, emit.__name__, emit.__module__
+        self.addresses: dict[Hashable, int] = {}
+
+    def __reduce__(self) -> str:
+        return self.name
 
     def call(
         self,
@@ -120,24 +153,12 @@ class Kernel:
         dtype: DType | None = None,
         **arguments: object,
     ) -> Call:
-        """Bind arguments, compiling if need be. Vectors compute in dtype, or else the target's."""
+        """Bind arguments. A vector of dtype, or else of the setup's, fills a register."""
         dtype = setup.dtype if dtype is None else dtype
         packer = _Packer()
         layout = packer.pack(arguments.values())
-        key = (setup.target.name, dtype, constants, layout)
-        address = self._addresses.get(key)
-        if address is None:
-
-            def build() -> KernelBuilder:
-                k = KernelBuilder(setup.target, dtype)
-                values = _unpack(k, k.words, layout)
-                self._emit(k, *constants, **dict(zip(arguments, values, strict=True)))
-                k.finish(k.doubted.get())
-                return k
-
-            name = f"{self._emit.__module__}.{self._emit.__name__}{key}"
-            address = self._addresses[key] = compile_function(name, setup.target, build)
-        return Call(address, packer.finish(), packer.buffers, work)
+        variant = Variant(self, setup.target, dtype, constants, tuple(arguments), layout)
+        return Call(variant, packer.finish(), packer.buffers, packer.callees, work)
 
 
 _Layout = tuple[type, int, Any]
@@ -152,6 +173,7 @@ class _Packer:
     def __init__(self) -> None:
         self.words: list[int] = []
         self.buffers: list[tuple[int, Buffer]] = []
+        self.callees: list[tuple[int, Variant]] = []
         self._tables: list[tuple[int, Sequence[object]]] = []
 
     def pack(self, values: Iterable[Any]) -> _Layout:
@@ -174,6 +196,10 @@ class _Packer:
                 self._tables.append((len(words), value))
                 words += (0, len(value))
                 fields.append((list, 2, _Packer().pack(value[:1])))
+            elif kind is Variant:
+                self.callees.append((len(words), value))
+                words.append(0)
+                fields.append(_INT_LAYOUT)
             else:
                 words.append(operator.index(value))
                 fields.append(_INT_LAYOUT)

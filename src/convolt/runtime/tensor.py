@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,14 +16,29 @@ Shape = tuple[int, ...]
 
 
 class Buffer:
-    """A block of memory: either an array that exists, or bytes that a program will place."""
+    """A block of memory: a constant, or bytes that a blueprint will place."""
 
-    __slots__ = ("address", "array", "nbytes")
+    __slots__ = ("array", "is_constant", "name", "nbytes", "recipe")
 
-    def __init__(self, nbytes: int, array: NDArray[Any] | None = None) -> None:
-        self.nbytes = nbytes
-        self.array = array
-        self.address = 0 if array is None else address_of(array)
+    def __init__(
+        self, nbytes: int, array: NDArray[Any] | None = None, name: str | None = None
+    ) -> None:
+        self.nbytes, self.array = nbytes, array
+        self.is_constant = array is not None
+        """Whether its contents are known when planning, although they may not be made yet."""
+        self.name = name
+        """That of a weight, or of what is derived from weights. Plans share these."""
+        self.recipe: Callable[[], NDArray[Any]] | None = None
+        """What makes the contents, until they are made."""
+
+    def contents(self) -> NDArray[Any]:
+        if self.array is None:
+            assert self.recipe is not None, "only a constant has contents"
+            self.array, self.recipe = self.recipe(), None
+        return self.array
+
+    def __repr__(self) -> str:
+        return f"Buffer({self.name!r})"
 
 
 class Tensor(NamedTuple):
@@ -46,10 +61,17 @@ class Tensor(NamedTuple):
         return Tensor(Buffer(size * dtype.itemsize), dtype, shape, tuple(strides))
 
     @staticmethod
-    def wrap(array: NDArray[Any]) -> Tensor:
+    def wrap(array: NDArray[Any], name: str | None = None) -> Tensor:
         """Return a view of an array's own memory."""
         strides = tuple(stride // array.itemsize for stride in array.strides)
-        return Tensor(Buffer(array.nbytes, array), array.dtype, array.shape, strides)
+        return Tensor(Buffer(array.nbytes, array, name), array.dtype, array.shape, strides)
+
+    @staticmethod
+    def deferred(shape: Shape, dtype: DType, make: Callable[[], NDArray[Any]]) -> Tensor:
+        """Return a contiguous constant, which is made when it is first needed."""
+        tensor = Tensor.empty(shape, dtype)
+        tensor.buffer.is_constant, tensor.buffer.recipe = True, make
+        return tensor
 
     @property
     def rank(self) -> int:
@@ -61,7 +83,12 @@ class Tensor(NamedTuple):
 
     @property
     def is_constant(self) -> bool:
-        return self.buffer.array is not None
+        return self.buffer.is_constant
+
+    @property
+    def is_weight(self) -> bool:
+        """Whether it is the same constant in every plan, and so is worth packing."""
+        return self.buffer.name is not None
 
     @property
     def is_contiguous(self) -> bool:
@@ -105,7 +132,9 @@ class Tensor(NamedTuple):
         """Return the elements of a view of a contiguous array."""
         size = self.dtype.itemsize
         strides = [stride * size for stride in self.strides]
-        return np.ndarray(self.shape, self.dtype, self.buffer.array, self.offset * size, strides)
+        return np.ndarray(
+            self.shape, self.dtype, self.buffer.contents(), self.offset * size, strides
+        )
 
     def slice(self, axis: int, start: int, count: int, step: int = 1) -> Tensor:
         """Return count elements along an axis."""

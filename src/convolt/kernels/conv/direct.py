@@ -1,22 +1,16 @@
 """Direct convolution and matrix products: implicit im2col on channels-last tensors.
 
-A tile is a run of pixels in row-major order, so small maps waste little. Taps that lie in the
-padding for a whole tile are skipped. Without a window this is a matrix product.
+A tile is a run of pixels in row-major order, so small maps waste little. A block of tiles is
+prepared once, and then meets every panel of weights. Without a window this is a matrix product.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from convolt.codegen import (
-    Array,
-    Int,
-    Variable,
-    ceil_div,
-    product,
-)
+from convolt.codegen import Array, Int, Pointer, Variable, ceil_div, product_of, unravel
 from convolt.geometry import Window
 from convolt.kernels.conv.pixels import (
     Pixels,
@@ -27,76 +21,71 @@ from convolt.kernels.conv.pixels import (
     tile_places,
 )
 from convolt.kernels.epilogue.mapped import Mapped, MappedArray
-from convolt.kernels.products.tile import (
-    LONGEST_PLAIN_RUN,
-    Panels,
-    Prefetcher,
-    Tile,
-    tile_cycles,
-    tile_rows,
-)
-from convolt.kernels.sums import guard_sums
+from convolt.kernels.products import Fma, Packed, Problem, Product, Segment, Strip
+from convolt.kernels.products.tile import Prefetcher, Tile
 from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Tensor, Work
 
 
 @dataclass(frozen=True)
 class DirectSchedule:
+    product: Product
     rows: int
-    panels: Panels
-    is_packed: bool
-    is_long: bool
-
-
-def direct_panels(setup: Setup, depth: int, channels: int, depth_unit: int = 1) -> Panels:
-    """Return panels narrow enough to stay in L2 while pixels stream past."""
-    panels = Panels.derive(setup, channels)
-    is_large = 4 * depth * panels.width > setup.target.l2_bytes * 0.6
-    return (
-        Panels.derive(setup, channels, 2)
-        if is_large
-        else panels.folded(setup, channels, depth_unit)
-    )
+    is_one_piece: bool
+    """Whether a product that copies its inputs finds each pixel's in one place."""
+    joins_pieces: bool
+    """Whether it finds them in ragged pieces, which are first joined in scratch."""
 
 
 def direct(
     setup: Setup,
+    product: Product,
     sources: Sequence[Tensor],
-    weights: Tensor,
-    panels: Panels,
+    weights: Packed,
     out: Mapped,
     window: Window | None = None,
     pads: Sequence[int] = (),
-    *,
-    is_packed: bool = True,
 ) -> Call:
     """Multiply. Sources and out are [groups, batch, *spatial, channels], with adjacent channels.
 
-    The input is the sources joined along their channels. Weights come from `pack_panels` or
-    `Panels.view`, their depth ordered by source, tap and channel.
+    The input is the sources joined along their channels. The weights' depth is ordered by source,
+    tap and channel.
     """
     reading = read_pixels(setup, sources, out, window, pads)
     groups, *grid, channels = reading.out.shape
-    pixels, depth = math.prod(grid), weights.shape[2]
-    schedule = DirectSchedule(
-        tile_rows(setup, panels, pixels), panels, is_packed, depth > LONGEST_PLAIN_RUN
+    pixels, widths = math.prod(grid), [source.shape[-1] for source in sources]
+    depth, rows = sum(widths) * (window.taps if window else 1), product.rows(setup, pixels)
+    copies, is_one_piece = product.copies_inputs, window is None and len(sources) == 1
+    is_ragged = not is_one_piece and any([width % setup.lanes() for width in widths])
+    size = product.strip_size(depth, rows) if copies else rows * sum(widths)
+    tiles = ceil_div(pixels, rows)
+    block = block_tiles(setup, tiles, setup.itemsize * size, setup.itemsize * depth * channels)
+    block_tasks = product.panels.count(channels) * block
+    tasks = ceil_div(tiles, block) * groups * block_tasks
+    work = Work(
+        tasks,
+        tasks * (50 + depth * product.channel_cycles(rows)),
+        setup.itemsize * (block * size + rows * (depth + setup.lanes())) if copies else 0,
+        reading.sweep(block_tasks, block * rows),
     )
-    tiles = ceil_div(pixels, schedule.rows)
-    per_pixel = sum(source.shape[-1] for source in sources)
-    block = block_tiles(setup, tiles, 4 * schedule.rows * per_pixel, 4 * depth * channels)
-    tasks = ceil_div(tiles, block) * groups * panels.count(channels) * block
     return _direct.call(
         setup,
-        Work(
-            tasks,
-            tasks * (40 + depth * tile_cycles(schedule.rows, panels)),
-            sweep=reading.sweep(panels.count(channels) * block, block * schedule.rows),
-        ),
-        schedule,
+        work,
+        DirectSchedule(product, rows, copies and is_one_piece, copies and is_ragged),
         pixels=reading.argument,
-        weights=weights,
+        weights=weights.panels,
+        extras=weights.extras,
         out=reading.out.argument(fixed_axes=1),
+        depth=depth,
+        size=size,
         block=block,
     )
+
+
+def matrix_product(setup: Setup, left: Tensor, right: Tensor, out: Mapped) -> Call:
+    """Multiply by [groups, depth, channels] where they lie, with adjacent channels."""
+    problem = Problem(right.shape[1], right.shape[2], pixels=0, is_fixed=False)
+    product = replace(Fma.fitted(setup, problem), is_packed=False)
+    return direct(setup, product, [left], Packed(product.panels.view(right).with_axis(2)), out)
 
 
 @Kernel
@@ -107,34 +96,76 @@ def _direct(
     *,
     pixels: Pixels,
     weights: Array,
+    extras: Sequence[Array],
     out: MappedArray,
+    depth: Int,
+    size: Int,
     block: Int,
 ) -> None:
     groups, *grid, channels = out.shape
-    rows, width = schedule.rows, schedule.panels.width
-    tiles = ceil_div(product(grid), rows)
-    row_stride = schedule.panels.pitch if schedule.is_packed else weights.strides[2]
-    tasks = ceil_div(tiles, block), groups, weights.shape[1], block
+    product, rows, panels = schedule.product, schedule.rows, schedule.product.panels
+    tiles, panel_count, panel_size = (
+        ceil_div(product_of(grid), rows),
+        weights.shape[1],
+        weights.strides[1],
+    )
+
+    def strip(index: Int) -> Strip:
+        return product.strip(k, k.scratch + index * size, rows, depth)
+
+    def inputs(group: Int, tile: Int) -> Iterator[Segment]:
+        points = consecutive(tile * rows, rows, grid)
+        if schedule.is_one_piece:
+            yield Segment([pixels.sources.row(0).at(group, *p) for p in points], depth, k.lanes)
+        elif schedule.joins_pieces:
+            yield _joined(
+                k, pixels.segments(k, group, points), k.scratch + block * size, rows, depth
+            )
+        else:
+            yield from pixels.segments(k, group, points)
+
+    is_large = k.dtype.itemsize * panel_count * panel_size > k.target.l2_bytes // 3
+    is_cold = Variable(is_large)
+    tasks = ceil_div(tiles, block), groups, panel_count, block
     for (number, group, panel), start, stop in k.runs(*tasks):
-        filters = weights.at(group, panel)
-        pace = ceil_div(k.integer(schedule.panels.pitch * schedule.panels.fold), block)
-        ahead = Prefetcher(
-            filters + weights.strides[1] + start * (weights.strides[1] // block), pace
-        )
-        for masks in schedule.panels.masks(k, channels - panel * width):
-            for index in k.range(number * block + start, (number * block + stop).at_most(tiles)):
-                first, channel = index * rows, panel * width
-                prefetch_tile(out, group, first, rows, channel, len(masks))
-                tile, row = Tile(k, rows, schedule.panels, masks), Variable(filters)
-                tile.start_from_bias(out, out.at(group), channel)
-                points = consecutive(first, rows, grid)
-                totals = [total for sums in tile.sums for total in sums]
-                guard = guard_sums(k, totals, is_long=schedule.is_long)
-                for inputs, depth, is_inside in pixels.segments(k, group, points):
-                    for skipped, length in guard.runs(depth):
-                        with k.when(is_inside):
-                            run = [pointer + skipped for pointer in inputs]
-                            tile.accumulate(run, row.get(), length, row_stride, [ahead])
-                        row.set(row.get() + length * row_stride)
-                guard.finish()
-                tile.store(out, tile_places(out, group, first, rows), channel)
+        first, filters, channel = number * block, weights.at(group, panel), panel * panels.width
+        count, lines = (tiles - first).at_most(block), min(2, product.rounds)
+        pace = ceil_div(k.integer(product.rounds * panels.pitch * panels.fold), lines * block)
+        if product.copies_inputs:
+            with k.when(~k.memo.read().equals(number * groups + group)):
+                is_cold.set((k.memo.read() < 0) | is_large)
+                k.memo.write(number * groups + group)
+                for index in k.range(count):
+                    strip(index).prepare(inputs(group, first + index), [x.pointer for x in extras])
+            pace = is_cold.get().select(pace, k.integer(0))
+        ahead = [Prefetcher(filters + panel_size + start * (panel_size // block), pace)] * lines
+        if schedule.is_one_piece:
+            # Each task brings in an equal share of the next block's input.
+            source, steps = pixels.sources.row(0), ceil_div(depth, product.rounds)
+            pace = ceil_div(rows * source.strides[-2], panel_count * steps)
+            following = source.at(group, *unravel((first + block) * rows, grid))
+            ahead.append(Prefetcher(following + (panel * block + start) * steps * pace, pace))
+        for masks in panels.masks(k, channels - channel):
+            for index in k.range(start, stop.at_most(count)):
+                pixel = (first + index) * rows
+                prefetch_tile(out, group, pixel, rows, channel, len(masks))
+                tile = Tile(k, rows, panels, masks, out.biases(out.at(group), channel, masks))
+                strip(index).multiply(
+                    tile, inputs(group, first + index), filters, weights.strides[3], ahead
+                )
+                tile.store(out, tile_places(out, group, pixel, rows), channel)
+
+
+def _joined(
+    k: KernelBuilder, pieces: Iterator[Segment], start: Pointer, rows: int, depth: Int
+) -> Segment:
+    joined, filled = (
+        [start + row * (depth + k.lanes) for row in range(rows)],
+        Variable(k.integer(0)),
+    )
+    for piece in pieces:
+        for offset, mask in k.vectors(k.integer(piece.channels)):
+            for source, row in zip(piece.rows, joined, strict=True):
+                (row + filled.get() + offset).store((source + offset).load(mask))
+        filled.set(filled.get() + piece.channels)
+    return Segment(joined, depth, k.lanes)

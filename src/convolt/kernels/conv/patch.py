@@ -2,24 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
-from convolt.codegen import Array, Builder, DType, Int, Pointer, Variable
+from convolt.codegen import Array, Builder, Int, Pointer, Variable
 from convolt.kernels.epilogue.mapped import MappedArray, Place
-from convolt.runtime import Setup, Tensor, aligned_empty
-
-
-def filler(setup: Setup, value: float, channels: int) -> Tensor:
-    """Return a pixel that stands in for padding."""
-    return _filler(value, setup.dtype, max(1024, 1 << channels.bit_length()))
-
-
-@functools.cache
-def _filler(value: float, dtype: DType, size: int) -> Tensor:
-    pixel = aligned_empty((size,), dtype)
-    pixel.fill(value)
-    return Tensor.wrap(pixel)
+from convolt.runtime import Tensor
 
 
 def input_patch(

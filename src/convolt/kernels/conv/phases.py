@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from convolt.codegen import Array, ceil_div, transposed
 from convolt.kernels.conv.patch import as_volume
@@ -25,18 +27,23 @@ def phased_taps(kernel: Shape, pads: Shape) -> int:
     )
 
 
-def phased_filters(filters: Tensor, pads: Shape) -> Tensor:
+def phased_filters(setup: Setup, filters: Tensor, pads: Shape) -> Tensor:
     """Rearrange constant [1, outputs, inputs, *kernel] for the image that `split_phases` makes.
 
     The outputs are adjacent in memory, which is quickest for the tiles that are computed directly.
     """
-    *lead, height, width = filters.shape
+    _, outputs, inputs, *depth, height, width = filters.shape
     taps, top, left = phased_taps(filters.shape, pads), pads[-2] % 2, pads[-1] % 2
-    even = np.zeros((*lead, 2 * taps, 2 * taps), filters.dtype)
-    even[..., top : top + height, left : left + width] = filters.contents()
-    by_phase = np.moveaxis(even.reshape(*lead, taps, 2, taps, 2), (-3, -1), (3, 4))
-    phased = by_phase.reshape(*lead[:2], -1, *lead[3:], taps, taps)
-    return Tensor.wrap(np.moveaxis(phased, 1, -1).copy()).move_axis(-1, 1)
+    lead = (1, outputs, inputs, *depth)
+
+    def make() -> NDArray[Any]:
+        even = np.zeros((*lead, 2 * taps, 2 * taps), filters.dtype)
+        even[..., top : top + height, left : left + width] = filters.contents()
+        by_phase = np.moveaxis(even.reshape(*lead, taps, 2, taps, 2), (-3, -1), (3, 4))
+        return np.moveaxis(by_phase, 1, -1).copy()
+
+    shape = (1, 4 * inputs, *depth, taps, taps, outputs)
+    return Tensor.deferred(shape, filters.dtype, make).move_axis(-1, 1)
 
 
 def split_phases(setup: Setup, x: Tensor, out: Tensor) -> Call:

@@ -10,20 +10,19 @@ from typing import NamedTuple
 
 from convolt.codegen import (
     Array,
-    Bool,
     Builder,
     Int,
-    Pointer,
     Table,
     ceil_div,
     every,
-    product,
+    product_of,
     some,
     unravel,
 )
 from convolt.geometry import Window
-from convolt.kernels.conv.patch import filler
 from convolt.kernels.epilogue.mapped import Formula, Mapped, MappedArray, Place, coalesce_mapped
+from convolt.kernels.filler import filler
+from convolt.kernels.products import Segment
 from convolt.kernels.sweeps import pixel_sweep, window_rows
 from convolt.runtime import Composite, Setup, Sweep, Tensor
 
@@ -38,18 +37,11 @@ class Pixels(NamedTuple):
 
     def segments(
         self, k: Builder, group: Int, points: Sequence[Sequence[Int]]
-    ) -> Iterator[tuple[list[Pointer], Int, Bool]]:
-        """Loop over the sources and their taps.
-
-        Gives each point's input, its channels, and whether any of the points is inside the image.
-        """
+    ) -> Iterator[Segment]:
+        """Loop over the sources and their taps, giving each point's input."""
         for source in k.rows(self.sources):
             if not self.axes:
-                yield (
-                    [source.at(group, *point) for point in points],
-                    source.shape[-1],
-                    k.integer(0).equals(0),
-                )
+                yield Segment([source.at(group, *p) for p in points], source.shape[-1], k.lanes)
                 continue
             kernel, strides, dilations, pads = zip(*self.axes, strict=True)
             corners = [
@@ -75,7 +67,7 @@ class Pixels(NamedTuple):
                     fits.select(origin + offset, self.zeros.pointer)
                     for fits, origin in zip(inside, origins, strict=True)
                 ]
-                yield inputs, source.shape[-1], some(inside)
+                yield Segment(inputs, source.shape[-1], k.lanes, some(inside))
 
 
 class Reading(NamedTuple):
@@ -108,7 +100,7 @@ def read_pixels(
     if window is None:
         out, *merged = coalesce_mapped([out, *map(Formula().over, sources)], 1, len(out.shape) - 1)
         sources = [item.tensor for item in merged]
-    zeros = filler(setup, 0.0, max([source.shape[-1] for source in sources]) if window else 0)
+    zeros = filler(setup.dtype, 0.0, max([source.shape[-1] for source in sources]) if window else 0)
     return Reading(Composite(Pixels, (), (list(sources), axes, zeros)), out, sources, window, pads)
 
 
@@ -116,7 +108,7 @@ def consecutive(first: Int, count: int, grid: Sequence[Int]) -> list[list[Int]]:
     """Return the coordinates of count pixels. Those past the end repeat the last."""
     if len(grid) == 1:
         return [[(first + offset).at_most(grid[0] - 1)] for offset in range(count)]
-    points, pixels, zero = [unravel(first, grid)], product(grid), first * 0
+    points, pixels, zero = [unravel(first, grid)], product_of(grid), first * 0
     for offset in range(1, count):
         point, carry = list(points[-1]), first + offset < pixels
         for axis in reversed(range(len(grid))):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -26,9 +26,10 @@ from convolt.codegen import (
     ceil_div,
 )
 from convolt.geometry import Window
-from convolt.kernels.conv.patch import as_volume, filler, output_patch, volume_pads
+from convolt.kernels.conv.patch import as_volume, output_patch, volume_pads
 from convolt.kernels.epilogue.mapped import Mapped, MappedArray
-from convolt.kernels.products.packing import Packing, pack_panels
+from convolt.kernels.filler import filler
+from convolt.kernels.products.packing import pack_panels
 from convolt.kernels.products.tile import Panels
 from convolt.kernels.sums import guard_sums
 from convolt.kernels.sweeps import tile_sweep, window_rows
@@ -99,7 +100,7 @@ def fits_in_lanes(setup: Setup, group_inputs: int, group_outputs: int) -> bool:
     return is_square and group_inputs < setup.lanes() and setup.lanes() % group_inputs == 0
 
 
-def pack_sliding(setup: Setup, filters: Tensor) -> Packing:
+def pack_sliding(setup: Setup, filters: Tensor) -> Tensor:
     """Rearrange [channels, group size, *kernel] as [1, vectors, taps * group size, lanes]."""
     by_tap = filters.permute([*range(2, filters.rank), 1, 0]).with_axis(0)
     return pack_panels(setup, Panels(setup.lanes(), 1, 1, is_ragged=False), [by_tap])
@@ -126,7 +127,7 @@ def sliding(
     tile, across = (schedule.rows, schedule.columns), ceil_div(width, schedule.columns)
     tasks = batch * depth * ceil_div(height, schedule.rows) * across
     vectors = tasks * schedule.rows * schedule.columns * ceil_div(channels, setup.lanes())
-    fill = filler(replace(setup, dtype=x.dtype), _neutral(operation, x.dtype), channels)
+    fill = filler(x.dtype, _neutral(operation, x.dtype), channels)
     return _sliding.call(
         setup,
         Work(

@@ -115,10 +115,11 @@ def _stem(
         for panel in k.range(weights.shape[1]):
             for masks in schedule.panels.masks(k, channels - panel * panel_width):
                 for first in k.range(0, count, rows):
-                    tile, filters = Tile(k, rows, schedule.panels, masks), weights.at(0, panel)
-                    tile.start_from_bias(out, start, panel * panel_width)
+                    channel, filters = panel * panel_width, weights.at(0, panel)
+                    tile = Tile(k, rows, schedule.panels, masks, out.biases(start, channel, masks))
+                    tile.start_from_bias()
                     places = [out.moved(start, 3, left + first + row) for row in range(rows)]
-                    prefetch_places(out, places, panel * panel_width, len(masks))
+                    prefetch_places(out, places, channel, len(masks))
                     for tap in k.range(offsets.shape[0]):
                         inputs = k.scratch + first * stride + (offsets.pointer + tap).read()
                         tile.step(
@@ -126,7 +127,7 @@ def _stem(
                             filters + tap * panel_width,
                         )
                     columns = [(left + first + row).at_most(width - 1) for row in range(rows)]
-                    tile.store(out, [out.moved(start, 3, c) for c in columns], panel * panel_width)
+                    tile.store(out, [out.moved(start, 3, c) for c in columns], channel)
 
 
 def _copy_lines(

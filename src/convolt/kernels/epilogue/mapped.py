@@ -182,6 +182,11 @@ class MappedArray:
     def bias(self, origin: Place, offset: Int, mask: Mask | None) -> Vec:
         return self.column(origin, offset, mask).fixed[1]
 
+    def biases(self, origin: Place, start: Int, masks: Sequence[Mask | None]) -> list[Vec]:
+        """Return the `bias` of some vectors in a row, or none if there is none."""
+        numbered = enumerate(masks if self.is_biased else ())
+        return [self.bias(origin, start + i * start.emitter.lanes, mask) for i, mask in numbered]
+
     def prefetch(self, place: Place, offset: Index, level: int = 1) -> None:
         """Ask for the lines that a vector at this place will read or write."""
         for index, (pointer, access) in enumerate(zip(place, self.accesses, strict=True)):

@@ -6,7 +6,7 @@ import numpy as np
 
 from convolt.codegen import FLOAT32, Array, Int, ceil_div
 from convolt.kernels.movement.elementwise import as_bits
-from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Tensor, Work
+from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Status, Tensor, Work
 
 
 def gather(setup: Setup, x: Tensor, indices: Tensor, out: Tensor) -> Call:
@@ -38,6 +38,7 @@ def _find_bad_index(k: KernelBuilder, /, *, indices: Array, size: Int, found: Ar
         with k.when(~(given + size).within(2 * size)):
             found.at(0).write(1)
             found.at(1).write(given)
+    k.report(Status.BAD_INDEX, found.at(0).read() > 0)
 
 
 @Kernel

@@ -20,7 +20,7 @@ from convolt.codegen import (
     Variable,
     Vec,
     ceil_div,
-    product,
+    product_of,
     unravel,
 )
 from convolt.geometry import Taps
@@ -261,14 +261,14 @@ def _planar(
 
         return columns.blend(k, lambda tap: (columns.weights.at(tap) + offset).load(), values)
 
-    for (block,) in k.tasks(ceil_div(product(lead), _LINES)):
+    for (block,) in k.tasks(ceil_div(product_of(lead), _LINES)):
         points = consecutive(block * _LINES, _LINES, lead)
         if rows.is_copy and is_wide:
             lines = [x.at(*point, rows.indices.at(0, y).read()) for *point, y in points]
         else:
             lines = [k.scratch + number * pitch for number in range(_LINES)]
             for number in k.range(_LINES):
-                *point, y = unravel((block * _LINES + number).at_most(product(lead) - 1), lead)
+                *point, y = unravel((block * _LINES + number).at_most(product_of(lead) - 1), lead)
                 read = rows.rows_of(k, x.at(*point), y, x.strides[-2])
                 for offset, mask in k.vectors(x.shape[-1]):
                     (k.scratch + number * pitch + offset).store(read(offset, mask))

@@ -1,1 +1,29 @@
-"""x"""
+"""The ways to multiply a tile of pixels by a panel of weights. A new one is a file and a row."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+from convolt.kernels.products.fma import Fma
+from convolt.kernels.products.paired import Paired
+from convolt.kernels.products.product import Packed, Problem, Product, Segment, Strip
+from convolt.runtime import Setup
+
+__all__ = ["PRODUCTS", "Fma", "Packed", "Problem", "Product", "Segment", "Strip", "ranked"]
+
+PRODUCTS: tuple[type[Product], ...] = (
+    Fma,
+    Paired,
+)
+
+
+@functools.lru_cache(maxsize=4096)
+def ranked(
+    setup: Setup, problem: Problem, disabled: frozenset[str]
+) -> list[tuple[float, type[Product]]]:
+    """Return those that suit a problem, fastest first, each with its cycles per pixel."""
+    options = [
+        (kind.estimate(setup, problem), kind) for kind in PRODUCTS if kind.form not in disabled
+    ]
+    return sorted((option for option in options if option[0] < math.inf), key=lambda x: x[0])

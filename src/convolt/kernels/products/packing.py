@@ -4,29 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from convolt.kernels.conv.patch import filler
 from convolt.kernels.epilogue.mapped import Formula
+from convolt.kernels.filler import filler
 from convolt.kernels.movement.elementwise import elementwise
 from convolt.kernels.products.tile import Panels
-from convolt.runtime import Call, Executable, Setup, Tensor, Workspace, aligned_empty
+from convolt.runtime import Setup, Tensor, filled_by
 
 
-class Packing(NamedTuple):
-    """A new, contiguous tensor, and the calls that fill it."""
-
-    tensor: Tensor
-    calls: list[Call]
-
-    def now(self) -> Tensor:
-        """Run the calls, whose inputs must be constants, and return the result as a constant."""
-        array = aligned_empty(self.tensor.shape, self.tensor.dtype)
-        Executable(self.calls, [self.tensor.buffer], threads=1).run(Workspace(), [array])
-        return Tensor.wrap(array)
+class UnfitWeightsError(Exception):
+    """Packing found that weights rule out the fast form that was planned for them."""
 
 
-def pack_panels(setup: Setup, panels: Panels, parts: Sequence[Tensor]) -> Packing:
+def pack_panels(setup: Setup, panels: Panels, parts: Sequence[Tensor]) -> Tensor:
     """Join parts of [groups, *depth axes, channels] into [groups, panels, depth, pitch]."""
     groups, channels, fold = parts[0].shape[0], parts[0].shape[-1], panels.fold
     depths = [math.prod(part.shape[1:-1]) for part in parts]
@@ -35,7 +25,7 @@ def pack_panels(setup: Setup, panels: Panels, parts: Sequence[Tensor]) -> Packin
     calls = []
     if rest:
         last = packed.slice(1, whole, 1)
-        zeros = filler(setup, 0.0, 0).view(last.shape, (0,) * 4)
+        zeros = filler(setup.dtype, 0.0).view(last.shape, (0,) * 4)
         calls.append(elementwise(setup, zeros, Formula().over(last)))
     filled = 0
     for part, depth in zip(parts, depths, strict=True):
@@ -50,4 +40,4 @@ def pack_panels(setup: Setup, panels: Panels, parts: Sequence[Tensor]) -> Packin
                 )
                 calls.append(elementwise(setup, source, Formula().over(place)))
         filled += depth
-    return Packing(packed, calls)
+    return filled_by(packed, *calls)

@@ -12,9 +12,8 @@ from __future__ import annotations
 import math
 import operator
 
-from convolt.codegen import Array, Variable, Vec, ceil_div, product
-from convolt.kernels.products.packing import Packing
-from convolt.runtime import Kernel, KernelBuilder, Setup, Tensor, Work
+from convolt.codegen import Array, Variable, Vec, ceil_div, product_of
+from convolt.runtime import Kernel, KernelBuilder, Setup, Tensor, Work, filled_by
 
 IGNORED = 2.0**-10
 """A filter ignores what it weighs by less than this, times its root mean square."""
@@ -35,7 +34,7 @@ def most_ignored(channels: int) -> float:
     return channels / 4
 
 
-def survey(setup: Setup, weights: Tensor, fold: int = 1, least: float = SMALLEST_SQUARE) -> Packing:
+def survey(setup: Setup, weights: Tensor, fold: int = 1, least: float = SMALLEST_SQUARE) -> Tensor:
     """Count the most channels that each filter ignores at any tap.
 
     The weights are [panels, matrices, *taps, channels / fold, filters * fold], and the counts
@@ -47,7 +46,7 @@ def survey(setup: Setup, weights: Tensor, fold: int = 1, least: float = SMALLEST
     counts = Tensor.empty((panels, matrices, width), weights.dtype)
     tasks = panels * matrices * ceil_div(width, setup.lanes())
     work = Work(tasks, 4 * tasks * math.prod(taps) * steps)
-    return Packing(counts, [_survey.call(setup, work, fold, least, weights=weights, out=counts)])
+    return filled_by(counts, _survey.call(setup, work, fold, least, weights=weights, out=counts))
 
 
 @Kernel
@@ -65,7 +64,7 @@ def _survey(k: KernelBuilder, fold: int, least: float, /, *, weights: Array, out
             weight = abs((weights.at(panel, matrix, *tap, step) + offset).load(mask))
             squares.set(squares.get() + weight * weight)
             largest.set(largest.get().at_least(weight))
-        size = per_filter(squares) / k.to_float(product([*taps, steps]) * fold)
+        size = per_filter(squares) / k.to_float(product_of([*taps, steps]) * fold)
         twos = largest.get().across_lanes(Vec.at_least, fold).exponent()
         to_whole = (_COARSE_BITS - twos).power_of_two()
         for tap in k.grid(taps):

@@ -25,7 +25,7 @@ LONGEST_PLAIN_RUN = 5120
 
 _UNROLL = 4
 _MOST_FOLDED = 5  # vectors. Folding changes the rounding, so no schedule may affect it.
-_MOST_ROW_POINTERS = 10  # what the general-purpose registers can hold
+MOST_ROW_POINTERS = 10  # what the general-purpose registers can hold
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class Panels:
         return weights.view(shape, (group_stride, self.width, row_stride, 1))
 
 
-def tile_rows(setup: Setup, panels: Panels, pixels: int, most: int = _MOST_ROW_POINTERS) -> int:
+def tile_rows(setup: Setup, panels: Panels, pixels: int, most: int = MOST_ROW_POINTERS) -> int:
     """Return the tile's height. Few pixels get the height that wastes least."""
     # One register holds each vector of weights, and one the broadcast input.
     tallest = min(most, (setup.target.registers - 1) // panels.sum_vectors - 1)
@@ -148,31 +148,41 @@ def tile_cycles(rows: int, panels: Panels) -> float:
 class Prefetcher:
     """Walks what is needed next into the cache, a step at a time, while a tile multiplies."""
 
-    def __init__(self, start: Pointer, step: Int, level: int = 2) -> None:
-        self._next, self._step, self._level = Variable(start), step, level
+    def __init__(self, start: Pointer, step: Int) -> None:
+        self._next, self._step = Variable(start), step
 
     def advance(self) -> None:
         pointer = self._next.get()
-        pointer.prefetch(self._level)
+        pointer.prefetch(level=2)
         self._next.set(pointer + self._step)
 
 
 class Tile:
     """Sums for some pixels by some vectors of output channels, held in registers."""
 
-    def __init__(self, k: Builder, rows: int, panels: Panels, masks: Sequence[Mask | None]) -> None:
-        self._k, self._masks, self._fold = k, masks, panels.fold
+    def __init__(
+        self,
+        k: Builder,
+        rows: int,
+        panels: Panels,
+        masks: Sequence[Mask | None],
+        biases: Sequence[Vec] = (),
+    ) -> None:
+        self._k, self._masks, self._fold, self._biases = k, masks, panels.fold, biases
         self._has_bias = False
         vectors = panels.folded_vectors or len(masks)
         self.scales: Sequence[Vec | None] = [None] * len(masks)
         """Powers of two by which each vector of channels is still to be multiplied."""
         self.sums = [[Variable(k.constant(0)) for _ in range(vectors)] for _ in range(rows)]
 
-    def start_from_bias(self, out: MappedArray, origin: Place, channel: Int) -> None:
-        """Spare the epilogue its first addition."""
-        self._has_bias = out.is_biased and self._fold == 1
-        for index, mask in enumerate(self._masks if self._has_bias else ()):
-            bias = out.bias(origin, channel + index * self._k.lanes, mask)
+    @property
+    def totals(self) -> list[Variable[Vec]]:
+        return [total for sums in self.sums for total in sums]
+
+    def start_from_bias(self) -> None:
+        """Spare the epilogue its first addition, if that is a bias."""
+        self._has_bias = bool(self._biases) and self._fold == 1
+        for index, bias in enumerate(self._biases if self._has_bias else ()):
             for sums in self.sums:
                 sums[index].set(bias)
 

@@ -19,8 +19,9 @@ from convolt.limits import check_memory
 from convolt.lower.operators.movement import integers
 from convolt.lower.operators.resize import resample
 from convolt.lower.registry import lowering
-from convolt.plan.builder import IndexCheck, PlanBuilder, Planned, Static
+from convolt.plan.builder import IndexCheck, PlanBuilder
 from convolt.plan.padding import padded_with
+from convolt.plan.values import Planned, Static
 from convolt.runtime import Tensor
 
 
@@ -29,23 +30,25 @@ def gather_(b: PlanBuilder, x: Planned, indices: Planned, *, axis: int = 0) -> T
     source, axis = b.tensor(x), resolve_axis(axis, len(x.shape))
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     shape = (*before, *indices.shape, *after)
-    if isinstance(indices, np.ndarray) and indices.size:
-        if not -size <= indices.min() <= indices.max() < size:
+    indices = b.tensor(indices)
+    if indices.is_constant and indices.size:
+        known = indices.contents()
+        if not -size <= known.min() <= known.max() < size:
             raise ShapeError(
-                f"indices must be in [{-size}, {size - 1}], got {indices.min()} to {indices.max()}"
+                f"indices must be in [{-size}, {size - 1}], got {known.min()} to {known.max()}"
             )
-        picks = (indices.ravel() % size).tolist()
+        picks = (known.ravel() % size).tolist()
         step = picks[1] - picks[0] if len(picks) > 1 else 1
         if step and picks == list(range(picks[0], picks[-1] + step, step)):
             return b.reshape(source.slice(axis, picks[0], len(picks), step), shape)
         if source.dtype == FLOAT32:
-            return b.reshape(resample(b, source, {axis: Taps.picking(picks)}), shape)
+            return b.reshape(resample(b, source, {axis: Taps.picking(picks)}).written(), shape)
     rows = b.reshape(source, (math.prod(before), size, math.prod(after)))
     rows = rows if rows.strides[2] == 1 or rows.shape[2] == 1 else b.contiguous(rows)
     flat = b.reshape(indices, (math.prod(indices.shape),))
     out = Tensor.empty((rows.shape[0], flat.size, rows.shape[2]), rows.dtype)
     calls = [gather(b.setup, rows, flat, out)]
-    if not isinstance(indices, np.ndarray):
+    if not indices.is_constant:
         check = IndexCheck(b.origin, size, Tensor.empty((2,), np.dtype(np.int64)))
         b.index_checks.append(check)
         calls.append(find_bad_index(b.setup, flat, size, check.found))

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from convolt.errors import ShapeError
 from convolt.geometry import broadcast_shape
-from convolt.kernels.conv.direct import direct, direct_panels
+from convolt.kernels.conv.direct import matrix_product
 from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.lower.registry import lowering
-from convolt.plan.builder import PlanBuilder, Planned
+from convolt.plan.builder import PlanBuilder
 from convolt.plan.products import product_call
+from convolt.plan.values import Planned, Unwritten
 from convolt.runtime import Tensor
 
 
-@lowering("Gemm", has_epilogue=True)
+@lowering("Gemm")
 def gemm(
     b: PlanBuilder,
     left: Planned,
@@ -25,7 +27,7 @@ def gemm(
     beta: float = 1.0,
     transA: int = 0,  # noqa: N803 (ONNX's spelling)
     transB: int = 0,  # noqa: N803
-) -> Tensor:
+) -> Unwritten:
     if not left.shape or len(right.shape) != 2:
         raise ShapeError(
             f"A must have an axis and B be a matrix, got {list(left.shape)} and {list(right.shape)}"
@@ -40,27 +42,25 @@ def gemm(
         if broadcast_shape([addend.shape, shape]) != shape:
             raise ShapeError(f"C of shape {list(addend.shape)} does not broadcast to {list(shape)}")
         formula = formula.then("AddMul", b.tensor(addend), b.scalar(beta))
-    return multiply(b, x, y, b.finish(Tensor.empty(shape), formula), is_fixed=b.is_constant(right))
+    return Unwritten(Tensor.empty(shape), functools.partial(multiply, b, x, y), formula)
 
 
-@lowering("MatMul", has_epilogue=True)
-def matmul(b: PlanBuilder, left: Planned, right: Planned) -> Tensor:
+@lowering("MatMul")
+def matmul(b: PlanBuilder, left: Planned, right: Planned) -> Unwritten:
     x, y = b.tensor(left), b.tensor(right)
     if not x.rank or not y.rank:
         raise ShapeError("the factors must not be scalars")
     shape = broadcast_shape([x.shape[:-2], y.shape[:-2]]) + x.shape[-2:-1] + y.shape[1:][-1:]
-    out = b.finish(Tensor.empty(shape))
-    # A vector is a matrix whose extra axis the result lacks.
+    return Unwritten(Tensor.empty(shape), functools.partial(multiply, b, x, y))
+
+
+def multiply(b: PlanBuilder, x: Tensor, y: Tensor, out: Mapped) -> Tensor:
+    """Multiply stacks of matrices. A vector is a matrix whose extra axis the result lacks."""
     if y.rank == 1:
-        y, out = y.with_axis(1), out.viewed(lambda t: t.with_axis(t.rank))
-    return b.reshape(multiply(b, x, y, out, is_fixed=b.is_constant(right)), shape)
-
-
-def multiply(b: PlanBuilder, x: Tensor, y: Tensor, out: Mapped, *, is_fixed: bool) -> Tensor:
-    """Multiply stacks of matrices. A fixed y is a view of a constant, which is packed once."""
+        multiply(b, x, y.with_axis(1), out.viewed(lambda t: t.with_axis(t.rank)))
+        return out.tensor
     if x.rank == 1:
-        row = out.viewed(lambda t: t.with_axis(t.rank - 1))
-        multiply(b, x.with_axis(0), y, row, is_fixed=is_fixed)
+        multiply(b, x.with_axis(0), y, out.viewed(lambda t: t.with_axis(t.rank - 1)))
         return out.tensor
     depth, columns = y.shape[-2:]
     if x.shape[-1] != depth:
@@ -71,17 +71,14 @@ def multiply(b: PlanBuilder, x: Tensor, y: Tensor, out: Mapped, *, is_fixed: boo
     x = b.floats(x, adjacent=-1).broadcast_to((*stack, rows, depth))
     source, result = x.with_axis(0), out.viewed(lambda t: t.with_axis(0))
     count = math.prod(stack) if math.prod(y.shape[:-2]) > 1 else 1
-    if is_fixed and count == 1:
-        matrix = b.reshape(y, (1, depth, columns))
-        call, is_paired = product_call(b, None, [matrix], [source], result)
+    if y.is_weight and count == 1:
+        call, product = product_call(b, [b.reshape(y, (1, depth, columns))], [source], result)
+        algorithm = "matmul" + product.label
     else:
         y = b.floats(y, adjacent=-1)
         if count > 1:
             y, source = y.broadcast_to((*stack, depth, columns)), b.reshape(x, (count, rows, depth))
             result = out.viewed(lambda t: b.reshape(t, (count, rows, columns)))
-        panels, is_paired = direct_panels(b.setup, depth, columns), False
-        weights = panels.view(b.reshape(y, (count, depth, columns)))
-        call = direct(b.setup, [source], weights, panels, result, is_packed=False)
-    return b.emit(
-        "matmul" + " (paired)" * is_paired, [x, y], out, call, flops=2 * out.tensor.size * depth
-    )
+        call = matrix_product(b.setup, source, b.reshape(y, (count, depth, columns)), result)
+        algorithm = "matmul"
+    return b.emit(algorithm, [x, y], out, call, flops=2 * out.tensor.size * depth)

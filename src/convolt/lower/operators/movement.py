@@ -28,8 +28,9 @@ from convolt.graph.nodes import NUMBERS
 from convolt.kernels.epilogue.mapped import Formula
 from convolt.kernels.movement.elementwise import elementwise
 from convolt.lower.registry import lowering
-from convolt.plan.builder import PlanBuilder, Planned, Static, is_channels_last
+from convolt.plan.builder import PlanBuilder
 from convolt.plan.bundle import Bundle
+from convolt.plan.values import Planned, Static, is_channels_last
 from convolt.runtime import Tensor
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
-import numpy as np
 import onnx_ir as ir
 
 from convolt.errors import ShapeError
@@ -19,11 +19,13 @@ from convolt.geometry.statistics import (
 from convolt.graph.nodes import attributes
 from convolt.graph.passes.fold_batch_norm import scale_and_shift
 from convolt.kernels.epilogue.mapped import Formula
-from convolt.lower.operators.reduce import mean_formula, reduced
-from convolt.lower.registry import lowering
-from convolt.plan.builder import PlanBuilder, Planned, Static
+from convolt.lower.operators.reduce import mean_formula
+from convolt.lower.registry import Constant, lowering
+from convolt.plan.builder import PlanBuilder
 from convolt.plan.padding import padded_with
-from convolt.runtime import Shape, Tensor
+from convolt.plan.reduction import reduced
+from convolt.plan.values import Planned, Unwritten
+from convolt.runtime import Setup, Shape, Tensor
 
 
 def _is_inference(node: ir.Node) -> bool:
@@ -36,43 +38,44 @@ def _is_inference(node: ir.Node) -> bool:
     )
 
 
-@lowering("BatchNormalization", has_epilogue=True, condition=_is_inference)
+@lowering("BatchNormalization", condition=_is_inference)
 def batch_norm(
     b: PlanBuilder,
     x: Planned,
-    gain: Static,
-    offset: Static,
-    mean: Static,
-    variance: Static,
+    gain: Constant,
+    offset: Constant,
+    mean: Constant,
+    variance: Constant,
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,  # affects only training
     spatial: int = 1,
     training_mode: int = 0,
-) -> Tensor:
+) -> Unwritten:
     check_per_channel(x.shape, gain.shape, offset.shape, mean.shape, variance.shape)
-
-    def make() -> Formula:
-        factors = scale_and_shift(gain, offset, mean, variance, epsilon=epsilon)
-        columns = [_column(b, factor.astype(np.float32), x.shape) for factor in factors]
-        return Formula().then("MulAdd", *columns)
-
+    factors = b.packed(_scale_and_shift, epsilon, gain, offset, mean, variance)
+    formula = Formula().then("MulAdd", *[_column(b, factor, x.shape) for factor in factors])
     pieces = b.pieces(x)
-    return b.map(pieces, b.finish(b.new_like(pieces[0], x.shape), b.cached(len(x.shape), make)))
+    return Unwritten(b.new_like(pieces[0], x.shape), functools.partial(b.map, pieces), formula)
 
 
-@lowering("InstanceNormalization", has_epilogue=True)
+def _scale_and_shift(setup: Setup, epsilon: float, *statistics: Tensor) -> tuple[Tensor, ...]:
+    factors = scale_and_shift(*(x.contents() for x in statistics), epsilon=epsilon)
+    return tuple(Tensor.wrap(factor.astype(setup.dtype)) for factor in factors)
+
+
+@lowering("InstanceNormalization")
 def instance_norm(
     b: PlanBuilder, x: Planned, gain: Planned, offset: Planned, *, epsilon: float = 1e-5
-) -> Tensor:
+) -> Unwritten:
     check_per_channel(x.shape, gain.shape, offset.shape)
     image = b.tensor(x)
     formula = _standardising(b, image, range(2, image.rank), epsilon)
     formula = formula.then("MulAdd", _column(b, gain, x.shape), _column(b, offset, x.shape))
-    return b.map([image], b.finish(b.new_like(image, x.shape), formula), "normalise")
+    return _mapped(b, image, formula)
 
 
-@lowering("GroupNormalization", since=21, has_epilogue=True)
+@lowering("GroupNormalization", since=21)
 def group_norm(
     b: PlanBuilder,
     x: Planned,
@@ -82,7 +85,7 @@ def group_norm(
     num_groups: int,
     epsilon: float = 1e-5,
     stash_type: int = 1,
-) -> Tensor:
+) -> Unwritten:
     check_per_channel(x.shape, gain.shape, offset.shape)
     group_size(x.shape, num_groups)
     image = b.tensor(x)
@@ -96,10 +99,10 @@ def group_norm(
     )
     formula = Formula(formula.expression, operands)
     formula = formula.then("MulAdd", _column(b, gain, x.shape), _column(b, offset, x.shape))
-    return b.map([image], b.finish(b.new_like(image, x.shape), formula), "normalise")
+    return _mapped(b, image, formula)
 
 
-@lowering("GroupNormalization", before=21, has_epilogue=True)
+@lowering("GroupNormalization", before=21)
 def group_norm_scaled_by_group(
     b: PlanBuilder,
     x: Planned,
@@ -108,7 +111,7 @@ def group_norm_scaled_by_group(
     *,
     num_groups: int,
     epsilon: float = 1e-5,
-) -> Tensor:
+) -> Unwritten:
     members = group_size(x.shape, num_groups, gain.shape, offset.shape)
     gain, offset = (
         b.reshape(b.tensor(factor).with_axis(1).broadcast_to((num_groups, members)), x.shape[1:2])
@@ -117,7 +120,7 @@ def group_norm_scaled_by_group(
     return group_norm(b, x, gain, offset, num_groups=num_groups, epsilon=epsilon)
 
 
-@lowering("LayerNormalization", has_epilogue=True)
+@lowering("LayerNormalization")
 def layer_norm(
     b: PlanBuilder,
     x: Planned,
@@ -127,16 +130,16 @@ def layer_norm(
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
-) -> Tensor:
+) -> Unwritten:
     rows, factors = b.tensor(x), [b.tensor(value) for value in (gain, offset) if value is not None]
     check_per_element(rows.shape, *(factor.shape for factor in factors))
     formula = _standardising(b, rows, trailing_axes(axis, rows.rank), epsilon)
     formula = formula.then("Mul" if offset is None else "MulAdd", *factors)
-    return b.map([rows], b.finish(b.new_like(rows, rows.shape), formula), "normalise")
+    return _mapped(b, rows, formula)
 
 
-@lowering("LpNormalization", has_epilogue=True)
-def lp_norm(b: PlanBuilder, x: Planned, *, axis: int = -1, p: int = 2) -> Tensor:
+@lowering("LpNormalization")
+def lp_norm(b: PlanBuilder, x: Planned, *, axis: int = -1, p: int = 2) -> Unwritten:
     if p not in (1, 2):
         raise ShapeError(f"p must be 1 or 2, got {p}")
     rows = b.tensor(x)
@@ -148,14 +151,10 @@ def lp_norm(b: PlanBuilder, x: Planned, *, axis: int = -1, p: int = 2) -> Tensor
         [resolve_axis(axis, rows.rank)],
         Formula() if p == 1 else Formula().then("Sqrt"),
     )
-    return b.map(
-        [rows],
-        b.finish(b.new_like(rows, rows.shape), Formula().then("DivOrZero", norm)),
-        "normalise",
-    )
+    return _mapped(b, rows, Formula().then("DivOrZero", norm))
 
 
-@lowering("LRN", has_epilogue=True)
+@lowering("LRN")
 def local_response_norm(
     b: PlanBuilder,
     x: Planned,
@@ -164,7 +163,7 @@ def local_response_norm(
     alpha: float = 0.0001,
     beta: float = 0.75,
     bias: float = 1.0,
-) -> Tensor:
+) -> Unwritten:
     before, after = neighbouring_channels(x.shape, size)
     image, channels = b.tensor(x), x.shape[1]
     squares = b.map([image], Formula().then("Square").over(b.new_like(image, x.shape)))
@@ -172,16 +171,20 @@ def local_response_norm(
     first, *others = (padded.slice(1, start, channels) for start in range(before + after + 1))
     formula = Formula().then("Sum", *others).then("MulAdd", b.scalar(alpha / size), b.scalar(bias))
     formula = formula.then("QuickPow", b.scalar(-beta)).then("Mul", image)
-    return b.map([first], b.finish(b.new_like(image, x.shape), formula), "normalise")
+    return Unwritten(
+        b.new_like(image, x.shape),
+        functools.partial(b.map, [first], algorithm="normalise"),
+        formula,
+    )
 
 
 def _register_softmax(op_type: str) -> None:
-    @lowering(op_type, since=13, has_epilogue=True)
-    def over_one_axis(b: PlanBuilder, x: Planned, *, axis: int = -1) -> Tensor:
+    @lowering(op_type, since=13)
+    def over_one_axis(b: PlanBuilder, x: Planned, *, axis: int = -1) -> Unwritten:
         return _softmax(b, b.tensor(x), [resolve_axis(axis, len(x.shape))], op_type)
 
-    @lowering(op_type, before=13, has_epilogue=True)
-    def over_trailing_axes(b: PlanBuilder, x: Planned, *, axis: int = 1) -> Tensor:
+    @lowering(op_type, before=13)
+    def over_trailing_axes(b: PlanBuilder, x: Planned, *, axis: int = 1) -> Unwritten:
         return _softmax(b, b.tensor(x), trailing_axes(axis, len(x.shape)), op_type)
 
 
@@ -189,7 +192,7 @@ _register_softmax("Softmax")
 _register_softmax("LogSoftmax")
 
 
-def _softmax(b: PlanBuilder, x: Tensor, axes: Sequence[int], op_type: str) -> Tensor:
+def _softmax(b: PlanBuilder, x: Tensor, axes: Sequence[int], op_type: str) -> Unwritten:
     shifted = Formula().then("Sub", reduced(b, "max", Formula().over(x), axes, Formula()))
     powers = shifted.then("Exp")
     if op_type == "Softmax":
@@ -209,7 +212,7 @@ def _softmax(b: PlanBuilder, x: Tensor, axes: Sequence[int], op_type: str) -> Te
         formula = shifted.then(
             "Sub", reduced(b, "sum", others, axes, Formula().then("Add", ties).then("Log1p"))
         )
-    return b.map([x], b.finish(b.new_like(x, x.shape), formula), "softmax")
+    return _mapped(b, x, formula, "softmax")
 
 
 def _standardising(b: PlanBuilder, x: Tensor, axes: Sequence[int], epsilon: float) -> Formula:
@@ -220,6 +223,11 @@ def _standardising(b: PlanBuilder, x: Tensor, axes: Sequence[int], epsilon: floa
     return centred.then(
         "Mul", reduced(b, "sum", centred.then("Square").over(x), axes, inverse_deviation)
     )
+
+
+def _mapped(b: PlanBuilder, x: Tensor, formula: Formula, algorithm: str = "normalise") -> Unwritten:
+    write = functools.partial(b.map, [x], algorithm=algorithm)
+    return Unwritten(b.new_like(x, x.shape), write, formula)
 
 
 def _column(b: PlanBuilder, per_channel: Planned, shape: Shape) -> Tensor:

@@ -13,9 +13,10 @@ from convolt.geometry import Placement, Window, place_windows, taps_inside
 from convolt.graph.nodes import FLOATS, attributes
 from convolt.kernels.conv.pool_indices import max_pool_with_indices
 from convolt.kernels.conv.sliding import Operation, sliding
-from convolt.kernels.epilogue.mapped import Formula
+from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.lower.registry import lowering
-from convolt.plan.builder import PlanBuilder, Planned, last_channels, split_like
+from convolt.plan.builder import PlanBuilder, split_like
+from convolt.plan.values import Planned, Unwritten, last_channels
 from convolt.runtime import Shape, Tensor
 
 _ORDERED = FLOATS | {ir.DataType.INT8, ir.DataType.UINT8}
@@ -26,7 +27,7 @@ def _is_plain(node: ir.Node) -> bool:
     return len(node.outputs) == 1 and len(attributes(node)["kernel_shape"]) <= 3
 
 
-@lowering("MaxPool", dtypes=_ORDERED, has_epilogue=True, condition=_is_plain)
+@lowering("MaxPool", dtypes=_ORDERED, condition=_is_plain)
 def max_pool(
     b: PlanBuilder,
     x: Planned,
@@ -38,7 +39,7 @@ def max_pool(
     pads: Sequence[int] | None = None,
     storage_order: int = 0,  # affects only the indices
     strides: Sequence[int] | None = None,
-) -> Tensor:
+) -> Unwritten:
     window = Window.checked(kernel_shape, strides, dilations)
     placement = place_windows(x.shape[2:], window, pads, auto_pad, ceil_mode=bool(ceil_mode))
     return _pool(b, "max", x, window, placement, Formula())
@@ -80,7 +81,7 @@ def max_pool_and_indices(
     return [out, indices]
 
 
-@lowering("AveragePool", has_epilogue=True, condition=_is_plain)
+@lowering("AveragePool", condition=_is_plain)
 def average_pool(
     b: PlanBuilder,
     x: Planned,
@@ -92,7 +93,7 @@ def average_pool(
     dilations: Sequence[int] | None = None,
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
-) -> Tensor:
+) -> Unwritten:
     window = Window.checked(kernel_shape, strides, dilations)
     placement = place_windows(x.shape[2:], window, pads, auto_pad, ceil_mode=bool(ceil_mode))
     counts = [
@@ -114,22 +115,19 @@ def _pool(
     window: Window,
     placement: Placement,
     scale: Formula,
-) -> Tensor:
+) -> Unwritten:
     parts = [_readable(b, piece) for piece in b.pieces(x)]
-    out = b.finish(_new_image(b, parts[0], (*x.shape[:2], *placement.output)), scale)
-    calls = [
-        sliding(
-            b.setup,
-            operation,
-            last_channels(part),
-            target.viewed(last_channels),
-            window,
-            placement.before,
-        )
-        for part, target in zip(parts, split_like(out, parts), strict=True)
-    ]
     algorithm = "max pool" if operation == "max" else "average pool"
-    return b.emit(algorithm, [x], out, *calls, flops=out.tensor.size * window.taps)
+
+    def write(out: Mapped) -> Tensor:
+        pairs = zip(map(last_channels, parts), split_like(out, parts), strict=True)
+        calls = [
+            sliding(b.setup, operation, part, share.viewed(last_channels), window, placement.before)
+            for part, share in pairs
+        ]
+        return b.emit(algorithm, [x], out, *calls, flops=out.tensor.size * window.taps)
+
+    return Unwritten(_new_image(b, parts[0], (*x.shape[:2], *placement.output)), write, scale)
 
 
 def _readable(b: PlanBuilder, x: Tensor) -> Tensor:

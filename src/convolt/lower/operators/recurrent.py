@@ -13,8 +13,9 @@ from convolt.kernels.products.packing import pack_panels
 from convolt.kernels.products.tile import Panels
 from convolt.kernels.recurrent import Activation, Cell, Rule, recurrent
 from convolt.lower.operators.matmul import multiply
-from convolt.lower.registry import lowering
-from convolt.plan.builder import PlanBuilder, Planned, Static
+from convolt.lower.registry import Constant, lowering
+from convolt.plan.builder import PlanBuilder
+from convolt.plan.values import Planned, Static
 from convolt.runtime import Setup, Shape, Tensor
 
 _DEFAULT_ACTIVATIONS = {
@@ -44,7 +45,6 @@ _DIRECTIONS = {
 
 
 class _Weights(NamedTuple):
-    inputs: Tensor
     states: Tensor
     bias: Tensor
     reset_bias: Tensor
@@ -55,9 +55,9 @@ def _register(op_type: str, plain: Cell) -> None:
     def lower(
         b: PlanBuilder,
         x: Planned,
-        input_weights: Static,
-        state_weights: Static,
-        bias: Static | None = None,
+        input_weights: Constant,
+        state_weights: Constant,
+        bias: Constant | None = None,
         lengths: Static | None = None,
         initial_hidden: Planned | None = None,
         initial_memory: Planned | None = None,
@@ -75,7 +75,7 @@ def _register(op_type: str, plain: Cell) -> None:
         output_sequence: int = 0,  # before opset 7, it says only whether Y may be omitted
     ) -> list[Planned]:
         cell: Cell = "gru_linear_before_reset" if linear_before_reset else plain
-        if direction not in _DIRECTIONS or len(x.shape) != 3 or state_weights.ndim != 3:
+        if direction not in _DIRECTIONS or len(x.shape) != 3 or state_weights.rank != 3:
             raise ShapeError(
                 f"expected X and R of rank 3, and a direction among {', '.join(_DIRECTIONS)}"
             )
@@ -95,18 +95,11 @@ def _register(op_type: str, plain: Cell) -> None:
         )
         counts = _checked_lengths(lengths, steps, batch)
         panels = Panels.derive(b.setup, hidden)
-        weights = b.cached(
-            "weights", lambda: _prepare(b.setup, cell, panels, input_weights, state_weights, bias)
-        )
+        weights = b.packed(_prepare, cell, panels, state_weights, bias)
 
         drive = Tensor.empty((steps, batch, directions * gates * hidden))
-        multiply(
-            b,
-            sequences,
-            weights.inputs,
-            Formula().then("Add", weights.bias).over(drive),
-            is_fixed=True,
-        )
+        matrix = b.reshape(input_weights, (drive.shape[2], features)).permute((1, 0))
+        multiply(b, sequences, matrix, Formula().then("Add", weights.bias).over(drive))
         states = []
         for given in (initial_hidden, initial_memory)[: 2 if cell == "lstm" else 1]:
             shape = (directions, batch, hidden)
@@ -184,20 +177,18 @@ def _by_gate(peepholes: Tensor, hidden: int) -> list[Tensor]:
 
 
 def _prepare(
-    setup: Setup, cell: Cell, panels: Panels, inputs: Static, states: Static, bias: Static | None
+    setup: Setup, cell: Cell, panels: Panels, states: Tensor, bias: Tensor | None
 ) -> _Weights:
     directions, _, hidden = states.shape
     biases = np.zeros((directions, 2, _GATES[cell], hidden), np.float32)
     if bias is not None:
-        biases[...] = bias.reshape(biases.shape)
+        biases[...] = bias.contents().reshape(biases.shape)
     reset_bias = biases[:, 1, -1].copy()
     if cell.startswith("gru"):
         biases[:, 1, -1] = 0
+    by_gate = states.view((directions * _GATES[cell], hidden, hidden), (hidden**2, 1, hidden))
     return _Weights(
-        Tensor.wrap(np.ascontiguousarray(inputs.reshape(-1, inputs.shape[2]))).permute((1, 0)),
-        pack_panels(
-            setup, panels, [Tensor.wrap(states.reshape(-1, hidden, hidden).swapaxes(1, 2))]
-        ).now(),
+        pack_panels(setup, panels, [by_gate]),
         Tensor.wrap(biases.sum(axis=1).ravel()),
         Tensor.wrap(reset_bias),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -10,12 +11,13 @@ import numpy as np
 from convolt.geometry import Sampling, Taps
 from convolt.geometry.resize_inputs import Resizing, resolve_resize, resolve_upsample
 from convolt.lower.registry import lowering
-from convolt.plan.builder import PlanBuilder, Planned, Static, is_channels_last
+from convolt.plan.builder import PlanBuilder
 from convolt.plan.resampling import filling_outside, resample_into, resampled_shape
+from convolt.plan.values import Planned, Static, Unwritten, is_channels_last
 from convolt.runtime import Tensor
 
 
-@lowering("Resize", since=11, has_epilogue=True)
+@lowering("Resize", since=11)
 def resize(
     b: PlanBuilder,
     x: Planned,
@@ -32,7 +34,7 @@ def resize(
     keep_aspect_ratio_policy: str = "stretch",
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
-) -> Tensor:
+) -> Unwritten | Tensor:
     sampling = Sampling(
         mode,
         coordinate_transformation_mode,
@@ -47,7 +49,7 @@ def resize(
     return _resized(b, x, resizing, extrapolation_value)
 
 
-@lowering("Resize", "Upsample", before=11, has_epilogue=True)
+@lowering("Resize", "Upsample", before=11)
 def resize_by_scales(
     b: PlanBuilder,
     x: Planned,
@@ -55,18 +57,22 @@ def resize_by_scales(
     *,
     mode: str = "nearest",
     scales: Sequence[float] = (),
-) -> Tensor:
+) -> Unwritten | Tensor:
     factors = np.array(scales) if scales_input is None else scales_input
     return _resized(b, x, resolve_upsample(x.shape, factors, mode))
 
 
-def _resized(b: PlanBuilder, x: Planned, resizing: Resizing, outside: float = 0.0) -> Tensor:
+def _resized(
+    b: PlanBuilder, x: Planned, resizing: Resizing, outside: float = 0.0
+) -> Unwritten | Tensor:
     if resizing.tables:
         return resample(b, b.tensor(x), resizing.tables, outside)
     return b.tensor(x) if resizing.shape == x.shape else Tensor.empty(resizing.shape)
 
 
-def resample(b: PlanBuilder, x: Tensor, tables: Mapping[int, Taps], outside: float = 0.0) -> Tensor:
+def resample(
+    b: PlanBuilder, x: Tensor, tables: Mapping[int, Taps], outside: float = 0.0
+) -> Unwritten:
     """Apply a table of taps to each of some axes."""
     shape = resampled_shape(x.shape, tables)
     # Vectors run along the channels if there are enough, unless the result must be planar anyway.
@@ -78,5 +84,6 @@ def resample(b: PlanBuilder, x: Tensor, tables: Mapping[int, Taps], outside: flo
     )
     along = 1 if is_deep and not is_wanted_planar else x.rank - 1
     result = b.new_image(shape) if along == 1 and x.rank > 2 else Tensor.empty(shape)
-    out = b.finish(result, filling_outside(b, x.rank, tables, outside))
-    return resample_into(b, b.floats(x, adjacent=along) if x.rank else x, tables, out, along)
+    source = b.floats(x, adjacent=along) if x.rank else x
+    write = functools.partial(resample_into, b, source, tables, along=along)
+    return Unwritten(result, write, filling_outside(b, x.rank, tables, outside))

@@ -21,7 +21,8 @@ from convolt.geometry import (
 )
 from convolt.ops.columns.windows import sum_windows, windows_of
 from convolt.ops.launch import check_types
-from convolt.ops.layout import as_given, as_image, bands, new_image
+from convolt.ops.layout import as_given, as_image, new_image
+from convolt.plan.bands import bands
 from convolt.plan.builder import PlanBuilder
 from convolt.runtime import Shape, Tensor
 

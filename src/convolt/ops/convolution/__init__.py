@@ -57,7 +57,7 @@ class Conv:
         ]
         options = ConvOptions._make((*plain((stride, padding, dilation, groups)), channels_last))
         options.result_shape([None] * arrays[0].ndim, arrays[0].shape)  # raises now, not in a call
-        constants = list(map(Tensor.wrap, arrays))
+        constants = list(map(Tensor.wrap, arrays, ("weights", "bias")))
         self._planner = lambda b, x: planners.conv(b, x, *constants, options)
         self._launch = Launcher()
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from convolt.errors import ShapeError
 from convolt.kernels.epilogue.mapped import Formula, Mapped
-from convolt.lower.operators.reduce import reduced
 from convolt.ops.convolution import steps
 from convolt.ops.convolution.options import ConvOptions
 from convolt.ops.launch import check_types
 from convolt.ops.layout import as_given, as_image, new_image_like
 from convolt.plan.builder import PlanBuilder
+from convolt.plan.reduction import reduced
 from convolt.runtime import Shape, Tensor
 
 

@@ -11,17 +11,16 @@ from collections.abc import Callable, Sequence
 
 from convolt.codegen import ceil_div
 from convolt.geometry import Placement, Window
-from convolt.kernels.conv.direct import direct, direct_panels
+from convolt.kernels.conv.direct import matrix_product
 from convolt.kernels.conv.planar_depthwise import planar_depthwise, suits_planar
 from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.kernels.sums import RUN
-from convolt.lower.operators.reduce import reduced
 from convolt.ops.columns.windows import windows_of
-from convolt.ops.layout import Band, bands, clamped
+from convolt.plan.bands import Band, bands, clamped
 from convolt.plan.builder import PlanBuilder
-from convolt.plan.conv.dense import Layer
-from convolt.plan.conv.divided import convolve, convolve_transposed
+from convolt.plan.conv import Layer, convolve, convolve_transposed
 from convolt.plan.products import product_call
+from convolt.plan.reduction import reduced
 from convolt.runtime import Tensor
 
 _MOST_BAND_PIXELS = 2048  # of a weight gradient: a panel of dy over them fits L2
@@ -37,7 +36,7 @@ def forward(
 
     def emit(band: Band, result: Mapped) -> None:
         part, pads = band.under(x, window, placement.before)
-        convolve(b, part, Layer(filters, window, pads), result)
+        convolve(b, Layer(part, filters, window, pads, result))
 
     _in_bands(b, x, filters, out, emit)
 
@@ -137,7 +136,7 @@ def _dense_product(
     b.copy(source, b.reshape(matrix, source.shape))
     by_group = dy.split_axis(1, groups).move_axis(1, 0).move_axis(2, -1)
     out = after.over(Tensor.empty((groups, rows, by_group.shape[-1]), b.setup.dtype))
-    call, _ = product_call(b, len(b.steps), [by_group], [matrix], out)
+    call, _ = product_call(b, [by_group], [matrix], out)
     return b.emit("matmul", [matrix, dy], out, call)
 
 
@@ -196,13 +195,7 @@ def _as_matrix_product(
     matrix = b.floats(b.reshape(filters, (1, outputs, inputs)), adjacent=-1).broadcast_to(
         (batch, outputs, inputs)
     )
-    panels = direct_panels(b.setup, inputs, pixels)
-    images = panels.view(b.reshape(x, (batch, inputs, pixels)))
+    images = b.reshape(x, (batch, inputs, pixels))
     result = out.viewed(lambda tensor: b.reshape(tensor, (batch, outputs, pixels)))
-    b.emit(
-        "pointwise",
-        [x, filters],
-        out,
-        direct(b.setup, [matrix], images, panels, result, is_packed=False),
-    )
+    b.emit("pointwise", [x, filters], out, matrix_product(b.setup, matrix, images, result))
     return True

@@ -7,8 +7,9 @@ from convolt.kernels.epilogue.mapped import Formula
 from convolt.kernels.movement.elementwise import as_bits
 from convolt.ops.launch import check_types
 from convolt.ops.layout import as_given, as_image, new_image_like
-from convolt.plan.builder import PlanBuilder, last_channels
+from convolt.plan.builder import PlanBuilder
 from convolt.plan.resampling import resample_into
+from convolt.plan.values import last_channels
 from convolt.runtime import Tensor, coalesce
 
 

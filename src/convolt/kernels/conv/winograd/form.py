@@ -20,8 +20,6 @@ class Form(NamedTuple):
     kernel: Shape
     strides: Shape = (1, 1)
     """Down and across."""
-    is_paired: bool = False
-    """Whether the products are paired, for which the inputs must have whole vectors."""
     rim: int = 0
     """The taps at each end of both axes that have no weights for some channels."""
 
@@ -69,7 +67,7 @@ class Form(NamedTuple):
         return math.prod(grid[:-2]) * math.prod(map(ceil_div, grid[-2:], self.sizes))
 
     def __str__(self) -> str:
-        return "winograd {}x{}".format(*self.sizes) + " (paired)" * self.is_paired
+        return "winograd {}x{}".format(*self.sizes)
 
 
 def tile_sizes(taps: int, stride: int) -> list[int]:

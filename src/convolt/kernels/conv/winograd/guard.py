@@ -25,14 +25,14 @@ from convolt.codegen import (
     some,
     unravel,
 )
-from convolt.kernels.conv.patch import filler
 from convolt.kernels.conv.pixels import Pixels
 from convolt.kernels.conv.winograd.form import Form
 from convolt.kernels.epilogue.mapped import Formula, MappedArray
+from convolt.kernels.filler import filler
 from convolt.kernels.products.survey import margin, most_ignored
 from convolt.kernels.products.tile import LONGEST_PLAIN_RUN, Panels, Tile
 from convolt.kernels.sums import guard_sums
-from convolt.runtime import Composite, KernelBuilder, Setup, Tensor
+from convolt.runtime import Composite, KernelBuilder, Setup, Status, Tensor
 
 _QUIETEST = 2.0**-9  # the least share of a tile's mean square with which a dense witness passes
 _MOST_ROWS = 10
@@ -44,7 +44,7 @@ def guard_argument(setup: Setup, form: Form, filters: Tensor, ignored: Tensor) -
     while filters.rank < 6:
         filters = filters.with_axis(3)
     level = _QUIETEST / (form.planes * form.summed_taps * margin(channels))
-    numbers = (filler(setup, x, 0) for x in (level, margin(channels), most_ignored(channels)))
+    numbers = (filler(setup.dtype, x) for x in (level, margin(channels), most_ignored(channels)))
     by_tap = Formula().over(filters.permute([0, 3, 4, 5, 2, 1])).argument()
     return Composite(
         Guard,
@@ -67,11 +67,11 @@ class Guard(NamedTuple):
     most_ignored: Array
 
     def needed_channels(self, k: KernelBuilder) -> Vec:
-        """Return how many must matter in a witness. Doubt weights that the survey rules out."""
+        """Return how many must matter in a witness. Report weights that the survey rules out."""
         most = Variable(k.constant(0))
         for offset, mask in k.vectors(self.ignored.shape[0]):
             most.set(most.get().at_least((self.ignored.pointer + offset).load(mask)))
-        k.doubt((most.get() > self.most_ignored.pointer.broadcast()).any())
+        k.report(Status.UNFIT_WEIGHTS, (most.get() > self.most_ignored.pointer.broadcast()).any())
         return most.get().across_lanes(Vec.at_least) + self.margin.pointer.broadcast()
 
     def is_uneven(
@@ -85,9 +85,9 @@ class Guard(NamedTuple):
         *,
         is_ragged: bool,
     ) -> Bool:
-        """Judge a tile, given the sums of its squares by lane. Doubt it if those are not finite."""
+        """Judge a tile, given its sums of squares by lane. Report any that are not finite."""
         level = squares.across_lanes(operator.add) * self.level.pointer.broadcast()
-        k.doubt((level * 0).is_nan().any())
+        k.report(Status.OUT_OF_RANGE, (level * 0).is_nan().any())
         sizes = pixels.sources.row(0).shape[2:5]
         axes = zip(point[1:], pixels.axes, sizes, self.form.witnesses, strict=True)
         places = [
@@ -140,8 +140,8 @@ class Guard(NamedTuple):
                 tile = Tile(k, rows, Panels(k.lanes, 1, 1, is_ragged=False), [None])
                 row.set(scratch)
                 outputs = [at(start + number) for number in range(rows)]
-                running = guard_sums(k, [total for (total,) in tile.sums], is_long=self.is_long)
-                for inputs, depth, _ in pixels.segments(k, group, outputs):
+                running = guard_sums(k, tile.totals, is_long=self.is_long)
+                for inputs, depth, *_ in pixels.segments(k, group, outputs):
                     for index in k.range(depth):
                         tile.step([pointer + index for pointer in inputs], row.get())
                         row.set(row.get() + k.lanes)

@@ -24,29 +24,29 @@ from convolt.codegen import (
     Variable,
     Vec,
     ceil_div,
-    product,
+    product_of,
     unravel,
 )
 from convolt.geometry import Window
-from convolt.kernels.conv.patch import as_volume, filler, input_patch, output_patch, volume_pads
+from convolt.kernels.conv.patch import as_volume, input_patch, output_patch, volume_pads
 from convolt.kernels.conv.pixels import Pixels
+from convolt.kernels.conv.winograd.form import Form
 from convolt.kernels.conv.winograd.guard import Guard, guard_argument
 from convolt.kernels.conv.winograd.schedule import Division, WinogradSchedule
 from convolt.kernels.conv.winograd.transforms import Matrix, collect_outputs, spread_inputs
 from convolt.kernels.conv.winograd.weights import WinogradWeights
 from convolt.kernels.epilogue.mapped import Mapped, MappedArray
-from convolt.kernels.products.pairing import (
-    PairedWeights,
-    Segment,
-    Strip,
-)
-from convolt.kernels.products.tile import Prefetcher, Tile, tile_cycles
+from convolt.kernels.filler import filler
+from convolt.kernels.products import Product, Strip
+from convolt.kernels.products.tile import Prefetcher, Tile
 from convolt.kernels.sweeps import Rows, tile_sweep, window_rows
 from convolt.runtime import Call, Composite, Kernel, KernelBuilder, Setup, Sweep, Tensor, Work
 
 
 def winograd(
     setup: Setup,
+    form: Form,
+    product: Product,
     sources: Sequence[Tensor],
     weights: WinogradWeights,
     out: Mapped,
@@ -55,16 +55,15 @@ def winograd(
 ) -> Call:
     """Convolve [batch, *spatial, channels]. The sources are joined along their channels.
 
-    With several groups there is one source, and the products are not paired.
+    With several groups there is one source.
     """
-    rows, (form, panels, packed, filters, ignored) = window_rows(window, pads), weights
+    rows, (ignored, packed, filters), panels = window_rows(window, pads), weights, product.panels
     sources, out, window = list(map(as_volume, sources)), out.viewed(as_volume), window.lifted(3)
-    matrices, *pairing = packed if isinstance(packed, PairedWeights) else (packed,)
     (groups, _, inputs, *_), planes = filters.shape, form.planes
-    panel_count, depth = matrices.shape[0] // groups, form.summed_taps * inputs
+    panel_count, depth = packed.panels.shape[1], form.summed_taps * inputs
     by_group = [source.split_axis(-1, groups).move_axis(-2, 0) for source in sources]
     tiles = form.tiles(out.shape[:-1])
-    schedule = WinogradSchedule.derive(setup, form, depth, panels, out.shape[-1] // groups, tiles)
+    schedule = WinogradSchedule.derive(setup, form, depth, product, out.shape[-1] // groups, tiles)
     strips, blocks, turns = Division.derive(setup, schedule, tiles, panel_count)
     products = planes * ceil_div(panel_count, turns) * schedule.product_plane
 
@@ -74,7 +73,11 @@ def winograd(
 
     work = Work(
         blocks * groups * turns,
-        groups * strips * panel_count * planes * (30 + depth * tile_cycles(schedule.rows, panels)),
+        groups
+        * strips
+        * panel_count
+        * planes
+        * (30 + depth * product.channel_cycles(schedule.rows)),
         setup.itemsize
         * (schedule.products_start + max(products, window.taps * inputs * panels.lanes)),
         sweep=rows and functools.partial(sweep, rows),
@@ -85,9 +88,9 @@ def winograd(
         work,
         schedule,
         any(source.shape[-1] % panels.lanes for source in by_group),
-        pixels=Composite(Pixels, (), (by_group, axes, filler(setup, 0.0, depth))),
-        weights=matrices.split_axis(0, groups),
-        pairing=tuple(pairing),
+        pixels=Composite(Pixels, (), (by_group, axes, filler(setup.dtype, 0.0, depth))),
+        weights=packed.panels,
+        extras=packed.extras,
         guard=guard_argument(setup, form, filters, ignored),
         out=out.argument(),
         blocks=blocks,
@@ -104,7 +107,7 @@ def _winograd(
     *,
     pixels: Pixels,
     weights: Array,
-    pairing: Sequence[Array],
+    extras: Sequence[Array],
     guard: Guard,
     out: MappedArray,
     blocks: Int,
@@ -113,7 +116,7 @@ def _winograd(
     batch, slices, height, width, all_channels = out.shape
     groups, panel_count, *_ = weights.shape
     channels = all_channels // groups
-    form, panels = schedule.form, schedule.panels
+    form, panels = schedule.form, schedule.product.panels
     (down, across), matrices = form.sizes, form.matrices
     steps = down * form.strides[0], across * form.strides[1]
     grid = batch, slices, ceil_div(height, down), ceil_div(width, across)
@@ -136,7 +139,9 @@ def _winograd(
                 own = Array(source.at(group), source.shape[1:], source.strides[1:])
                 patch = input_patch(k, own, corner, form.sides, pixels.zeros.pointer)
                 for channel, mask in k.vectors(source.shape[-1], ragged=has_ragged_input):
-                    start = _spread_input(k, schedule, 0, index, filled.get() + channel)
+                    start = _strip(k, schedule, 0, index).at(
+                        filled.get() + channel, index % schedule.rows
+                    )
                     places = [
                         start + number * schedule.spread_plane for number in range(form.planes)
                     ]
@@ -179,7 +184,7 @@ def _winograd(
             values = _both_axes(collect_outputs, [m.outputs for m in matrices], square)
             out.column(places[0], first_channel + offset, mask).store_tile(k, places, values)
 
-    tiles = product(grid)
+    tiles = product_of(grid)
     strips = ceil_div(tiles, schedule.rows)
     for block, group, turn in k.tasks(blocks, groups, turns):
         first, last = (strips * edge // blocks * schedule.rows for edge in (block, block + 1))
@@ -195,9 +200,10 @@ def _winograd(
             return products + ((panel - start) * form.planes + plane) * schedule.product_plane
 
         for plane in k.range(form.planes):
-            if form.is_paired:
-                with k.when(is_new):
-                    _scale_plane(k, schedule, plane, count, *pairing)
+            with k.when(is_new):
+                for index in k.range(0, count, schedule.rows):
+                    strip = _strip(k, schedule, plane, index)
+                    strip.prepare(strip.written(count - index - 1), [x.at(plane) for x in extras])
             for panel in k.range(start, stop):
                 wrapped = (plane + 1 < form.planes).select(
                     weights.at(group, start, plane + 1), weights.at(group, stop)
@@ -222,35 +228,7 @@ def _winograd(
 
 def _strip(k: KernelBuilder, schedule: WinogradSchedule, plane: Index, tile: Int) -> Strip:
     start = plane * schedule.spread_plane + tile // schedule.rows * schedule.strip_pitch
-    return Strip(k, k.scratch + start, schedule.rows, schedule.depth)
-
-
-def _spread_input(
-    k: KernelBuilder, schedule: WinogradSchedule, plane: Index, tile: Int, channel: Int
-) -> Pointer:
-    """Return where a block's spread inputs lie in scratch."""
-    if schedule.form.is_paired:
-        return _strip(k, schedule, plane, tile).at(channel, tile % schedule.rows)
-    return k.scratch + (plane * schedule.spread_plane + tile * schedule.tile_pitch + channel)
-
-
-def _scale_plane(
-    k: KernelBuilder,
-    schedule: WinogradSchedule,
-    plane: Int,
-    tiles: Int,
-    gains: Array,
-    needed: Array,
-) -> None:
-    """Prepare a plane's strips for pairing, in place. Surplus rows repeat the last tile."""
-    for first in k.range(0, tiles, schedule.rows):
-        strip, last = _strip(k, schedule, plane, first), tiles - first - 1
-        rows = [strip.at(k.integer(0), last.at_most(row)) for row in range(schedule.rows)]
-        strip.fill(
-            [Segment(rows, k.integer(schedule.depth), schedule.rows * k.lanes)],
-            gains.at(plane),
-            needed.pointer,
-        )
+    return schedule.product.strip(k, k.scratch + start, schedule.rows, schedule.depth)
 
 
 def _multiply(
@@ -263,20 +241,14 @@ def _multiply(
     channels_left: Int,
 ) -> None:
     """Multiply one plane by a panel of weights, while fetching the panel that is needed next."""
-    rows, panels, (filters, following) = schedule.rows, schedule.panels, weights
-    lines = 3 if schedule.form.is_paired else 1  # prefetched in each step
-    step_size = 3 * panels.pitch if schedule.form.is_paired else panels.pitch * panels.fold
-    pace = ceil_div(k.integer(step_size), lines * ceil_div(tiles, rows))
-    ahead = [Prefetcher(following, pace)] * lines
+    rows, product, (filters, following) = schedule.rows, schedule.product, weights
+    panels = product.panels
+    pace = ceil_div(k.integer(panels.pitch * panels.fold), ceil_div(tiles, rows))
+    ahead = [Prefetcher(following, pace)] * product.rounds
     for masks in panels.masks(k, channels_left):
         for first in k.range(0, tiles, rows):
-            if schedule.form.is_paired:
-                tile = _strip(k, schedule, plane, first).multiply(filters, panels, masks, ahead)
-            else:
-                tile = Tile(k, rows, panels, masks)
-                inputs = _spread_input(k, schedule, plane, first, k.integer(0))
-                pointers = [inputs + row * schedule.tile_pitch for row in range(rows)]
-                tile.accumulate(pointers, filters, schedule.depth, panels.pitch, ahead)
+            tile, strip = Tile(k, rows, panels, masks), _strip(k, schedule, plane, first)
+            strip.multiply(tile, strip.written(), filters, k.integer(panels.pitch), ahead)
             tile.spill(products + first * panels.width, panels.width)
 
 

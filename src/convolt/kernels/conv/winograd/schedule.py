@@ -9,11 +9,7 @@ from convolt.codegen import (
     ceil_div,
 )
 from convolt.kernels.conv.winograd.form import Form
-from convolt.kernels.products.pairing import (
-    paired_rows,
-    strip_size,
-)
-from convolt.kernels.products.tile import Panels, tile_rows
+from convolt.kernels.products import Product
 from convolt.runtime import Setup
 
 _FEWEST_TILES_TO_SHARE = 20
@@ -27,32 +23,21 @@ class WinogradSchedule:
     rows: int
     strips: int
     """The most register tiles in a block."""
-    panels: Panels
+    product: Product
 
     @staticmethod
     def derive(
-        setup: Setup, form: Form, depth: int, panels: Panels, channels: int, tiles: int
+        setup: Setup, form: Form, depth: int, product: Product, channels: int, tiles: int
     ) -> WinogradSchedule:
         # Weights beyond L2 are read again for each block, so those blocks are large.
         is_small = setup.itemsize * form.planes * depth * channels <= setup.target.l2_bytes // 2
         share = ceil_div(tiles, _sharers(setup, tiles))
-        if form.is_paired:
-            rows = paired_rows(setup, panels, max(4, share))
-        else:
-            rows = tile_rows(setup, panels, max(4, share), most=14)
-        return WinogradSchedule(form, depth, rows, ceil_div(12 if is_small else 28, rows), panels)
-
-    @property
-    def tile_pitch(self) -> int:
-        """The elements between tiles in a strip of spread inputs. The last store may overhang."""
-        lanes = self.panels.lanes
-        return lanes if self.form.is_paired else (ceil_div(self.depth, lanes) + 1 | 1) * lanes
+        rows = product.rows(setup, max(4, share), is_plane=True)
+        return WinogradSchedule(form, depth, rows, ceil_div(12 if is_small else 28, rows), product)
 
     @property
     def strip_pitch(self) -> int:
-        if self.form.is_paired:
-            return strip_size(self.depth, self.rows, self.panels.lanes)
-        return self.rows * self.tile_pitch
+        return self.product.strip_size(self.depth, self.rows)
 
     @property
     def spread_plane(self) -> int:
@@ -60,17 +45,20 @@ class WinogradSchedule:
 
     @property
     def product_plane(self) -> int:
-        return self._odd_vectors(self.rows * self.strips * self.panels.width)
+        return self._odd_vectors(self.rows * self.strips * self.product.panels.width)
 
     @property
     def products_start(self) -> int:
         """The spread inputs come before them, and then a word for each tile and one more."""
-        words = ceil_div(1 + self.rows * self.strips, self.panels.lanes) * self.panels.lanes
+        words = (
+            ceil_div(1 + self.rows * self.strips, self.product.panels.lanes)
+            * self.product.panels.lanes
+        )
         return self.form.planes * self.spread_plane + words
 
     def _odd_vectors(self, elements: int) -> int:
         """Round up so that planes do not share cache sets."""
-        return (elements // self.panels.lanes | 1) * self.panels.lanes
+        return (elements // self.product.panels.lanes | 1) * self.product.panels.lanes
 
 
 class Division(NamedTuple):

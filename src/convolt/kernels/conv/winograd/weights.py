@@ -7,46 +7,45 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from convolt.codegen import (
-    DType,
-)
-from convolt.kernels.conv.direct import direct
+from convolt.codegen import DType
+from convolt.kernels.conv.direct import matrix_product
 from convolt.kernels.conv.winograd.form import Form
 from convolt.kernels.epilogue.mapped import Formula
-from convolt.kernels.products.packing import Packing, pack_panels
-from convolt.kernels.products.pairing import (
-    PairedWeights,
-)
-from convolt.kernels.products.survey import survey
+from convolt.kernels.products import Packed, Product
+from convolt.kernels.products.packing import UnfitWeightsError, pack_panels
+from convolt.kernels.products.survey import most_ignored, survey
 from convolt.kernels.products.tile import Panels
-from convolt.runtime import Setup, Tensor
+from convolt.runtime import Setup, Tensor, filled_by
 
 
 class WinogradWeights(NamedTuple):
-    form: Form
-    panels: Panels
-    packed: Tensor | PairedWeights
+    ignored: Tensor
+    """The survey of the filters."""
+    packed: Packed
     filters: Tensor
     """[groups, outputs, inputs, *kernel], for the tiles that are computed directly."""
-    ignored: Tensor
-    """Their survey."""
 
 
-def winograd_panels(setup: Setup, inputs: int, channels: int) -> Panels:
-    """Return narrow panels for deep layers: taller tiles read their many weights less often."""
-    return Panels.derive(setup, channels, 2 if channels >= 128 else None).folded(
-        setup, channels, inputs
-    )
+def pack_winograd(setup: Setup, filters: Tensor, form: Form, product: Product) -> WinogradWeights:
+    """Constant filters are judged as they are packed. Others are judged by the kernel."""
+    panels = product.staging(filters.shape[1])
+    taps = pack_panels(setup, panels, [filters.permute([0, *_tap_order(form), 2, 1])])
+    ignored = counts = _survey(setup, taps, form, panels)
+
+    def judged() -> NDArray[np.float32]:
+        if counts.contents().max() > most_ignored(filters.shape[2]):
+            raise UnfitWeightsError
+        return counts.contents()
+
+    if filters.is_constant:
+        ignored = Tensor.deferred(counts.shape, counts.dtype, judged)
+    return WinogradWeights(ignored, product.pack(setup, _transformed(setup, taps, form)), filters)
 
 
-def pack_taps(setup: Setup, filters: Tensor, form: Form, panels: Panels) -> Packing:
-    """Pack [groups, outputs, inputs, *kernel], with the taps that are transformed outermost."""
-    return pack_panels(setup, panels, [filters.permute([0, *_tap_order(form), 2, 1])])
-
-
-def survey_taps(setup: Setup, taps: Tensor, form: Form, panels: Panels) -> Packing:
-    """Survey what `pack_taps` gives, without the rim."""
+def _survey(setup: Setup, taps: Tensor, form: Form, panels: Panels) -> Tensor:
+    """Survey the packed taps, without the rim."""
     count, width = math.prod(taps.shape[:2]), panels.pitch * panels.fold
     sizes = [form.kernel[axis - 3] for axis in _tap_order(form)]
     view = taps.reshaped((count, 1, *sizes, taps.strides[1] // (math.prod(sizes) * width), width))
@@ -58,23 +57,22 @@ def survey_taps(setup: Setup, taps: Tensor, form: Form, panels: Panels) -> Packi
 
 
 def _tap_order(form: Form) -> list[int]:
+    """Return the kernel's axes in the filters, those that are transformed first."""
     axes = range(3, 3 + len(form.kernel))
     transformed = [axis for axis, size in zip(axes[-2:], form.sizes, strict=True) if size > 1]
     return transformed + [axis for axis in axes if axis not in transformed]
 
 
-def transform_taps(setup: Setup, taps: Tensor, form: Form, panels: Panels) -> Packing:
-    """Turn what `pack_taps` gives into [groups * panels, planes, depth, pitch]."""
+def _transformed(setup: Setup, taps: Tensor, form: Form) -> Tensor:
+    """Return [groups, panels, planes, depth, pitch], by one matrix product for each panel."""
     matrix = _filter_transform(form, setup.dtype)
-    count, (planes, area) = math.prod(taps.shape[:2]), matrix.shape
-    length = taps.strides[1] // area
-    packed = Tensor.empty((count, planes, length // panels.pitch, panels.pitch), setup.dtype)
-    # Transforming both axes of every filter is one matrix product per panel.
-    columns = Panels.derive(setup, length)
-    by_tap = columns.view(taps.view((count, area, length), (area * length, length, 1)))
-    result = Formula().over(packed.view((count, planes, length), (planes * length, length, 1)))
+    (groups, panels, rows, pitch), (planes, area) = taps.shape, matrix.shape
+    count, length = groups * panels, rows // area * pitch
+    packed = Tensor.empty((groups, panels, planes, rows // area, pitch), setup.dtype)
+    by_tap = taps.view((count, area, length), (area * length, length, 1))
+    out = Formula().over(packed.view((count, planes, length), (planes * length, length, 1)))
     matrices = matrix.broadcast_to((count, planes, area))
-    return Packing(packed, [direct(setup, [matrices], by_tap, columns, result, is_packed=False)])
+    return filled_by(packed, matrix_product(setup, matrices, by_tap, out))
 
 
 @functools.cache

@@ -14,27 +14,34 @@ A pixel in which too few channels matter, as `survey` explains, is multiplied pl
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+import functools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convolt.codegen import (
-    Index,
-    Int,
-    Mask,
-    Pointer,
-    Variable,
-    ceil_div,
-    run_sums,
-)
-from convolt.kernels.products.packing import pack_panels
+from convolt.codegen import FLOAT32, Index, Int, Pointer, Variable, ceil_div, run_sums
+from convolt.kernels.epilogue.mapped import Formula
+from convolt.kernels.movement.elementwise import elementwise
+from convolt.kernels.products.packing import UnfitWeightsError
+from convolt.kernels.products.product import Packed, Problem, Product, Segment, Strip
 from convolt.kernels.products.survey import IGNORED, SMALLEST_SQUARE, margin, most_ignored, survey
-from convolt.kernels.products.tile import Panels, Prefetcher, Tile, best_rows
-from convolt.runtime import KernelBuilder, Setup, Tensor, aligned_empty, aligned_zeros
+from convolt.kernels.products.tile import LONGEST_PLAIN_RUN, Panels, Prefetcher, Tile, best_rows
+from convolt.runtime import (
+    KernelBuilder,
+    Setup,
+    Status,
+    Tensor,
+    aligned_empty,
+    filled_by,
+)
 
+_FEWEST_PIXELS = 8  # with fewer, reading the weights takes the time
+_WORTH_PAIRING = 1 / 0.95
+_WORTH_PAIRING_PLANES = 1.13  # their strips come from further away, and packing them is slow
 _LARGEST_SQUARE = 2.0**80
 _LEAST_BALANCED = 2.0**-8  # the mean square of a filter that was not too small to be scaled up
 _MATTERS = 2.0**-3  # the size from which a scaled input counts fully
@@ -43,82 +50,97 @@ _PANELS_AT_ONCE = 32  # which bounds the memory that packing takes
 _Floats = NDArray[np.float32]
 
 
-class PairedWeights(NamedTuple):
-    panels: Tensor
-    """[panels, matrices, rows, width]. The rows: three per step, the offset, and the scale."""
-    gains: Tensor
-    """[matrices, depth in whole vectors]: what each input channel is multiplied by."""
-    needed: Tensor
-    """One number: how many channels must matter in a pixel."""
+@dataclass(frozen=True)
+class Paired(Product):
+    """A panel has three rows for each step, then the filters' offsets, and then their scales.
+
+    The extras are each input channel's gain, and how many channels must matter in a pixel.
+    """
+
+    form = "pairing"
+    label = " (paired)"
+    copies_inputs = True
+    rounds = 3
+
+    @classmethod
+    def estimate(cls, setup: Setup, problem: Problem) -> float:
+        depth, vectors = problem.depth, ceil_div(problem.channels, setup.lanes())
+        is_possible = setup.target.has_spare_adders and setup.dtype == FLOAT32 and problem.is_fixed
+        is_worth = vectors > 1 and (problem.is_plane or problem.pixels >= _FEWEST_PIXELS)
+        if not (is_possible and is_worth and 2 <= depth <= LONGEST_PLAIN_RUN) or problem.is_ragged:
+            return math.inf
+        inputs = depth / setup.lanes() * (1.4 if problem.is_gathered else 1)
+        cycles = 8 + 3.6 * inputs + vectors * (depth / 3 + 1.5)
+        return cycles * (_WORTH_PAIRING_PLANES if problem.is_plane else _WORTH_PAIRING)
+
+    @classmethod
+    def fitted(cls, setup: Setup, problem: Problem) -> Self:
+        vectors = ceil_div(problem.channels, setup.lanes())
+        widest = 3 if vectors % 2 and vectors % 3 == 0 else 2
+        return cls(Panels.derive(setup, problem.channels, widest))
+
+    def rows(self, setup: Setup, pixels: int, *, is_plane: bool = False) -> int:
+        # Registers hold three rows of weights, three inputs and two sums of one with the other.
+        tallest = max(1, (setup.target.registers - 6) // self.panels.vectors - 3)
+        return best_rows(setup, min(10, self.panels.lanes, tallest), pixels, self.channel_cycles)
+
+    def channel_cycles(self, rows: int) -> float:
+        vectors = self.panels.vectors
+        return (max(rows * vectors, 1.6 * (rows + vectors), 8) + 0.5) / 3  # two loads a cycle
+
+    def staging(self, channels: int) -> Panels:
+        return Panels(channels, 1, 1, is_ragged=False)
+
+    def pack(self, setup: Setup, staged: Tensor) -> Packed:
+        *_, count, depth, channels = staged.shape
+        rows, width = 3 * ceil_div(depth, 3) + 2, self.panels.width
+        made = functools.cache(lambda: _paired(setup, staged.contents()[0, 0], self.panels))
+        shapes = (1, self.panels.count(channels), count, rows, width), (count, depth), (count,)
+        panels, *extras = (
+            Tensor.deferred(shape, FLOAT32, lambda number=number: made()[number])  # type: ignore[misc]
+            for number, shape in enumerate(shapes)
+        )
+        return Packed(panels, tuple(extras))
+
+    def gated(self, setup: Setup, weights: Packed, gate: Tensor) -> Packed:
+        gains, needed = weights.extras
+        scaled = Tensor.empty(gains.shape)
+        filled_by(scaled, elementwise(setup, gains, Formula().then("Mul", gate).over(scaled)))
+        return Packed(weights.panels, (scaled, needed))
+
+    def strip_size(self, depth: int, rows: int) -> int:
+        return (ceil_div(depth, self.panels.lanes) * rows + 2) * self.panels.lanes
+
+    def strip(self, k: KernelBuilder, start: Pointer, rows: int, depth: Index) -> Strip:
+        return _Strip(k, start, rows, depth, self.panels.width)
 
 
-class Segment(NamedTuple):
-    """Some channels of each row of a tile."""
-
-    rows: Sequence[Pointer]
-    channels: Int
-    spread: int
-    """How far apart their vectors lie."""
-
-
-def paired_panels(setup: Setup, channels: int) -> Panels:
-    vectors = ceil_div(channels, setup.lanes())
-    return Panels.derive(setup, channels, 3 if vectors % 2 and vectors % 3 == 0 else 2)
-
-
-def paired_rows(setup: Setup, panels: Panels, pixels: int) -> int:
-    # Registers hold three rows of weights, three inputs and two sums of one with the other.
-    tallest = max(1, (setup.target.registers - 6) // panels.vectors - 3)
-    return best_rows(
-        setup,
-        min(10, panels.lanes, tallest),
-        pixels,
-        lambda rows: paired_cycles(rows, panels.vectors),
-    )
-
-
-def paired_cycles(rows: int, vectors: int) -> float:
-    """Estimate one step, of three products. Two loads a cycle limit small tiles."""
-    return max(rows * vectors, 1.6 * (rows + vectors), 8) + 0.5
-
-
-def pack_paired(setup: Setup, parts: Sequence[Tensor], panels: Panels) -> PairedWeights | None:
-    """Pack constant weights, which come as `pack_panels` takes them. See `pair_matrices`."""
-    one_panel = Panels(parts[0].shape[-1], 1, 1, is_ragged=False)
-    return pair_matrices(setup, pack_panels(setup, one_panel, parts).now().contents()[:, 0], panels)
-
-
-def pair_matrices(setup: Setup, matrices: _Floats, panels: Panels) -> PairedWeights | None:
-    """Pack [matrices, depth, channels], or return None if pairing them would be inaccurate."""
+def _paired(setup: Setup, matrices: _Floats, panels: Panels) -> tuple[_Floats, _Floats, _Floats]:
+    """Return the panels and the extras of [matrices, depth, channels]."""
     count, depth, channels = matrices.shape
     steps, width = ceil_div(depth, 3), panels.width
     packed = aligned_empty((panels.count(channels), count, 3 * steps + 2, width))
-    all_gains = aligned_zeros((count, ceil_div(depth, panels.lanes) * panels.lanes))
-    idle = np.full(count, 3 * steps - depth)
+    all_gains, idle = aligned_empty((count, depth)), np.full(count, 3 * steps - depth)
     for number, weights in enumerate(matrices):
-        balanced = _balanced(weights)
-        if balanced is None:
-            return None
-        scaled, all_gains[number, :depth], scales = balanced
-        faint = scaled[np.square(all_gains[number, :depth]) <= SMALLEST_SQUARE]
+        scaled, all_gains[number], scales = _balanced(weights)
+        faint = scaled[np.square(all_gains[number]) <= SMALLEST_SQUARE]
         idle[number] += np.count_nonzero((abs(faint) < IGNORED / 2).all(axis=1))
         for first in range(0, len(packed), _PANELS_AT_ONCE):
             some = packed[first : first + _PANELS_AT_ONCE, number]
             columns = slice(first * width, (first + len(some)) * width)
             rows = _arranged(scaled[:, columns], scales[columns], len(some) * width)
             some[...] = rows.reshape(len(rows), -1, width).swapaxes(0, 1)
-    result = Tensor.wrap(packed)
-    counts = survey(setup, result.slice(2, 0, 3 * steps), least=_LEAST_BALANCED).now().contents()
+    weight_rows = Tensor.wrap(packed).slice(2, 0, 3 * steps)
+    counts = survey(setup, weight_rows, least=_LEAST_BALANCED).contents()
     # Idle rows stand for no channel, or for one too faint to matter, which all filters ignore.
     ignored = max(0, (counts.max(axis=(0, 2)) - idle).max())
     if ignored > most_ignored(depth):
-        return None
-    needed = np.array(ignored + margin(depth), np.float32)
-    return PairedWeights(result, Tensor.wrap(all_gains), Tensor.wrap(needed))
+        raise UnfitWeightsError
+    return packed, all_gains, np.full(count, ignored + margin(depth), np.float32)
 
 
 def _arranged(scaled: _Floats, scales: _Floats, width: int) -> _Floats:
-    """Return the rows of `PairedWeights.panels` for some filters, padded to a width."""
+    """Return the rows of the panels for some filters, padded to a width."""
     depth, channels = scaled.shape
     steps = ceil_div(depth, 3)
     padded = np.zeros((3 * steps + 2, width), np.float32)
@@ -131,7 +153,7 @@ def _arranged(scaled: _Floats, scales: _Floats, width: int) -> _Floats:
     return padded
 
 
-def _balanced(weights: _Floats) -> tuple[_Floats, _Floats, _Floats] | None:
+def _balanced(weights: _Floats) -> tuple[_Floats, _Floats, _Floats]:
     """Factor [depth, channels] into weights of one size, the inputs' gains and the scales.
 
     Channels and filters of zeros get a factor of 0, so that they carry no rounding error.
@@ -141,7 +163,7 @@ def _balanced(weights: _Floats) -> tuple[_Floats, _Floats, _Floats] | None:
         squares = np.square(weights, dtype=np.float32)
     sizes = squares.mean(axis=0)
     if not (sizes < _LARGEST_SQUARE).all():
-        return None
+        raise UnfitWeightsError
     gain_squares = np.einsum("dc,c->d", squares, 1 / np.maximum(sizes, SMALLEST_SQUARE)) / channels
     gains = _root_as_power_of_two(gain_squares)
     sizes = np.einsum("dc,d->c", squares, gains**-2) / depth
@@ -155,12 +177,7 @@ def _balanced(weights: _Floats) -> tuple[_Floats, _Floats, _Floats] | None:
     return scaled, gains, scales
 
 
-def strip_size(depth: int, rows: int, lanes: int) -> int:
-    """Return the elements that `Strip` takes."""
-    return (ceil_div(depth, lanes) * rows + 2) * lanes
-
-
-class Strip:
+class _Strip(Strip):
     """The scaled inputs of one register tile: a vector of offsets, one of scales, and the channels.
 
     Each vector of channels follows the same one of the row before. The first two thirds of the
@@ -168,9 +185,11 @@ class Strip:
     a row that is multiplied plainly throughout.
     """
 
-    def __init__(self, k: KernelBuilder, start: Pointer, rows: int, depth: Index) -> None:
+    def __init__(
+        self, k: KernelBuilder, start: Pointer, rows: int, depth: Index, width: int
+    ) -> None:
         self._k, self._start, self._rows, self._depth = k, start, rows, k.integer(depth)
-        self._steps = ceil_div(self._depth, 3)
+        self._steps, self._width = ceil_div(self._depth, 3), width
         self._offsets, self._scales = start, start + k.lanes
 
     def at(self, channel: Int, row: Index = 0) -> Pointer:
@@ -178,31 +197,25 @@ class Strip:
         vector = channel // lanes * (self._rows * lanes)
         return self._start + (vector + channel % lanes) + (row + 2) * lanes
 
-    def fill(
-        self,
-        segments: Iterable[Segment],
-        gains: Pointer,
-        needed: Pointer,
-        gate: Pointer | None = None,
-    ) -> None:
-        """Take the channels, of which all segments but the last have whole vectors.
+    def written(self, last_row: Int | None = None) -> Iterator[Segment]:
+        rows = [row if last_row is None else last_row.at_most(row) for row in range(self._rows)]
+        starts = [self.at(self._k.integer(0), row) for row in rows]
+        yield Segment(starts, self._depth, self._rows * self._k.lanes)
 
-        Doubt the result if any is not finite, or is huge.
-        """
-        k, rows = self._k, range(self._rows)
+    def prepare(self, inputs: Iterable[Segment], extras: Sequence[Pointer]) -> None:
+        k, rows, (gains, needed) = self._k, range(self._rows), extras
         squares, products = ([Variable(k.constant(0)) for _ in rows] for _ in range(2))
         filled, neighbours = Variable(k.integer(0)), [lane ^ 1 for lane in range(k.lanes)]
-        for inputs, count, spread in segments:
+        for sources, channels, spread, _ in inputs:
+            count = k.integer(channels)
             for vector in k.range(ceil_div(count, k.lanes)):
                 channel = filled.get() + vector * k.lanes
                 is_real = k.lanes_below(count - vector * k.lanes)
                 is_paired = k.lanes_below(2 * self._steps - channel)
-                gain, target = (gains + channel).load(), self.at(channel)
-                if gate is not None:
-                    gain *= (gate + channel).load(is_real)
+                gain, target = (gains + channel).load(is_real), self.at(channel)
                 # Backwards, since in place a surplus row reads one that comes before it.
                 for row in reversed(rows):
-                    source, square, product = inputs[row], squares[row], products[row]
+                    source, square, product = sources[row], squares[row], products[row]
                     x = (source + vector * spread).load(is_real) * gain
                     (target + row * k.lanes).store(x)
                     square.set(x.fma(x, square.get()))
@@ -215,7 +228,7 @@ class Strip:
             run_sums([v.get() for v in sums], k.lanes) for sums in (squares, products)
         )
         size = all_squares.fma(1 / k.to_float(self._depth), SMALLEST_SQUARE)
-        k.doubt((size.is_nan() | (size > _LARGEST_SQUARE)).any())
+        k.report(Status.OUT_OF_RANGE, (size.is_nan() | (size > _LARGEST_SQUARE)).any())
         twos = (size.exponent() * 0.5).intrinsic("ceil")
         inverse = (-twos).power_of_two()
         self._offsets.store(0 - twice_products * 0.5 * inverse)
@@ -232,15 +245,14 @@ class Strip:
 
     def multiply(
         self,
+        tile: Tile,
+        inputs: Iterable[Segment],
         weights: Pointer,
-        panels: Panels,
-        masks: Sequence[Mask | None],
+        row_stride: Int,
         prefetchers: Sequence[Prefetcher],
-    ) -> Tile:
-        """Return the products with one panel."""
-        k, steps, width = self._k, self._steps, panels.width
-        tile = Tile(k, self._rows, panels, masks)
-        columns = [index * k.lanes for index in range(len(masks))]
+    ) -> None:
+        k, steps, width = self._k, self._steps, self._width
+        columns = [index * k.lanes for index in range(len(tile.sums[0]))]
         offsets = [(weights + steps * (3 * width) + column).load() for column in columns]
         for sums in tile.sums:
             for total, offset in zip(sums, offsets, strict=True):
@@ -263,16 +275,15 @@ class Strip:
             for total in sums:
                 total.set(total.get().fma(scale, offset).pinned())
         with k.when((scales < 0).any()):
-            self._redo(tile, weights, width)
+            self._redo(tile, weights)
         tile.scales = [(weights + (steps * 3 + 1) * width + column).load() for column in columns]
-        return tile
 
-    def _redo(self, tile: Tile, weights: Pointer, width: int) -> None:
+    def _redo(self, tile: Tile, weights: Pointer) -> None:
         """Multiply plainly, and take the marked rows from that: no row depends on its tile."""
-        k, steps = self._k, self._steps
+        k, steps, width = self._k, self._steps, self._width
         kept = k.local(self._rows * width).opaque()  # or they would compete for the registers
         tile.spill(kept, width)
-        for total in itertools.chain(*tile.sums):
+        for total in tile.totals:
             total.set(k.constant(0))
         for step, part in k.grid([steps, 3]):
             first = self.at((part < 2).select(2 * step + part, self._depth - steps + step))

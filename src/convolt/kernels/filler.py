@@ -1,0 +1,20 @@
+"""Runs of one number, which stand in for padding."""
+
+from __future__ import annotations
+
+import functools
+
+from convolt.codegen import DType
+from convolt.runtime import Tensor, aligned_empty
+
+
+def filler(dtype: DType, value: float, channels: int = 0) -> Tensor:
+    """Return a pixel of at least so many channels."""
+    return _filler(dtype, value, max(1024, 1 << channels.bit_length()))
+
+
+@functools.cache
+def _filler(dtype: DType, value: float, size: int) -> Tensor:
+    pixel = aligned_empty((size,), dtype)
+    pixel.fill(value)
+    return Tensor.wrap(pixel)

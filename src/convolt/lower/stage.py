@@ -1,0 +1,96 @@
+"""Lower all the nodes of a native stage, for one set of inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from convolt.codegen import FLOAT16, DType
+from convolt.errors import ConvoltError
+from convolt.graph import Decision
+from convolt.graph.nodes import NUMBERS, constant, describe, reads
+from convolt.kernels.epilogue.mapped import Formula
+from convolt.lower.fusion import FUSION, group_nodes, separate_nodes
+from convolt.lower.partition import Roles, Stage
+from convolt.lower.unit import Unit, Values, check_size
+from convolt.plan.builder import Origin, PlanBuilder
+from convolt.plan.plan import Ports
+from convolt.plan.values import Planned, Static
+from convolt.runtime import Buffer, Shape, Tensor
+
+
+class InputSpec(NamedTuple):
+    shape: Shape
+    dtype: DType
+    contents: Static | None
+    """If the plan depends on them."""
+
+
+class StageLowering:
+    """A stage's nodes in groups, and its weights under their names."""
+
+    def __init__(
+        self, stage: Stage, roles: Roles, disabled: Collection[str], returned: Collection[ir.Value]
+    ) -> None:
+        self._stage, self._returned = stage, returned
+        self._weights: Values = {
+            value: _named(value, array)
+            for node in stage.nodes
+            for value in reads(node)
+            if (array := constant(value)) is not None
+        }
+        self.decisions: list[Decision] = []
+        if fuses := FUSION not in disabled:
+            groups, self.decisions = group_nodes(stage.nodes, roles.elementwise, roles.lowerings)
+        else:
+            groups = separate_nodes(stage.nodes, roles.elementwise)
+        finals = set(stage.outputs)
+        self._units = [
+            Unit(group, roles, is_final=group.nodes[-1].outputs[0] in finals, fuses=fuses)
+            for group in groups
+        ]
+
+    def describe(self, specs: Sequence[InputSpec], b: PlanBuilder) -> Ports:
+        for spec in specs:
+            check_size(spec.shape)
+        inputs = [
+            Tensor.empty(s.shape, s.dtype) if s.contents is None else s.contents for s in specs
+        ]
+        values = self._weights | dict(zip(self._stage.inputs, inputs, strict=True))
+        for unit in self._units:
+            try:
+                unit.lower(b, values)
+            except ConvoltError as error:
+                blamed = f"{describe(unit.first)}: "
+                raise type(error)(blamed + str(error).removeprefix(blamed)) from error
+        ports = [value for value in inputs if isinstance(value, Tensor)]
+        taken = {port.buffer for port in ports}
+        return Ports(ports, [self._output(b, x, values[x], taken) for x in self._stage.outputs])
+
+    def _output(
+        self, builder: PlanBuilder, name: ir.Value, value: Planned, taken: set[Buffer]
+    ) -> Tensor | Static:
+        """Return a value as a contiguous buffer of its own, which a run can hand to the caller."""
+        assert name.dtype is not None, "only typed values reach a kernel"
+        dtype = name.dtype.numpy()
+        if dtype == FLOAT16 and name not in self._returned:
+            dtype = value.dtype
+        if isinstance(value, np.ndarray):
+            return value.astype(dtype, copy=False)
+        b = builder.of(Origin((str(name.name),)))
+        first, *rest = pieces = b.pieces(value)
+        is_whole = first.offset == 0 and first.buffer.nbytes == first.size * dtype.itemsize
+        is_free = not first.is_constant and first.buffer not in taken
+        if rest or not (is_whole and is_free and first.is_contiguous and first.dtype == dtype):
+            first = b.map(pieces, Formula().over(Tensor.empty(value.shape, dtype)), "copy")
+        taken.add(first.buffer)
+        return first
+
+
+def _named(value: ir.Value, array: Static) -> Planned:
+    if value.dtype not in NUMBERS:
+        return array  # only host operators read it
+    return Tensor.wrap(np.require(array, requirements=["C", "A"]), str(value.name))

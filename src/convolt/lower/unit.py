@@ -1,0 +1,127 @@
+"""Lower one group of nodes: a head, and the element-wise tail that it may take as its epilogue."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from convolt.codegen import FLOAT16, FLOAT32, DType
+from convolt.errors import ModelError
+from convolt.geometry import broadcast_shape
+from convolt.graph.evaluation import HostNode
+from convolt.graph.exactness import is_exact
+from convolt.graph.nodes import attributes
+from convolt.kernels.epilogue.mapped import Formula
+from convolt.limits import HIGHEST_RANK, check_limit, check_memory
+from convolt.lower.fusion import Group
+from convolt.lower.partition import Roles
+from convolt.plan.builder import Origin, PlanBuilder
+from convolt.plan.values import Gated, Planned, Static, Unwritten, is_channels_last
+from convolt.runtime import Shape, Tensor
+
+Values = dict[ir.Value, Planned]
+
+
+class Unit:
+    """A group, with all that lowering it needs and that no shape changes."""
+
+    def __init__(self, group: Group, roles: Roles, *, is_final: bool, fuses: bool) -> None:
+        self.first, self._head, last = group.nodes[0], group.head, group.nodes[-1]
+        self._origin = Origin(
+            names=tuple(node.name or str(node.outputs[0].name) for node in group.nodes),
+            operators=tuple(node.op_type for node in group.nodes),
+            is_final=is_final,
+            is_exact=is_exact(self.first.outputs[0]),
+        )
+        self._lowering = roles.lowerings.get(self.first)
+        self._options = attributes(self.first)
+        if self._lowering is not None and "output_count" in self._lowering.keywords:
+            self._options["output_count"] = len(self.first.outputs)
+        is_static = group.head is not None and self._lowering is None
+        self._host = HostNode(self.first, roles.opsets) if is_static else None
+        self._tail = group.expression() if group.tail else None
+        self._result, self._dtype = last.outputs[0], _storage(last) if group.tail else FLOAT32
+        self._is_gate = fuses and group.is_gate and not is_final
+
+    def lower(self, builder: PlanBuilder, values: Values) -> None:
+        """Emit the steps, and add the results to the values."""
+        b = builder.of(self._origin)
+        results = {} if self._head is None else self._lower_head(b, self._head, values)
+        if self._tail is None:
+            values.update({name: _written(result) for name, result in results.items()})
+            return
+        name, expression, operands = self._tail
+        tail = Formula(expression, tuple([b.tensor(values[value]) for value in operands]))
+        start = results[name] if results else values[name]
+        if isinstance(start, Unwritten) and start.takes(tail, self._dtype):
+            values[self._result] = start.written(tail)
+        elif gated := self._is_gate and _as_gated(start, *tail.operands):
+            values[self._result] = gated
+        else:
+            values[self._result] = _applied(b, _written(start), tail, self._dtype)
+
+    def _lower_head(
+        self, b: PlanBuilder, node: ir.Node, values: Values
+    ) -> Mapping[ir.Value, Planned | Unwritten]:
+        if self._lowering is None:
+            assert self._host is not None
+            arrays = self._host([_as_array(values[value]) for value in self._host.inputs])
+            return dict(zip(self._host.outputs, arrays, strict=True))
+        inputs = [None if value is None else values[value] for value in node.inputs]
+        for position, kind in self._lowering.static_inputs.items():
+            if position < len(inputs) and (given := inputs[position]) is not None:
+                inputs[position] = b.tensor(given) if kind is Tensor else _as_array(given)
+        lowered = self._lowering.lower(b, *inputs, **self._options)
+        results = lowered if isinstance(lowered, list) else [lowered]
+        if len(results) < len(node.outputs):
+            raise ModelError(f"it has {len(node.outputs)} outputs, but gives {len(results)}")
+        for result in results:
+            check_size((result.result if isinstance(result, Unwritten) else result).shape)
+        return dict(zip(node.outputs, results, strict=False))
+
+
+def check_size(shape: Shape) -> None:
+    """Views take no memory, but the work on them grows with their size all the same."""
+    check_limit("the rank", len(shape), HIGHEST_RANK)
+    check_memory(f"a tensor of shape {list(shape)}", math.prod(size or 1 for size in shape))
+
+
+def _as_array(known: Planned) -> Static:
+    if isinstance(known, Tensor):
+        return known.buffer.contents()  # a weight, whole
+    assert isinstance(known, np.ndarray)
+    return known
+
+
+def _written(result: Planned | Unwritten) -> Planned:
+    return result.written() if isinstance(result, Unwritten) else result
+
+
+def _as_gated(image: Planned | Unwritten, gate: Tensor | None = None) -> Gated | None:
+    if gate is None or not isinstance(image, Tensor) or not is_channels_last(image):
+        return None
+    is_per_channel = gate.shape == (1, image.shape[1], *[1] * (image.rank - 2))
+    return Gated(image, gate) if is_per_channel and image.shape[0] == 1 else None
+
+
+def _applied(b: PlanBuilder, start: Planned, tail: Formula, dtype: DType) -> Tensor:
+    """Run a tail as a step of its own, in the layout of its largest input."""
+    shape = broadcast_shape([start.shape, *(operand.shape for operand in tail.operands)])
+    check_size(shape)
+    if start.shape == shape:
+        model, *_ = pieces = b.pieces(start)
+    else:
+        pieces = [b.tensor(start)]
+        model = max([*pieces, *tail.operands], key=lambda x: (x.size, is_channels_last(x)))
+    result = Tensor.empty(shape, dtype) if b.origin.is_final else b.new_like(model, shape, dtype)
+    return b.map(pieces, tail.over(result))
+
+
+def _storage(node: ir.Node) -> DType:
+    """Return the type in which a result is kept. Half floats stay wide, unless a Cast asks."""
+    assert node.outputs[0].dtype is not None, "only typed values reach a kernel"
+    dtype = node.outputs[0].dtype.numpy()
+    return FLOAT32 if dtype == FLOAT16 and node.op_type != "Cast" else dtype

@@ -1,0 +1,67 @@
+"""A convolution that is still to be planned."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from convolt.geometry import Window, tap_outputs
+from convolt.kernels.epilogue.mapped import Mapped
+from convolt.plan.builder import PlanBuilder
+from convolt.plan.bundle import Bundle
+from convolt.runtime import Call, Setup, Shape, Tensor
+
+Image = Tensor | Bundle
+
+
+class Layer(NamedTuple):
+    """A checked convolution from [batch, channels, *spatial] to an image with adjacent channels."""
+
+    x: Image
+    filters: Tensor
+    """[groups, outputs per group, inputs per group, *kernel]"""
+    window: Window
+    pads: Shape
+    """The padding before each axis. It may be negative; the output's size implies the rest."""
+    out: Mapped
+    gate: Tensor | None = None
+    """For a pointwise layer on one tensor: a factor for each input channel."""
+    idle_taps: int = 0
+    """Those that were dropped, which still count as the operator's work."""
+
+    @property
+    def groups(self) -> int:
+        return self.filters.shape[0]
+
+    @property
+    def outputs(self) -> int:
+        """Of each group."""
+        return self.filters.shape[1]
+
+    @property
+    def inputs(self) -> int:
+        """Of each group."""
+        return self.filters.shape[2]
+
+    def reached(self) -> list[list[range]]:
+        """Return, for each axis and tap, the outputs for which the tap lies inside the image."""
+        axes = enumerate(zip(self.x.shape[2:], self.out.shape[2:], self.pads, strict=True))
+        return [tap_outputs(size, n, axis, self.window, pad) for axis, (size, n, pad) in axes]
+
+    def done_by(self, b: PlanBuilder, algorithm: str, *calls: Call) -> Remaining:
+        flops = 2 * self.out.tensor.size * self.inputs * (self.window.taps + self.idle_taps)
+        b.emit(algorithm, [self.x, self.filters], self.out, *calls, flops=flops)
+        return ()
+
+
+Remaining = Iterable[Layer] | None
+"""What a candidate answers: None if it declines, or else the simpler layers that it leaves."""
+
+
+def reordered(setup: Setup, tensor: Tensor, axis: int, order: Sequence[int]) -> Tensor:
+    """Return a constant with element i of an axis moved to the place `order[i]`."""
+    return Tensor.deferred(
+        tensor.shape, tensor.dtype, lambda: tensor.contents().take(np.argsort(order), axis)
+    )

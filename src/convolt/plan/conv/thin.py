@@ -1,0 +1,70 @@
+"""Layers whose filters read fewer channels than a vector has: depthwise and first layers."""
+
+from __future__ import annotations
+
+from convolt.codegen import ceil_div
+from convolt.geometry import Window
+from convolt.kernels.conv.phases import phased_filters, phased_taps, split_phases
+from convolt.kernels.conv.sliding import fits_in_lanes, pack_sliding, sliding
+from convolt.kernels.conv.stem import stem, suits_stem
+from convolt.kernels.products.packing import pack_panels
+from convolt.kernels.products.tile import Panels
+from convolt.plan.builder import PlanBuilder, split_like
+from convolt.plan.bundle import Bundle
+from convolt.plan.conv.dense import choose_winograd
+from convolt.plan.conv.layer import Layer, Remaining
+from convolt.plan.values import last_channels
+from convolt.runtime import Tensor
+
+
+def by_sliding(b: PlanBuilder, layer: Layer) -> Remaining:
+    if layer.groups == 1 or not fits_in_lanes(b.setup, layer.inputs, layer.outputs):
+        return None
+    filters = b.reshape(layer.filters, (layer.out.shape[1], *layer.filters.shape[2:]))
+    pieces = b.pieces(layer.x) if layer.inputs == 1 else [b.tensor(layer.x)]
+    image = Bundle.joined([b.floats(piece, adjacent=1) for piece in pieces])
+    calls, results = [], split_like(layer.out, image.parts)
+    for start, part, result in zip(image.starts, image.parts, results, strict=True):
+        weights = b.packed(pack_sliding, filters.slice(0, start, part.shape[1]))
+        source, out = last_channels(part), result.viewed(last_channels)
+        calls.append(sliding(b.setup, "convolve", source, out, layer.window, layer.pads, weights))
+    return layer.done_by(b, "small groups" if layer.inputs > 1 else "depthwise", *calls)
+
+
+def by_phases(b: PlanBuilder, layer: Layer) -> Remaining:
+    """Run a first layer with stride 2 by Winograd's algorithm, if its kernel is large."""
+    (kernel, strides, dilations), pads = layer.window, layer.pads
+    is_large = strides[-2:] == (2, 2) and min(kernel[-2:]) >= 5
+    if not (is_large and layer.filters.is_constant and _is_first(layer)):
+        return None
+    batch, channels, *depth, height, width = layer.x.shape
+    pitch = ceil_div(4 * channels, b.setup.lanes()) * b.setup.lanes()
+    shape = (batch, *depth, ceil_div(height, 2), ceil_div(width, 2), pitch)
+    halved = Tensor.empty(shape, b.setup.dtype).slice(-1, 0, 4 * channels)
+    taps = phased_taps(kernel, pads)
+    phased = layer._replace(
+        x=halved.move_axis(-1, 1),
+        filters=b.packed(phased_filters, layer.filters, (pads[-2] % 2, pads[-1] % 2)),
+        window=Window((*kernel[:-2], taps, taps), (*strides[:-2], 1, 1), dilations),
+        pads=(*pads[:-2], *(ceil_div(pad, 2) for pad in pads[-2:])),
+    )
+    if (chosen := choose_winograd(b, phased, rim=1)) is None:
+        return None
+    split = split_phases(b.setup, last_channels(b.floats(layer.x, adjacent=-1)), halved)
+    return layer.done_by(b, str(chosen), split, chosen.call(b, phased))
+
+
+def by_stem(b: PlanBuilder, layer: Layer) -> Remaining:
+    if not _is_first(layer):
+        return None
+    x, panels = b.floats(layer.x, adjacent=-1), Panels.derive(b.setup, layer.outputs)
+    weights = b.packed(pack_panels, panels, (layer.filters.move_axis(1, -1),))
+    out = layer.out.viewed(last_channels)
+    call = stem(b.setup, last_channels(x), weights, panels, out, layer.window, layer.pads)
+    return layer.done_by(b, "first layer", call)
+
+
+def _is_first(layer: Layer) -> bool:
+    """Return whether a layer is best read planar. A pointwise one on pixels is not."""
+    x, is_thin = layer.x, layer.groups == 1 and suits_stem(layer.inputs, layer.window)
+    return is_thin and isinstance(x, Tensor) and (layer.window.taps > 1 or x.strides[1] != 1)

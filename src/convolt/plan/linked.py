@@ -1,0 +1,67 @@
+"""A plan whose kernels are compiled and whose weights are packed, ready to run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convolt.errors import InputError
+from convolt.plan.plan import Plan
+from convolt.plan.trace import StepReport, Trace
+from convolt.runtime import Executable, Status, Workspace
+
+_Array = NDArray[Any]
+_NO_CLOCKS = np.zeros(1, np.int64)
+
+
+class LinkedPlan:
+    """Any number of threads may run it, each in a workspace of its own."""
+
+    def __init__(self, plan: Plan, exact: Callable[[], LinkedPlan] | None, team: int = 0) -> None:
+        """Exact gives the same plan without fast forms, for a run that those report on."""
+        self.plan, self._exact = plan, exact
+        self._executable = Executable(plan.blueprint, team)
+
+    def run(
+        self,
+        workspace: Workspace,
+        inputs: Sequence[_Array],
+        trace: Trace | None = None,
+        outputs: list[_Array] | None = None,
+    ) -> list[_Array]:
+        """Return the outputs, which are new unless they are given."""
+        results = outputs or [output.allocate() for output in self.plan.outputs]
+        findings = [np.empty(check.found.shape, np.int64) for check in self.plan.index_checks]
+        if trace is None:
+            status = self._executable.run(workspace, (*inputs, *results, _NO_CLOCKS, *findings))
+        else:
+            status = self._run_traced(workspace, (*inputs, *results), findings, trace)
+        if not status:
+            return results
+        if status != Status.BAD_INDEX:
+            assert self._exact is not None, "only a fast form reports anything else"
+            return self._exact().run(workspace, inputs, trace, results)
+        # The first in order, since a later node may have read what an earlier one skipped.
+        pairs = zip(self.plan.index_checks, findings, strict=True)
+        (origin, size, _), (_, index) = next(pair for pair in pairs if pair[1][0])
+        raise InputError(
+            f"{origin.operators[0]} node {origin.names[0]!r}: "
+            f"indices must be in [{-size}, {size - 1}], got {index}"
+        )
+
+    def _run_traced(
+        self, workspace: Workspace, arrays: Sequence[_Array], findings: list[_Array], trace: Trace
+    ) -> int:
+        plan = self.plan
+        clocks = np.ones(1 + plan.step_edges[-1], np.int64)
+        stamps = np.zeros(len(plan.call_edges), np.int64)
+        status = self._executable.run(workspace, (*arrays, clocks, *findings), stamps)
+        # A chain's time is divided among its calls as their threads spent it.
+        spent = np.cumsum([0, *clocks[1:]])
+        times = np.interp(spent[plan.step_edges], spent[plan.call_edges], stamps - stamps[0])
+        trace.steps += map(StepReport.of, plan.steps, (np.diff(times) / 1e9).tolist())
+        trace.arena_bytes = max(trace.arena_bytes, plan.blueprint.arena_bytes)
+        return status

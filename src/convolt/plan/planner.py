@@ -1,0 +1,120 @@
+"""Make plans and keep them. Models and operators on arrays both come through here.
+
+A plan is described, its weights are packed, and then its kernels are compiled and linked.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from convolt.locks import new_lock
+from convolt.plan.builder import FAST_FORMS, PlanBuilder
+from convolt.plan.depth_first import DEPTH_FIRST
+from convolt.plan.linked import LinkedPlan
+from convolt.plan.plan import Plan, Ports
+from convolt.plan.store import WeightStore
+from convolt.runtime import Setup
+
+_RUNS_OF_A_DRAFT = 8
+_LARGEST_DRAFT = 2**28  # bytes that its steps write
+
+
+class Request(NamedTuple):
+    """All that a plan is made from."""
+
+    describe: Callable[[PlanBuilder], Ports]
+    """Emits the steps. It may be called again, and must not keep a caller's arrays."""
+    setup: Setup
+    threads: int
+    disabled: frozenset[str]
+    team: int = 0
+
+
+class Planner:
+    """Keeps the plans that were used last, and the weights that they share.
+
+    Finding chains takes milliseconds. So any plan after the first is a draft, without them, until
+    it has run a few times.
+    """
+
+    def __init__(self, most_plans: int) -> None:
+        self.plans: OrderedDict[Hashable, LinkedPlan] = OrderedDict()
+        self._most_plans = most_plans
+        self._runs_of_drafts: dict[Hashable, int] = {}
+        self._stores: dict[Setup, WeightStore] = {}
+        self._lock = new_lock()
+
+    def find(self, key: Hashable) -> LinkedPlan | None:
+        """Return the plan for one run, or None if it is time to `make` one."""
+        try:
+            self.plans.move_to_end(key)
+            if self._runs_of_drafts and key in self._runs_of_drafts:
+                self._runs_of_drafts[key] += 1
+                if self._runs_of_drafts[key] > _RUNS_OF_A_DRAFT:
+                    return None
+            return self.plans[key]
+        except KeyError:  # also if another thread has just dropped it
+            return None
+
+    def make(self, key: Hashable, request: Request) -> LinkedPlan:
+        """Return a plan, and keep it unless its key is None."""
+        with self._lock:
+            if (linked := self.find(key)) is not None:
+                return linked  # another thread was first
+            linked, is_draft = self._linked(
+                request, may_draft=bool(self.plans) and key not in self.plans
+            )
+            if key is not None:
+                self._runs_of_drafts.pop(key, None)
+                self._runs_of_drafts.update({key: 1} if is_draft else {})
+                self.plans[key] = linked
+            if len(self.plans) > self._most_plans:
+                self._runs_of_drafts.pop(self.plans.popitem(last=False)[0], None)
+            return linked
+
+    def _linked(self, request: Request, *, may_draft: bool) -> tuple[LinkedPlan, bool]:
+        """Return a new plan, and whether it is a draft."""
+        packing = replace(request.setup, fits_tiles=True, threads=1)
+        store = self._stores.setdefault(packing, WeightStore(packing))
+        with _collector_paused():
+            while True:
+                builder = PlanBuilder(request.setup, store, request.disabled)
+                ports = request.describe(builder)
+                if store.pack():  # else some weights ruled out a form, and the next is chosen
+                    break
+            chains = DEPTH_FIRST not in request.disabled
+            traffic = sum([step.result.buffer.nbytes for step in builder.steps])
+            is_draft = chains and may_draft and traffic < _LARGEST_DRAFT
+            plan = Plan.of(builder, ports, request.threads, chains=chains and not is_draft)
+            return LinkedPlan(plan, _exact(weakref.proxy(self), request), request.team), is_draft
+
+
+def _exact(planner: Planner, request: Request) -> Callable[[], LinkedPlan]:
+    """Return what makes the plan without fast forms, once and only if it is needed."""
+
+    @functools.cache
+    def make() -> LinkedPlan:
+        with planner._lock:
+            direct = request._replace(disabled=request.disabled | FAST_FORMS)
+            return planner._linked(direct, may_draft=False)[0]
+
+    return make
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Planning makes thousands of short-lived tuples, which would set off full collections."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

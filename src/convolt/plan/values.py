@@ -1,0 +1,80 @@
+"""What stands for a node's result while it is planned."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from convolt.codegen import FLOAT32, DType
+from convolt.kernels.epilogue.mapped import Formula, Mapped
+from convolt.plan.bundle import Bundle
+from convolt.runtime import Shape, Tensor
+
+Static = NDArray[Any]
+"""A value that is known when planning, such as the result of arithmetic on shapes."""
+
+
+class Gated(NamedTuple):
+    """One image times a factor per channel, which a pointwise layer can apply to its weights."""
+
+    image: Tensor
+    gate: Tensor
+
+    @property
+    def shape(self) -> Shape:
+        return self.image.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.image.dtype
+
+
+Planned = Tensor | Bundle | Gated | Static
+
+
+class Unwritten(NamedTuple):
+    """A result whose steps are not emitted yet, so that they can still take an epilogue."""
+
+    result: Tensor
+    write: Callable[[Mapped], Planned]
+    own: Formula = Formula()
+    """What the operator itself applies as it stores."""
+    is_shuffled: bool = False
+    """Whether its channels are stored in another order, to which no operand would correspond."""
+
+    def takes(self, epilogue: Formula, dtype: DType) -> bool:
+        """Return whether an epilogue, with results of a type, can be applied in the same place."""
+        shape = () if self.is_shuffled else self.result.shape
+        return dtype == self.result.dtype and all(
+            [_fits(x.shape, shape) for x in epilogue.operands]
+        )
+
+    def written(self, epilogue: Formula | None = None) -> Planned:
+        formula = self.own
+        if epilogue is not None:
+            if self.result.dtype.kind != "f":  # the kernel may compute it as a float
+                formula = formula.then("Cast", to=self.result.dtype.name)
+            formula += epilogue
+        return self.write(formula.over(self.result))
+
+
+def last_channels(image: Tensor) -> Tensor:
+    """View [batch, channels, *spatial] as kernels do: [batch, *spatial, channels]."""
+    return image.move_axis(1, -1)
+
+
+def is_channels_last(value: Planned) -> bool:
+    if not isinstance(value, Tensor):
+        return isinstance(value, Bundle)
+    if value.rank < 3 or value.dtype != FLOAT32 or value.strides[1] != 1 or value.shape[1] < 2:
+        return False
+    # A transposed view can have adjacent channels by accident, with its pixels in another order.
+    strides = [s for s, size in zip(value.strides[2:], value.shape[2:], strict=True) if size > 1]
+    return strides == sorted(strides, reverse=True)
+
+
+def _fits(operand: Shape, result: Shape) -> bool:
+    pairs = zip(reversed(operand), reversed(result), strict=False)
+    return len(operand) <= len(result) and all([size in (1, whole) for size, whole in pairs])
