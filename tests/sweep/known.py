@@ -56,6 +56,13 @@ def _masks_scores(d: Draw) -> bool:
     return has_window or has_flags or d["is_causal"] or d["nonpad_kv_seqlen"] is not None
 
 
+def _transform_is_skipped(d: Draw) -> bool:
+    if set(d["class_ids"]) != {0} or d["post_transform"] == "NONE":
+        return False
+    weights = d["class_weights"] or d["class_weights_as_tensor"]
+    return d["post_transform"] != "LOGISTIC" or min(weights) >= 0
+
+
 KNOWN = [
     # Differences that docs/models.md documents
     Known(
@@ -106,6 +113,11 @@ KNOWN = [
         "TreeEnsembleClassifier",
         "with two classes ONNX Runtime decides by one score, even if both classes have weights",
         lambda d: set(d["class_ids"]) == {0, 1},
+    ),
+    Known(
+        "TreeEnsembleClassifier",
+        "for a single score ONNX Runtime skips softmax and, if no weight is negative, logistic",
+        _transform_is_skipped,
     ),
     Known(
         "SplitToSequence",

@@ -170,7 +170,7 @@ def old_trees(d):
         d.set(**{f"{prefix}_{name}": column.tolist()})
     numbers = {
         "nodes_values": d.rng.integers(0, 3, 5 * trees).astype(float),
-        f"{prefix}_weights": d.rng.random(3 * trees * weighted),
+        f"{prefix}_weights": d.rng.random(3 * trees * weighted) - d.pick(0, 0.5),
     }
     if d.chance():
         numbers |= {"nodes_hitrates": np.ones(5 * trees), "base_values": d.rng.random(weighted)}
