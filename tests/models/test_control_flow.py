@@ -99,6 +99,41 @@ def test_sizes_that_a_loop_changes_are_not_folded(count):
     check(built(text), count=np.array(count), x=normal(2, 3))
 
 
+@pytest.mark.parametrize("sizes", ["n, 3", ""])
+def test_without_iterations_the_declared_sizes_fill_in_for_unknown_ones(sizes):
+    text = f"""(int64 count, float[{sizes}] x) => (float[] y) {{
+        y = Loop(count, "") <body = b (int64 i, bool go) => (bool go, float[2, 3] z) {{
+            n = Neg(x)
+            z = Identity(n)
+        }}>
+    }}"""
+    feeds = {"count": np.array(0), "x": normal(2, 3)}
+    assert check(built(text), **feeds).run(None, feeds)[0].shape == (0, 2, 3)
+
+
+@pytest.mark.parametrize(
+    "feeds", [{}, {"go": NO}, {"w": normal(3)}], ids=lambda feeds: str(list(feeds))
+)
+def test_defaults_that_a_branch_reads_can_be_overridden(feeds):
+    text = """(bool go, float[3] x, float[3] w) => (float[] y) {
+        y = If(go) <
+            then_branch = a () => (float[] p) { n = Neg(w) p = Mul(x, n) },
+            else_branch = b () => (float[] q) { q = Add(x, w) }
+        >
+    }"""
+    check(built(text, go=YES, w=normal(3)), x=normal(3), **feeds)
+
+
+def test_a_body_may_shadow_outer_names():
+    text = """(int64 count, float[3] x) => (float[] y, float[] later) {
+        y = Loop(count, "", x) <body = b (int64 i, bool go, float[3] x) => (bool go, float[3] z) {
+            z = Add(x, x)
+        }>
+        later = Neg(x)
+    }"""
+    check(built(text), count=np.array(3), x=normal(3))
+
+
 def test_work_outside_a_loop_is_not_pulled_into_it():
     text = """(int64 count, float[1, 32, 9, 9] x) => (float[] y) {
         c = Conv(x, w)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from convolt.errors import ConvoltError, ModelError, ShapeError
 from convolt.geometry import resolve_axis
+from convolt.graph.control import fixed_sizes
 from convolt.graph.nodes import attributes, constant, describe, reads
 from convolt.limits import check_memory
 from convolt.plan import StepReport, Trace
@@ -115,7 +116,7 @@ class _History:
 
 def _no_rows(value: ir.Value) -> _Array:
     """Return the scan output of no iterations. Sizes that only a run would tell are 0."""
-    sizes = [size if isinstance(size, int) else 0 for size in value.shape or ()]
+    sizes = [size or 0 for size in fixed_sizes(value) or ()]
     return np.empty((0, *sizes), (value.dtype or ir.DataType.FLOAT).numpy())
 
 

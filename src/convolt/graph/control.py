@@ -1,11 +1,12 @@
 """Types and shapes across the edges of the graphs that If, Loop and Scan hold.
 
-What those graphs declare is not trusted either: it follows from the node's inputs.
+What those graphs declare is not trusted either: it follows from the node's inputs. Only the scan
+outputs of no iterations have nothing else to go by.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import onnx_ir as ir
 
@@ -19,6 +20,31 @@ _Sizes = Sequence[Size | None] | None
 """A shape, of which some sizes or even the rank may be unknown."""
 
 _MOST_GUESSES = 3
+_DECLARED = "convolt.declared"
+
+
+def note_declared_rows(model: ir.Model) -> None:
+    """Keep the shapes that bodies declare for their results, which inference will overwrite."""
+    for node in model.graph.all_nodes():
+        body = bodies(node).get("body")
+        for value in () if body is None else body.outputs:
+            if value.shape is not None:
+                value.meta.setdefault(_DECLARED, _fixed(value.shape))
+
+
+def fixed_sizes(value: ir.Value) -> list[int | None] | None:
+    """Return a value's fixed sizes. For a body's result, its declaration fills the gaps."""
+    declared: list[int | None] | None = value.meta.get(_DECLARED)
+    if value.shape is None:
+        return declared
+    inferred = _fixed(value.shape)
+    if declared is None or len(declared) != len(inferred):
+        return inferred
+    return [given if size is None else size for size, given in zip(inferred, declared, strict=True)]
+
+
+def _fixed(sizes: Iterable[object]) -> list[int | None]:
+    return [size if isinstance(size, int) and size >= 0 else None for size in sizes]
 
 
 def infer_control(
@@ -136,7 +162,7 @@ def _stacked(element: _Sizes, axis: int, added: Sequence[Size | None]) -> _Sizes
     """Return the shape of a scan output. With no iterations, only fixed sizes are known."""
     if element is None:
         return None
-    fixed = [size if isinstance(size, int) else None for size in element]
+    fixed = _fixed(element)
     axis = resolve_axis(axis, len(fixed) + 1)
     return [*fixed[:axis], *added, *fixed[axis:]]
 

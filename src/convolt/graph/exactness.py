@@ -26,7 +26,10 @@ _KEEPING = (
     *("Relu", "LeakyRelu", "PRelu", "Clip", "Cast", "CastLike", "Identity", "Dropout"),
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Pad"),
     *("Concat", "Split", "Slice", "Gather", "GatherElements", "GatherND", "Compress"),
-    *("DepthToSpace", "SpaceToDepth", "Resize", "Upsample", "CumSum"),
+    *("DepthToSpace", "SpaceToDepth", "Resize", "Upsample", "CumSum", "Trilu", "ReverseSequence"),
+    *("Scatter", "ScatterElements", "ScatterND", "CenterCropPad", "Optional", "OptionalGetElement"),
+    *("SequenceConstruct", "SequenceInsert", "SequenceErase", "SequenceAt"),
+    *("SplitToSequence", "ConcatFromSequence"),
     *("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"),
     *("ReduceMax", "ReduceMin", "ReduceSum", "ReduceMean", "ReduceL1"),
 )
@@ -62,5 +65,6 @@ def _told(node: ir.Node) -> Sequence[ir.Value | None]:
     if is_op(node, "Cast", "CastLike"):
         like = node.inputs[-1] if len(node.inputs) == 2 else None
         kind = like.dtype if like else attributes(node).get("to")
-        return node.inputs[:1] if kind in _WHOLE else ()
+        # Before inference, the type of most values is unknown.
+        return node.inputs[:1] if kind is None or kind in _WHOLE else ()
     return node.inputs if is_op(node, *_TELLING) else ()

@@ -9,6 +9,7 @@ import onnx.parser
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from convolt.graph.control import fixed_sizes
 from convolt.graph.load import Source, load
 from convolt.graph.nodes import OWN_DOMAIN, is_op
 from convolt.graph.passes import PORTABLE_RULES
@@ -64,10 +65,8 @@ def optimize(
     # Inference makes up names for sizes, which mean nothing outside it.
     inner_inputs = [value for body in graph.subgraphs() for value in body.inputs]
     for value in (*inner_inputs, *(value for node in graph.all_nodes() for value in node.outputs)):
-        if value.shape is not None:
-            value.shape = ir.Shape(
-                [size if isinstance(size, int) else None for size in value.shape]
-            )
+        if (sizes := fixed_sizes(value)) is not None:
+            value.shape = ir.Shape(sizes)
     for value, shape in zip((*graph.inputs, *graph.outputs), declared, strict=True):
         value.shape = value.shape if shape is None else shape
 

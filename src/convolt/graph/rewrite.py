@@ -10,10 +10,18 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from convolt.errors import ConvoltError, LimitError
-from convolt.graph.control import infer_control
+from convolt.graph.control import infer_control, note_declared_rows
 from convolt.graph.exactness import mark_exact_values
 from convolt.graph.infer import Facts
-from convolt.graph.nodes import captured, constant, describe, is_control, nested_nodes, reads
+from convolt.graph.nodes import (
+    bodies,
+    captured,
+    constant,
+    describe,
+    is_control,
+    nested_nodes,
+    reads,
+)
 from convolt.graph.passes import RULES
 from convolt.graph.passes.inline_branch import inline_branch
 from convolt.graph.rules import Declined, Replace, Rule
@@ -34,6 +42,7 @@ def rewrite(model: ir.Model, rules: Sequence[Rule] = RULES) -> list[Decision]:
     A rule looks back from the last node of its pattern, so it sees producers in their final form.
     New nodes go after the old one, where the sweep meets them next.
     """
+    note_declared_rows(model)
     driver = _Driver(model, rules)
     mark_exact_values(model)
     driver.sweep(model.graph, may_not_run=False)
@@ -91,30 +100,27 @@ class _Editor:
 
     def __init__(self, model: ir.Model) -> None:
         self._opsets = model.opset_imports
-        values = dict.fromkeys(
-            value
-            for graph in model.graphs()
-            for group in (graph.inputs, graph.initializers.values(), *(n.outputs for n in graph))
-            for value in group
-            if value.name
-        )
-        owners = {value.name: value for value in reversed(values)}
+        values = _defined([model.graph])
+        self._taken = {value.name for value in values}
         candidates = (f"folded_{number}" for number in itertools.count())
-        self._names = (name for name in candidates if name not in owners)
-        for value in [value for value in values if owners[value.name] is not value]:
+        self._names = (name for name in candidates if name not in self._taken)
+        owners = {value.name: value for value in reversed(values)}
+        for value in [value for value in values if value.name and owners[value.name] is not value]:
             value.name = next(self._names)
 
     def replace(self, node: ir.Node, replacement: Replace) -> None:
         graph, nodes = node.graph, list(replacement.nodes)
         assert graph is not None
-        for value in (
-            *replacement.values,
-            *(value for new in nodes for value in (*reads(new), *new.outputs)),
-        ):
-            if value.name is None:
+        self._taken -= {value.name for value in _defined(bodies(node).values())}
+        read = dict.fromkeys([*replacement.values, *(x for new in nodes for x in reads(new))])
+        weights = [x for x in read if x.const_value is not None and x.graph is None]
+        inner = _defined([body for new in nodes for body in bodies(new).values()])
+        for value in (*weights, *(x for new in nodes for x in new.outputs), *inner):
+            if value.name is None or (value.name and value.name in self._taken):
                 value.name = next(self._names)
-            if value.const_value is not None and value.graph is None:
-                graph.register_initializer(value)
+            self._taken.add(value.name)
+        for value in weights:
+            graph.register_initializer(value)
         for new in nodes:
             new.name = new.name or node.name
             self._opsets.setdefault(new.domain, 1)
@@ -126,7 +132,19 @@ class _Editor:
                 value.name = name
             value.meta.update(old.meta)
             old.replace_all_uses_with(value, replace_graph_outputs=True)
-        _remove_dead(node.outputs)
+        _remove_dead([*node.outputs, *replacement.values])
+
+
+def _defined(graphs: Iterable[ir.Graph]) -> list[ir.Value]:
+    """Return the values that some graphs define, at any depth."""
+    values = dict.fromkeys(
+        value
+        for outer in graphs
+        for graph in (outer, *outer.subgraphs())
+        for group in (graph.inputs, graph.initializers.values(), *(n.outputs for n in graph))
+        for value in group
+    )
+    return list(values)
 
 
 def _substitute(graph: ir.Graph, values: Mapping[ir.Value, ir.Value]) -> None:

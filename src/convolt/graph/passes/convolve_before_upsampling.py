@@ -70,7 +70,7 @@ def _upsampling_arguments(
         or options.get("keep_aspect_ratio_policy", "stretch") != "stretch"
     ):
         return None
-    given = constant(arguments[-1]) if arguments else np.array(options["scales"])
+    given = constant(resize.inputs[-1])
     if given is None or given.ndim != 1:
         return None
     scales, before = given.tolist(), [n for n in facts.sizes(x) or () if isinstance(n, int) and n]

@@ -30,6 +30,8 @@ def fold_pad(node: ir.Node, facts: Facts) -> Verdict:
         return Declined("it pads the batch or the channels")
     added = pads[2:rank] + pads[rank + 2 :]
     existing = own.get("pads") if own.get("auto_pad") != "VALID" else None
+    if existing and len(existing) != len(added):
+        return Declined(f"the convolution has {len(existing)} pads, not {len(added)}")
     total = [sum(pair) for pair in zip(added, existing or [0] * len(added), strict=True)]
     kept = {name: value for name, value in node.attributes.items() if name != "auto_pad"}
     return Replace.by(ir.node("Conv", [x, *node.inputs[1:]], kept | {"pads": total}))
