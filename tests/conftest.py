@@ -1,12 +1,15 @@
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from convolt.codegen import runnable_targets
+from convolt.codegen import current_target, runnable_targets
+from convolt.inference import session
 from convolt.ops.launch import Launcher, launch
 from convolt.runtime import Setup
+from tests.support import checker
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -21,6 +24,21 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 @pytest.fixture(scope="session", autouse=True)
 def _fresh_code_cache(tmp_path_factory):
     os.environ["CONVOLT_CACHE"] = str(tmp_path_factory.mktemp("code"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _checked_rewrites():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(checker.rewriting, "_Driver", checker.CheckingDriver)
+        yield
+
+
+@pytest.fixture
+def spare_adders(monkeypatch):
+    """Sessions made in the test pair their products, whatever the CPU and the target."""
+    monkeypatch.setattr(
+        session, "current_target", lambda name: replace(current_target(name), has_spare_adders=True)
+    )
 
 
 @pytest.fixture(params=runnable_targets(), ids=str)

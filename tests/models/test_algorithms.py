@@ -11,21 +11,22 @@ def uses(algorithms, name):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "pads"),
+    ("kernel", "pads", "algorithm"),
     [
-        ((7, 7), (3, 3, 3, 3)),
-        ((7, 7), (2, 3, 0, 1)),
-        ((6, 6), (2,) * 4),
-        ((5, 7), (0,) * 4),
-        ((3, 7, 7), (1, 3, 3) * 2),
+        ((7, 7), (3, 3, 3, 3), "winograd"),
+        ((7, 7), (2, 3, 0, 1), "winograd"),
+        ((6, 6), (2,) * 4, "winograd"),
+        ((5, 5), (2,) * 4, "winograd"),
+        ((3, 7, 7), (1, 3, 3) * 2, "winograd"),
+        # Its phases would have whole taps of zeros, through which rounding would leak.
+        ((5, 7), (0,) * 4, "first layer"),
     ],
 )
-def test_large_first_layers_with_stride_2_go_by_phases(target, kernel, pads):
+def test_large_first_layers_with_stride_2_go_by_phases(target, kernel, pads, algorithm):
     g, depth = Graph(), len(kernel) - 2
     x = g.input(2, 3, *[3] * depth, 61, 70)
     y = g.conv(x, 64, 3, *kernel, strides=(*[1] * depth, 2, 2), pads=pads)
-    algorithms = g.check(g.op("Relu", y))
-    assert uses(algorithms, "winograd") == 1 or min(kernel[-2:]) < 7
+    assert uses(g.check(g.op("Relu", y)), algorithm) == 1
 
 
 @pytest.mark.parametrize("row", [8, 9, 10, 11])
@@ -108,6 +109,28 @@ def test_a_gate_folds_into_a_pointwise_layer(target, channels, filters):
     g = Graph()
     y = g.conv(gated(g, 1, channels, 41), filters, channels, 1, 1)
     assert "elementwise" not in g.check(y)
+
+
+PAIRED = {
+    "pointwise": lambda g: g.conv(g.last(g.input(2, 100, 13, 11)), 200, 100, 1, 1),
+    "direct": lambda g: g.conv(g.last(g.input(1, 50, 14, 13)), 170, 50, 2, 2, pads=(1, 0, 0, 1)),
+    "matmul": lambda g: g.op("MatMul", g.input(3, 15, 101), g.weight(101, 203)),
+    "winograd": lambda g: g.conv(g.last(g.input(1, 128, 22, 19)), 136, 128, 3, 3, pads=(1,) * 4),
+}
+
+
+@pytest.mark.parametrize("name", PAIRED)
+def test_products_are_paired_where_adders_are_spare(target, spare_adders, name):
+    g = Graph()
+    algorithms = g.check(g.op("Relu", PAIRED[name](g)))
+    assert uses([found for found in algorithms if found.endswith("(paired)")], name) == 1
+
+
+def test_a_gate_folds_into_paired_products(target, spare_adders):
+    g = Graph()
+    algorithms = g.check(g.conv(gated(g, 1, 100, 9), 200, 100, 1, 1))
+    assert "pointwise (paired)" in algorithms
+    assert "elementwise" not in algorithms
 
 
 @pytest.mark.parametrize("miss", ["batch", "window", "groups", "reader", "strided", "few"])

@@ -37,9 +37,15 @@ def assert_same_bits(program, outputs, bands, threads):
     return lengths
 
 
-@given(networks(), st.sampled_from([3, 1, 7, 40]), st.sampled_from([3, 1]))
-def test_random_networks(program, bands, threads):
-    assert_same_bits(program, program.outputs, bands, threads)
+def test_random_networks():
+    is_chained = []
+
+    @given(networks(), st.sampled_from([3, 1, 7, 40]), st.sampled_from([3, 1]))
+    def check(program, bands, threads):
+        is_chained.append(bool(assert_same_bits(program, program.outputs, bands, threads)))
+
+    check()
+    assert np.mean(is_chained) > 0.25
 
 
 @pytest.mark.parametrize(("bands", "threads"), [(1, 1), (5, 1), (6, 2), (23, 4), (200, 3)])
@@ -58,7 +64,8 @@ def test_a_factor_that_is_read_whole_is_not_windowed():
     g = Graph()
     x = g.op("Relu", g.input(96, 96))
     y = g.op("Softplus", g.op("MatMul", x, x))
-    assert_same_bits(g, [g.op("MatMul", y, g.weight(96, 8))], bands=5, threads=1)
+    # The last two products form a chain, which the Relu must stay out of.
+    assert assert_same_bits(g, [g.op("MatMul", y, g.weight(96, 8))], bands=5, threads=1) == [2]
 
 
 @pytest.mark.parametrize(("rows", "bad"), [((30, 60, 1), 3), ((0, 30, 1), 56), ((0, 60, 29), 14)])
@@ -68,7 +75,7 @@ def test_nan_in_rows_that_nothing_reads_changes_the_same_bits(rows, bad):
     y = g.op("Relu", g.conv(g.conv(x, 32, 32, 1, 1), 32, 32, 3, 3, pads=(1,) * 4))
     y = g.conv(g.op("Slice", y, ints(rows[0]), ints(rows[1]), ints(2), ints(rows[2])), 8, 32, 1, 1)
     g.feeds[x][0, 0, bad, 50] = np.nan
-    assert_same_bits(g, [y], bands=3, threads=3)
+    assert assert_same_bits(g, [y], bands=3, threads=3)
 
 
 def expanding_block(side):
@@ -103,4 +110,5 @@ def test_a_doubt_inside_a_chain_keeps_nan_local():
     x = g.conv(g.conv(g.input(1, 3, 200, 120), 16, 3, 3, 3), 16, 16, 3, 3)
     y = g.conv(x, 2, 16, 1, 1)
     next(iter(g.feeds.values()))[0, 0, 100, 60] = np.nan
+    assert max(assert_same_bits(g, [y], bands=4, threads=2)) == 3
     assert np.isnan(g.session(y).run(None, g.feeds)[0]).sum() == 2 * 5 * 5

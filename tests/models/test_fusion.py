@@ -89,3 +89,48 @@ def test_identity_keeps_the_names_and_gives_separate_arrays():
     results = [*session.run(None, g.feeds), *session.run(None, g.feeds), g.feeds[x]]
     assert [port.name for port in session.get_outputs()] == list(outputs)
     assert not any(np.shares_memory(a, b) for i, a in enumerate(results) for b in results[:i])
+
+
+def refusals(g, y):
+    g.check(y)
+    decisions = g.session(y).decisions
+    return {made.node.split()[0]: made.reason for made in decisions if made.reason}
+
+
+HEADS = {
+    "Conv": lambda g: g.conv(g.input(1, 8, 6, 6), 8, 8, 1, 1),
+    "Resize": lambda g: g.op("Resize", g.input(1, 8, 3, 3), "", floats(1, 1, 2, 2)),
+    "MatMul": lambda g: g.op("MatMul", g.input(1, 8, 6, 6), g.weight(6, 6)),
+}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "loser"),
+    [("Conv", "Resize", "Resize"), ("Conv", "MatMul", "Conv"), ("MatMul", "Resize", "MatMul")],
+)
+def test_the_later_of_two_heads_takes_the_epilogue_but_a_resize_gives_way(first, second, loser):
+    g = Graph()
+    found = refusals(g, g.op("Add", HEADS[first](g), HEADS[second](g)))
+    assert list(found) == [loser]
+    assert "already the epilogue" in found[loser]
+
+
+def test_an_operand_joins_a_group_that_has_a_head():
+    g = Graph()
+    operand = g.op("Tanh", g.input(1, 8, 6, 6))
+    assert not refusals(g, g.op("Add", operand, HEADS["Conv"](g)))
+
+
+@pytest.mark.parametrize(("length", "refused"), [(24, []), (25, ["Neg"])])
+def test_an_epilogue_has_at_most_24_nodes(length, refused):
+    g = Graph()
+    y = HEADS["Conv"](g)
+    for _ in range(length):
+        y = g.op("Neg", y)
+    assert list(refusals(g, y)) == refused
+
+
+def test_what_is_broadcast_later_is_computed_once():
+    g = Graph()
+    y = g.op("Mul", g.op("Sigmoid", g.input(1, 8, 1, 1)), g.input(1, 8, 6, 6))
+    assert "broadcast later" in refusals(g, y)["Sigmoid"]

@@ -1,7 +1,5 @@
 """Rounding stays local: each output's error is bounded by the values that it reads."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,11 +7,11 @@ from hypothesis import strategies as st
 from onnx import TensorProto
 
 import convolt
-from convolt.codegen import current_target
-from convolt.inference import session as sessions
 from convolt.testing import floats
 from tests.support import oracles
 from tests.support.graphs import Graph
+
+pytestmark = pytest.mark.usefixtures("spare_adders")
 
 BOUND = 1e-4  # of the sum of the products' sizes
 
@@ -30,18 +28,6 @@ LAYERS = {
     "pointwise": ((1, 100, 13, 11), (200, 100, 1, 1), 1, "pointwise (paired)"),
     "2x2": ((1, 48, 14, 12), (160, 48, 2, 2), 2, "direct (paired)"),
 }
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _as_if_adders_were_spare():
-    """Sessions then pair their products on any CPU."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            sessions,
-            "current_target",
-            lambda name: replace(current_target(name), has_spare_adders=True),
-        )
-        yield
 
 
 class Layer:
