@@ -44,10 +44,10 @@ X = np.ones((1, 3, 2, 2), np.float32)
         (parsed("g (float[1] x) => (float[1] y) { y = Add(x, x) }", '"": 6'), "opset 6"),
         (
             parsed(
-                "g (float[1] x) => (float[1] y) { a = Frob(x)  y = com.microsoft.Gelu(a) }",
+                "g (float[1] x) => (float[1] y) { a = Frob(x)  y = com.microsoft.MoE(a) }",
                 '"": 17, "com.microsoft": 1',
             ),
-            "unknown operators: Frob, com.microsoft.Gelu",
+            "unknown operators: Frob, com.microsoft.MoE",
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -14,6 +14,7 @@ from convolt.errors import ModelError
 from convolt.geometry import resolve_axis
 from convolt.graph.extents import Size
 from convolt.graph.infer import Facts
+from convolt.graph.microsoft import infer_expansion, is_microsoft
 from convolt.graph.nodes import attributes, blaming, bodies, is_control
 
 _Sizes = Sequence[Size | None] | None
@@ -148,6 +149,8 @@ def _only_infer(graph: ir.Graph, facts: Facts) -> None:
     for node in graph:
         if is_control(node):
             infer_control(node, facts, lambda body: _only_infer(body, facts), is_thorough=False)
+        elif is_microsoft(node, facts.opsets):
+            infer_expansion(node, facts)
         else:
             facts.infer(node, may_not_run=True)
 

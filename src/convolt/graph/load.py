@@ -14,6 +14,7 @@ from onnx_ir.passes import common
 
 from convolt.errors import ModelError
 from convolt.graph.external_data import folders_of, proto_nodes, read_external_data
+from convolt.graph.microsoft import advice_on, is_microsoft
 from convolt.graph.nodes import describe
 from convolt.limits import DEEPEST_NESTING, HIGHEST_RANK, MOST_NODES, check_limit
 
@@ -23,6 +24,7 @@ Source = str | os.PathLike[str] | bytes
 logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
 
 OLDEST_OPSET = 7
+_OPSET_FOR_EXPANSIONS = 17  # for a model with no standard operator of its own
 _FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed as an input
 
 
@@ -163,7 +165,8 @@ def _check_opset(model: ir.Model) -> None:
 def _check_operators(model: ir.Model) -> None:
     def is_known(node: ir.Node) -> bool:
         version = model.opset_imports.get(node.domain, 0)
-        return onnx.defs.has(node.op_type, version, node.domain)
+        is_standard = onnx.defs.has(node.op_type, version, node.domain)
+        return is_standard or is_microsoft(node, model.opset_imports)
 
     unknown = {
         f"{node.domain}.{node.op_type}".removeprefix(".")
@@ -171,7 +174,10 @@ def _check_operators(model: ir.Model) -> None:
         if not is_known(node)
     }
     if unknown:
-        raise ModelError(f"the model uses unknown operators: {', '.join(sorted(unknown))}")
+        names = ", ".join(sorted(unknown))
+        raise ModelError(f"the model uses unknown operators: {names}{advice_on(unknown)}")
+    if any(is_microsoft(node, model.opset_imports) for node in model.graph.all_nodes()):
+        model.opset_imports.setdefault("", _OPSET_FOR_EXPANSIONS)
 
 
 def _check_wiring(model: ir.Model) -> None:

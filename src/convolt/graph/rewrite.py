@@ -13,6 +13,7 @@ from convolt.errors import ConvoltError, LimitError
 from convolt.graph.control import infer_control, note_declared_rows
 from convolt.graph.exactness import mark_exact_values
 from convolt.graph.infer import Facts
+from convolt.graph.microsoft import expand_microsoft, is_microsoft
 from convolt.graph.nodes import (
     bodies,
     captured,
@@ -57,7 +58,9 @@ class _Driver:
 
     def sweep(self, graph: ir.Graph, *, may_not_run: bool) -> None:
         for node in graph:
-            if not is_control(node):
+            if is_microsoft(node, self._facts.opsets):
+                self._offer(node, [expand_microsoft], may_not_run)
+            elif not is_control(node):
                 self._facts.infer(node, may_not_run=may_not_run)
                 self._offer(node, self._rules, may_not_run)
             elif not self._offer(node, {inline_branch}.intersection(self._rules), may_not_run):
@@ -83,7 +86,8 @@ class _Driver:
             try:
                 verdict = rule(node, self._facts)
             except ConvoltError as error:
-                if not may_not_run or isinstance(error, LimitError):
+                # Nothing can infer or run an unexpanded node, so its error cannot wait.
+                if not may_not_run or isinstance(error, LimitError) or rule is expand_microsoft:
                     raise
                 verdict = Declined(f"it will fail if it runs: {error}")
             if isinstance(verdict, Declined):

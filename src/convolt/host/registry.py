@@ -39,21 +39,29 @@ class HostOperator:
     @functools.cached_property
     def keywords(self) -> dict[str, Any]:
         """The annotation of each keyword."""
-        functions = filter(None, (self.forwards_to, self.compute))
-        signatures = [inspect.signature(function, eval_str=True) for function in functions]
-        parameters = [p for signature in signatures for p in signature.parameters.values()]
-        return {p.name: p.annotation for p in parameters if p.kind == p.KEYWORD_ONLY}
+        parameters = keywords_of(self.forwards_to, self.compute)
+        return {name: parameter.annotation for name, parameter in parameters.items()}
 
     def check(self, attributes: Mapping[str, Any]) -> None:
-        """Refuse what the signature does not list."""
-        for name, value in attributes.items():
-            if name not in self.keywords:
-                raise ModelError(f"the attribute {name!r} is not supported")
-            if typing.get_origin(self.keywords[name]) is Literal:
-                choices = typing.get_args(self.keywords[name])
-                if value not in choices:
-                    listed = ", ".join(map(str, choices))
-                    raise ModelError(f"{name} must be one of {listed}, got {value!r}")
+        check_attributes(self.keywords, attributes)
+
+
+def keywords_of(*functions: Callable[..., Any] | None) -> dict[str, inspect.Parameter]:
+    signatures = [inspect.signature(f, eval_str=True) for f in functions if f is not None]
+    parameters = [p for signature in signatures for p in signature.parameters.values()]
+    return {p.name: p for p in parameters if p.kind == p.KEYWORD_ONLY}
+
+
+def check_attributes(annotations: Mapping[str, Any], attributes: Mapping[str, Any]) -> None:
+    """Refuse what a signature does not list."""
+    for name, value in attributes.items():
+        if name not in annotations:
+            raise ModelError(f"the attribute {name!r} is not supported")
+        if typing.get_origin(annotations[name]) is Literal:
+            choices = typing.get_args(annotations[name])
+            if value not in choices:
+                listed = ", ".join(map(str, choices))
+                raise ModelError(f"{name} must be one of {listed}, got {value!r}")
 
 
 HOST_OPERATORS: dict[tuple[str, str], list[HostOperator]] = {}

@@ -17,6 +17,7 @@ from convolt.graph.passes.fold_shapes import fold_shapes
 from convolt.graph.passes.inline_branch import inline_branch
 from convolt.graph.passes.pool_before_widening import pool_before_widening
 from convolt.graph.passes.remove_identity import remove_identity
+from convolt.graph.passes.restore_matmul import restore_matmul
 from convolt.graph.rules import Rule
 
 RULES: tuple[Rule, ...] = (
@@ -28,6 +29,7 @@ RULES: tuple[Rule, ...] = (
     fold_batch_norm,
     fold_scale,
     fold_pad,
+    restore_matmul,
     detect_activation,
     detect_channel_shuffle,
     drop_dead_channels,
@@ -35,8 +37,9 @@ RULES: tuple[Rule, ...] = (
     pool_before_widening,
 )
 
-PORTABLE_RULES = tuple(rule for rule in RULES if rule not in (expand_quantized, detect_activation))
-"""The rules that help any engine. Others have integer kernels, and find activations."""
+_FOR_OUR_KERNELS = (expand_quantized, detect_activation, restore_matmul)
+PORTABLE_RULES = tuple(rule for rule in RULES if rule not in _FOR_OUR_KERNELS)
+"""The rules that help any engine. Others have integer kernels, find activations and prefer Gemm."""
 
 
 def rules_without(disabled: Collection[str]) -> list[Rule]:
