@@ -16,6 +16,10 @@ class InputError(ConvoltError):
     """A feed, file or option is not what the model or command expects."""
 
 
+class TerminatedError(InputError):
+    """A run was stopped, or not started, because its caller asked for that."""
+
+
 class ShapeError(ConvoltError):
     """Shapes and attributes break an operator's rules."""
 

@@ -16,6 +16,7 @@ from convolt.graph.borrowed import BORROWED, borrow
 from convolt.graph.infer import infer_outputs
 from convolt.graph.nodes import OWN_DOMAIN, attributes, blaming, contents, describe, is_op, reads
 from convolt.host import HostOperator, find_host_operator
+from convolt.host.random import unseeded_state
 from convolt.limits import check_memory
 
 _FASTER_IN_KERNELS = ("AveragePool", "Conv", "ConvTranspose", "MaxPool", "Resize", "Upsample")
@@ -121,7 +122,7 @@ def _bound(operator: HostOperator, node: ir.Node) -> Callable[..., Any]:
     }
     if "rng" in operator.keywords:
         seed = options.pop("seed", None)
-        context["rng"] = np.random.RandomState(None if seed is None else _as_seed(seed))
+        context["rng"] = unseeded_state() if seed is None else np.random.RandomState(_as_seed(seed))
     operator.check(options)
     options.update({name: value for name, value in context.items() if name in operator.keywords})
     return functools.partial(operator.compute, **options)

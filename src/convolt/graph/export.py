@@ -55,10 +55,10 @@ _FUNCTIONS = {
 
 
 def optimize(
-    source: Source, rules: Sequence[Rule] = PORTABLE_RULES
+    source: Source | ir.Model, rules: Sequence[Rule] = PORTABLE_RULES
 ) -> tuple[onnx.ModelProto, list[Decision]]:
     """Return the rewritten model, with the same inputs and outputs, and what was done to it."""
-    model = load(source)
+    model = source if isinstance(source, ir.Model) else load(source)
     graph = model.graph
     declared = [value.shape for value in (*graph.inputs, *graph.outputs)]
     decisions = rewrite(model, rules)

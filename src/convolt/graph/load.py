@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,14 +29,21 @@ _OPSET_FOR_EXPANSIONS = 17  # for a model with no standard operator of its own
 _FIRST_IR_WITH_DEFAULTS = 4  # before it, every initializer had to be listed as an input
 
 
-def load(source: Source, data_folder: str | None = None) -> ir.Model:
+def load(
+    source: Source,
+    data_folder: str | None = None,
+    edit: Callable[[onnx.ModelProto], None] | None = None,
+) -> ir.Model:
     """Return a checked model with no functions, Constant nodes or dead nodes.
 
-    External data is read from data_folder, or else from beside the model's file.
+    External data is read from data_folder, or else from beside the model's file. Edit may change
+    the model before that.
     """
     proto = _parse(source)
     _shorten_standard_domain(proto)
     _check_nodes(proto)
+    if edit is not None:
+        edit(proto)
     if data_folder:
         read_external_data(proto, [Path(data_folder)])
     else:

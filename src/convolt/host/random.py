@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,18 @@ from convolt.host.casting import numpy_type
 from convolt.host.registry import host_operator
 
 _FLOAT, _INT32 = 1, 6  # in ONNX's list of types
+
+_seeds: np.random.SeedSequence | None = None
+
+
+def seed_new_nodes(seed: int) -> None:
+    """Derive from this the states of the nodes that are made from now, and have no seed."""
+    global _seeds
+    _seeds = np.random.SeedSequence(operator.index(seed) % 2**64)
+
+
+def unseeded_state() -> RandomState:
+    return RandomState(None if _seeds is None else _seeds.spawn(1)[0].generate_state(4))
 
 
 @host_operator("RandomNormal", "RandomNormalLike", grows=True)

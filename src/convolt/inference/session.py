@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-import contextlib
+import copy
+import os
 import warnings
+import weakref
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import onnx_ir as ir
-
-from convolt.codegen import current_target
-from convolt.errors import InputError
+from convolt.errors import ConvoltError, InputError, ModelError, TerminatedError
 from convolt.execute import Engine
-from convolt.graph import RULES, Source, freeze_defaults, load
-from convolt.graph.external_data import FOLDER_ENTRY
-from convolt.graph.snapshot import Snapshot
-from convolt.inference.options import CPU_PROVIDER, RunOptions, SessionOptions, shows_warnings
-from convolt.inference.signature import ModelMetadata, NodeArg, Port
+from convolt.graph import Source
+from convolt.inference import handover, installed
+from convolt.inference.background import Callback, run_later
+from convolt.inference.binding import IOBinding
+from convolt.inference.compiled import CompiledModel
+from convolt.inference.environment import CPU_PROVIDER, shows_warnings
+from convolt.inference.exceptions import catchable
+from convolt.inference.handover import Provider, Request, translated
+from convolt.inference.optimized import wants_ort_format
+from convolt.inference.options import RunOptions, SessionOptions
+from convolt.inference.profiling import Profile
+from convolt.inference.signature import ModelMetadata, NodeArg
+from convolt.inference.values import OrtValue
 from convolt.plan import Trace
-from convolt.runtime import thread_count
 from convolt.signals import interruptible
 
-Provider = str | tuple[str, Mapping[Any, Any]]
+_IDLE_KEYWORDS = {"enable_fallback", "read_config_from_model"}
 
 
 class SlowOperatorWarning(UserWarning):
@@ -30,7 +36,18 @@ class SlowOperatorWarning(UserWarning):
 
 
 class InferenceSession:
-    """A model, compiled for this CPU. `run` may be called from many threads at once."""
+    """A model, compiled for this CPU. `run` may be called from many threads at once.
+
+    Applications subclass it, and read `_model_path`, `_providers` and the like.
+    """
+
+    fallback_reason: str | None = None
+    """Why the session runs on ONNX Runtime, if it does."""
+    _peer: Any = None  # ONNX Runtime's session, in that case
+    _request: Request | None = None  # kept only if the session may be handed over
+    _profile: Profile | None = None
+    _profiling_start_time_ns = 0
+    _model_bytes: bytes | None = None
 
     def __init__(
         self,
@@ -42,57 +59,87 @@ class InferenceSession:
         threads: int | None = None,
         target: str | None = None,
         disabled_optimizers: Collection[str] | None = None,
-        enable_fallback: object = None,
-        read_config_from_model: object = None,
+        **keywords: Any,
     ) -> None:
         """Load a model. Threads outranks the options' count, and target CONVOLT_TARGET.
 
-        Disabled_optimizers names rewrites to skip. Unknown names are passed over. The last two
-        options are ONNX Runtime's, and change nothing.
+        Disabled_optimizers names rewrites to skip. Unknown names are passed over. ONNX Runtime's
+        enable_fallback and read_config_from_model are accepted, and change nothing.
         """
-        self._options = options = sess_options or SessionOptions()
+        if not isinstance(path_or_bytes, str | os.PathLike | bytes):
+            raise TypeError(f"a model must be a path or bytes, got {type(path_or_bytes).__name__}")
+        source = os.fspath(path_or_bytes)
+        self._sess_options = options = sess_options or SessionOptions()
+        self._model_path = None if isinstance(source, bytes) else source
+        if isinstance(source, bytes) and installed.is_replaced:
+            self._model_bytes = source  # otherwise not worth a second copy of the weights
+        self._providers = [CPU_PROVIDER]
+        self._provider_options: dict[str, dict[str, str]] = {CPU_PROVIDER: {}}
+        self._check_keywords(keywords)
         if threads is None and options.intra_op_num_threads > 0:
             threads = options.intra_op_num_threads
-        self._wanted = threads, target
         if isinstance(disabled_optimizers, str):
             disabled_optimizers = [disabled_optimizers]
-        self._disabled = frozenset(disabled_optimizers or ())
-        self._check_requests(providers)
+        disabled = frozenset(disabled_optimizers or ())
+        if installed.fallback is not None:
+            kept = copy.copy(options) if isinstance(options, SessionOptions) else options
+            keywords["disabled_optimizers"] = set(disabled)
+            self._request = Request(source, kept, providers, provider_options, keywords)
+            if self._use_accelerator(self._request):
+                return
+            if options.optimized_model_filepath:
+                self._adopt(self._request.open(), "its optimised file was asked for")
+                return
+        self._warn_of_requests(providers)
+        if failure := self._load(source, threads, target, disabled):
+            self._hand_over(failure)
+        else:
+            self._warn_of_slow_nodes()
+
+    def _load(
+        self, source: Source, threads: int | None, target: str | None, disabled: frozenset[str]
+    ) -> Exception | None:
+        """Return what went wrong. What a signal handler raises is no failure of the model's."""
+        options = self._sess_options
+        profile = Profile(options.profile_file_prefix) if options.enable_profiling else None
         with interruptible():
-            model = load(path_or_bytes, _data_folder(options))
-            _fix_dimensions(model, getattr(options, "free_dimensions", {}))
-            self._metadata = ModelMetadata.of(model)
-            self._inputs = {str(value.name): Port(value) for value in model.graph.inputs}
-            self._defaults = frozenset(self._inputs) & frozenset(model.graph.initializers)
-            self._outputs = [Port(value) for value in model.graph.outputs]
-            self._positions = {port.name: index for index, port in enumerate(self._outputs)}
-            self._start(model, self._disabled)
-        self.decisions = self._engine.decisions
-        for port, value in zip(self._outputs, model.graph.outputs, strict=True):
-            port.learn(value)
-        self._warn_of_slow_nodes()
+            try:
+                self._compiled = CompiledModel(source, options, threads, target, disabled)
+            except Exception as error:
+                return error
+        self._describe_engine()
+        if profile is not None:
+            profile.add_phase("session_initialization", 0)
+            self._profile, self._profiling_start_time_ns = profile, profile.start_ns
+            self._save_when_dropped = weakref.finalize(self, profile.save_if_owner)
+        return None
 
-    def _start(self, model: ir.Model, disabled: frozenset[str]) -> None:
-        """Make all that belongs to this process and this CPU."""
-        self.threads, self.target = thread_count(self._wanted[0]), current_target(self._wanted[1])
-        # Defaults are compiled in as constants. Feeding one needs the model as it was.
-        self._original = model.clone() if self._defaults else None
-        self._overriding: dict[frozenset[str], Engine] = {}
-        self._engine = self._compile(model, frozenset(), disabled)
-        self._engine.prepare()
+    def _describe_engine(self) -> None:
+        self.threads, self.target = self._compiled.threads, self._compiled.target
+        self.decisions = self._compiled.decisions
 
-    def __getstate__(self) -> tuple[dict[str, Any], Snapshot]:
-        """A pickle holds the model itself, which the receiver compiles for its own CPU."""
-        local = ("_original", "_overriding", "_engine", "threads", "target")
-        state = {name: value for name, value in vars(self).items() if name not in local}
-        return state, Snapshot.of(self._original or self._engine.model)
+    @property
+    def _engine(self) -> Engine:
+        return self._compiled.engine
 
-    def __setstate__(self, pickled: tuple[dict[str, Any], Snapshot]) -> None:
-        vars(self).update(pickled[0])
-        # Only a model with defaults travels as it was. Rewriting another twice would change bits.
-        applied = set() if self._defaults else {rule.__name__ for rule in RULES}
-        with interruptible():
-            self._start(pickled[1].restore(), self._disabled | applied)
+    def __getstate__(self) -> dict[str, Any]:
+        if self._peer is not None:
+            raise TypeError("a session that runs on ONNX Runtime cannot be pickled")
+        local = ("_request", "_model_bytes", "_profile", "_save_when_dropped", "target")
+        return {name: value for name, value in vars(self).items() if name not in local}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._describe_engine()
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """A session that was handed over has all that ONNX Runtime's have."""
+            if self._peer is None:
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            found = getattr(self._peer, name)
+            return handover.translating(found) if callable(found) else found
 
     def run(
         self,
@@ -101,100 +148,218 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """Return the named outputs, or all of them, as new arrays."""
-        if run_options is not None and run_options.terminate:
-            raise InputError("the run was not started, because run_options.terminate is set")
-        if isinstance(output_names, str):
-            raise TypeError(f"output_names must be a list or None, got the string {output_names!r}")
-        names = [] if output_names is None else list(output_names)
-        if unknown := [name for name in names if name not in self._positions]:
-            raise InputError(
-                f"unknown output {unknown[0]!r}; the model has {list(self._positions)}"
-            )
-        engine, feeds = self._accept(input_feed)
-        results = engine.run(feeds)
-        return [results[self._positions[name]] for name in names] if names else results
+        names = _listed(output_names)
+        if self._peer is not None:
+            return list(self._peer.run(names, *map(translated, (dict(input_feed), run_options))))
+        try:
+            if run_options is None and self._profile is None:
+                return self._compiled.run(names, input_feed)
+            return self._run_watched(names, input_feed, run_options)
+        except ModelError as error:
+            # Where sizes are open, some refusals come only with the first feed.
+            return self._run_elsewhere(error, names, input_feed, run_options)
+        except ConvoltError as error:
+            catchable(error)
+            raise
+
+    _run = run  # for the other ways to run, which a subclass's own `run` must not see
+
+    def run_with_ort_values(
+        self,
+        output_names: Iterable[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        if self._peer is not None:
+            run = handover.translating(self._peer.run_with_ort_values)
+            return list(run(_listed(output_names), dict(input_dict_ort_values), run_options))
+        return list(map(OrtValue, self._run(output_names, input_dict_ort_values, run_options)))
+
+    def run_async(
+        self,
+        output_names: Iterable[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callback,
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Check the feeds, and run on another thread. They must not change until the callback.
+
+        That gets the results, user_data, and a message that is empty unless the run failed.
+        """
+        names, feeds = _listed(output_names), dict(input_feed)
+        try:
+            if self._peer is None:
+                self._compiled.checked(feeds)
+        except ConvoltError as error:
+            catchable(error)
+            raise
+        run_later(lambda: self._run(names, feeds, run_options), callback, user_data)
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        try:
+            iobinding._run(self, run_options)
+        except ConvoltError as error:
+            catchable(error)
+            raise
 
     def trace(self, input_feed: Mapping[str, Any]) -> Trace:
         """Run once, and return what each step did and how long it took."""
-        (engine, feeds), trace = self._accept(input_feed), Trace()
-        engine.run(feeds, trace)
+        if self._peer is not None:
+            raise InputError(f"the session runs on ONNX Runtime: {self.fallback_reason}")
+        self._compiled.run((), input_feed, trace := Trace())
         return trace
 
+    def end_profiling(self) -> str:
+        """Write the profile and return its path, or "" if none is being taken."""
+        if self._peer is not None:
+            return str(self._peer.end_profiling())
+        if self._profile is None:
+            return ""
+        path, self._profile = self._profile.save(), None
+        self._save_when_dropped.detach()
+        return path
+
+    def get_profiling_start_time_ns(self) -> int:
+        if self._peer is not None:
+            return int(self._peer.get_profiling_start_time_ns())
+        return self._profiling_start_time_ns
+
     def get_inputs(self) -> list[NodeArg]:
-        return [
-            port.describe() for name, port in self._inputs.items() if name not in self._defaults
-        ]
+        if self._peer is not None:
+            return _described(self._peer.get_inputs())
+        return self._compiled.inputs(with_default=False)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [port.describe() for name, port in self._inputs.items() if name in self._defaults]
+        if self._peer is not None:
+            return _described(self._peer.get_overridable_initializers())
+        return self._compiled.inputs(with_default=True)
 
     def get_outputs(self) -> list[NodeArg]:
-        return [port.describe() for port in self._outputs]
+        if self._peer is not None:
+            return _described(self._peer.get_outputs())
+        return self._compiled.outputs()
 
     def get_modelmeta(self) -> ModelMetadata:
-        return self._metadata
+        return self._compiled.metadata if self._peer is None else self._peer.get_modelmeta()
 
     def get_session_options(self) -> SessionOptions:
-        return self._options
+        return self._sess_options
 
     def get_providers(self) -> list[str]:
-        return [CPU_PROVIDER]
+        return list(self._providers if self._peer is None else self._peer.get_providers())
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {CPU_PROVIDER: {}}
+        options = (
+            self._provider_options if self._peer is None else self._peer.get_provider_options()
+        )
+        return copy.deepcopy(options)
 
     def set_providers(
-        self, providers: Sequence[Provider] | None = None, provider_options: object = None
+        self,
+        providers: Sequence[Provider] | None = None,
+        provider_options: Sequence[Mapping[Any, Any]] | None = None,
     ) -> None:
-        self._check_requests(providers)
+        if self._peer is not None:
+            self._peer.set_providers(providers, provider_options)
+            self._providers, self._provider_options = (
+                self.get_providers(),
+                self.get_provider_options(),
+            )
+            return
+        if self._request is not None:
+            self._request.providers, self._request.provider_options = providers, provider_options
+            if self._use_accelerator(self._request):
+                return
+        self._warn_of_requests(providers)
 
     def disable_fallback(self) -> None:
-        """Do nothing: there is no other provider to fall back to."""
+        """Forbid a change of providers after a failed run, which only ONNX Runtime makes."""
+        if self._peer is not None:
+            self._peer.disable_fallback()
 
-    enable_fallback = disable_fallback
+    def enable_fallback(self) -> None:
+        if self._peer is not None:
+            self._peer.enable_fallback()
 
-    def _accept(self, input_feed: Mapping[str, Any]) -> tuple[Engine, dict[str, Any]]:
-        """Check the feeds, and return them with the engine that takes them."""
-        feeds = {}
-        for name, feed in input_feed.items():
-            if feed is None:
-                continue
-            if name not in self._inputs:
-                raise InputError(f"unknown input {name!r}; the model takes {list(self._inputs)}")
-            feeds[name] = self._inputs[name].checked(feed)
-        for name, port in self._inputs.items():
-            if port.is_optional:
-                feeds.setdefault(name, None)
-            elif name not in feeds and name not in self._defaults:
-                raise InputError(
-                    f"input {name!r} is missing: expected {port.describe().type} of shape "
-                    f"{port.shape}, got feeds for {list(feeds)}"
-                )
-        overridden = self._defaults.intersection(feeds)
-        if self._original is None or not overridden:
-            return self._engine, feeds
-        if overridden not in self._overriding:
-            with interruptible():
-                engine = self._compile(self._original.clone(), overridden, self._disabled)
-            self._overriding[overridden] = engine
-        return self._overriding[overridden], feeds
+    def _run_watched(
+        self, names: list[str], feeds: Mapping[str, Any], options: RunOptions | None
+    ) -> list[Any]:
+        if options is not None and options.terminate:
+            raise TerminatedError("the run was not started, because run_options.terminate is set")
+        should_stop = None if options is None else lambda: options.terminate
+        if (profile := self._profile) is None:
+            return self._compiled.run(names, feeds, None, should_stop)
+        trace, start = Trace(), profile.now()
+        results = self._compiled.run(names, feeds, trace, should_stop)
+        profile.add_run(trace, start)
+        return results
 
-    def _compile(
-        self, model: ir.Model, overridden: frozenset[str], disabled: frozenset[str]
-    ) -> Engine:
-        freeze_defaults(model, overridden)
-        return Engine(model, self.target, self.threads, disabled)
+    def _use_accelerator(self, request: Request) -> bool:
+        if (peer := request.open_on_accelerator()) is not None:
+            wanted = ", ".join(handover.accelerators(peer.get_providers()))
+            self._adopt(peer, f"{wanted} was asked for, and is available")
+        return peer is not None
 
-    def _check_requests(self, providers: Sequence[Provider] | None) -> None:
+    def _hand_over(self, failure: Exception) -> None:
+        """Raise the failure, unless ONNX Runtime may have the model and does better."""
+        if self._request is None or not handover.is_worth_trying(failure):
+            raise _caught_as(failure, None)
+        with interruptible():
+            try:
+                peer = self._request.open()
+            except Exception as theirs:
+                raise _caught_as(failure, theirs) from failure.__cause__
+        self._adopt(peer, str(failure) if isinstance(failure, ConvoltError) else repr(failure))
+
+    def _run_elsewhere(
+        self,
+        failure: ModelError,
+        names: list[str],
+        feeds: Mapping[str, Any],
+        options: RunOptions | None,
+    ) -> list[Any]:
+        if self._request is None or not handover.is_worth_trying(failure):
+            raise catchable(failure)
+        with interruptible():
+            try:
+                peer = self._request.open()
+                results = peer.run(names, translated(dict(feeds)), translated(options))
+            except Exception as theirs:
+                raise _caught_as(failure, theirs) from failure.__cause__
+        self._adopt(peer, str(failure))
+        return list(results)
+
+    def _adopt(self, peer: Any, reason: str) -> None:
+        assert self._request is not None
+        if self._peer is None:  # else another thread was first
+            self._peer, self.fallback_reason = peer, reason
+            self._providers, self._provider_options = (
+                self.get_providers(),
+                self.get_provider_options(),
+            )
+            handover.announce(self._request, reason)
+
+    def _check_keywords(self, keywords: Collection[str]) -> None:
+        for name in sorted(set(keywords) - _IDLE_KEYWORDS):
+            message = f"InferenceSession got an unexpected keyword argument {name!r}"
+            if not installed.is_replaced:
+                raise TypeError(message)
+            self._warn(f"{message}, and ignores it as ONNX Runtime does", UserWarning)
+
+    def _warn_of_requests(self, providers: Sequence[Provider] | None) -> None:
         """Warn of what is asked for but not given. ONNX Runtime also falls back to the CPU."""
-        given = [providers] if isinstance(providers, str) else providers or ()
-        names = [provider[0] if isinstance(provider, tuple) else provider for provider in given]
-        unmet = [f"the provider {name!r}" for name in names if name != CPU_PROVIDER]
-        unmet += [
-            name
-            for name in ("enable_profiling", "optimized_model_filepath")
-            if getattr(self._options, name)
-        ]
+        names, options = handover.provider_names(providers), self._sess_options
+        unmet = [f"the provider {name!r}" for name in handover.accelerators(names)]
+        if handover.chooses_providers(options):
+            unmet.append("the providers that the options choose")
+        if options.optimized_model_filepath and wants_ort_format(options):
+            unmet.append("writing optimized_model_filepath in the .ort format")
         if unmet:
             self._warn(f"convolt runs on the CPU, without {', '.join(unmet)}", UserWarning)
 
@@ -208,22 +373,21 @@ class InferenceSession:
             )
 
     def _warn(self, message: str, category: type[Warning]) -> None:
-        if shows_warnings(self._options.log_severity_level):
+        if shows_warnings(self._sess_options.log_severity_level):
             warnings.warn(message, category, stacklevel=4)
 
 
-def _data_folder(options: SessionOptions) -> str | None:
-    with contextlib.suppress(KeyError, RuntimeError):  # the latter from ONNX Runtime's own class
-        return options.get_session_config_entry(FOLDER_ENTRY)
-    return None
+def _listed(output_names: Iterable[str] | None) -> list[str]:
+    if isinstance(output_names, str):
+        raise TypeError(f"output_names must be a list or None, got the string {output_names!r}")
+    return [] if output_names is None else list(output_names)
 
 
-def _fix_dimensions(model: ir.Model, sizes: Mapping[str, int]) -> None:
-    for value in model.graph.inputs:
-        if value.shape is not None:
-            value.shape = ir.Shape(
-                [
-                    size if isinstance(size, int) else sizes.get(str(size.value), size)
-                    for size in value.shape
-                ]
-            )
+def _described(ports: Iterable[Any]) -> list[NodeArg]:
+    return [NodeArg(port.name, port.type, port.shape) for port in ports]
+
+
+def _caught_as(failure: Exception, theirs: Exception | None) -> Exception:
+    if theirs is not None:
+        failure.add_note(f"ONNX Runtime fails too: {theirs}")
+    return catchable(failure, theirs) if isinstance(failure, ConvoltError) else failure

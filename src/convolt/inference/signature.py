@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from convolt.errors import InputError
+from convolt.inference.values import OrtValue, contents_of
 
 Dimension = int | str | None
 
@@ -57,6 +58,7 @@ class Port:
         is_tensor = isinstance(value.type, ir.TensorType)
         self.dtype = value.dtype.numpy() if is_tensor and value.dtype is not None else None
         self.is_optional = isinstance(value.type, ir.OptionalType)
+        self._accepted: tuple[int, ...] | None = None  # the last shape that passed
 
     def learn(self, inferred: ir.Value) -> None:
         """Take over the sizes that inference fixed, which outrank what the file declares."""
@@ -72,11 +74,16 @@ class Port:
     def describe(self) -> NodeArg:
         return NodeArg(self.name, _type_name(self._type), list(self.shape or ()))
 
-    def checked(self, feed: object) -> Any:
+    def checked(self, feed: Any) -> Any:
         """Return a feed as the engine takes it, or raise an error that says what is wrong."""
+        is_plain = type(feed) is np.ndarray and feed.dtype is self.dtype
+        if is_plain and feed.shape == self._accepted:
+            return feed
+        if isinstance(feed, OrtValue):
+            feed = contents_of(feed)
         if self.dtype is None:
-            return feed  # sequences and maps reach only the reference evaluator
-        array = self._as_array(feed)
+            return feed  # only host operators take sequences, and they check them
+        array = feed if is_plain else self._as_array(feed)
         if self.shape is None or (not self.shape and array.shape == (1,)):
             return array if self.shape is None else array.reshape(())
         if array.ndim != len(self.shape):
@@ -88,6 +95,7 @@ class Port:
                 raise self._error(
                     f"shape {self.shape}", f"{list(array.shape)}, which differs on axis {axis}"
                 )
+        self._accepted = array.shape
         return array
 
     def _as_array(self, feed: object) -> np.ndarray[Any, Any]:
