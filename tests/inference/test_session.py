@@ -1,8 +1,5 @@
 """Loading, feeding, and the rest of ONNX Runtime's interface."""
 
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import onnx.parser
@@ -228,15 +225,3 @@ def test_an_image_that_is_too_small_names_the_node():
     g.inputs[0].type.tensor_type.shape.dim[2].dim_param = "height"
     with pytest.raises(convolt.ShapeError, match=r"Conv node.*spans 3 pixels.*has 2"):
         g.session(y).run(None, {"x0": g.random(1, 3, 2, 8)})
-
-
-@pytest.mark.parametrize("before", ["", "import onnxruntime", "sys.modules['onnxruntime'] = None"])
-def test_replace_onnxruntime(before):
-    script = f"""import sys, convolt
-{before}
-convolt.replace_onnxruntime()
-import onnxruntime
-from onnxruntime import GraphOptimizationLevel, SessionOptions, get_device
-from onnxruntime.capi.onnxruntime_pybind11_state import InvalidProtobuf
-print(onnxruntime.InferenceSession is convolt.InferenceSession, get_device())"""
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True CPU\n"

@@ -25,12 +25,9 @@ _Error = TypeVar("_Error", bound=ConvoltError)
 
 def catchable(error: _Error, theirs: Exception | None = None) -> _Error:
     """Widen an error's class, if ONNX Runtime's are loaded. Theirs is what it raised itself."""
-    module = sys.modules.get(MODULE)
-    if module is not None and type(error).__module__ == ConvoltError.__module__:
+    if type(error).__module__ == ConvoltError.__module__:  # else it has been widened
         names = [*_names(error), *{type(theirs).__name__}.intersection(NAMES)]
-        others = [getattr(module, name) for name in dict.fromkeys(names)]
-        own: type = type(error)
-        error.__class__ = _joined(own, *others)
+        error.__class__ = _widened(type(error), names)
     return error
 
 
@@ -46,13 +43,19 @@ def _names(error: ConvoltError) -> list[str]:
     return names if isinstance(error, TerminatedError) else [*names, "InvalidArgument"]
 
 
+def _widened(own: type, names: list[str]) -> type[Any]:
+    if (module := sys.modules.get(MODULE)) is None:
+        return own
+    return _joined(own, *[getattr(module, name) for name in dict.fromkeys(names)])
+
+
 @functools.cache
-def _joined(own: type[Any], *others: type[Any]) -> type[Any]:
+def _joined(own: type, *others: type) -> type:
     def reduce(error: Exception) -> tuple[Any, ...]:
-        return _restored, (own, error.args), vars(error)
+        return _restored, (own, [other.__name__ for other in others], error.args), vars(error)
 
     return type(own.__name__, (own, *others), {"__module__": "convolt", "__reduce__": reduce})
 
 
-def _restored(own: type[ConvoltError], arguments: tuple[Any, ...]) -> ConvoltError:
-    return catchable(own(*arguments))
+def _restored(own: type, names: list[str], arguments: tuple[Any, ...]) -> Any:
+    return _widened(own, names)(*arguments)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -14,6 +13,7 @@ from convolt.inference import installed
 from convolt.inference.environment import CPU_PROVIDER
 from convolt.inference.options import RunOptions, SessionOptions
 from convolt.inference.values import OrtValue
+from convolt.inference.warning import warn_caller
 
 Provider = str | tuple[str, Mapping[Any, Any]]
 
@@ -82,7 +82,7 @@ def is_worth_trying(error: Exception) -> bool:
 def announce(request: Request, reason: str) -> None:
     """Warn whatever the log's severity, which many libraries raise on their users' behalf."""
     name = "a model" if isinstance(request.source, bytes) else request.source
-    warnings.warn(f"{name} runs on ONNX Runtime, not convolt: {reason}", FallbackWarning, 4)
+    warn_caller(f"{name} runs on ONNX Runtime, not convolt: {reason}", FallbackWarning)
 
 
 def translated(argument: Any) -> Any:

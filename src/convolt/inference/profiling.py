@@ -7,13 +7,13 @@ import math
 import os
 import threading
 import time
-import warnings
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from convolt.files import writing
 from convolt.inference.environment import CPU_PROVIDER
+from convolt.inference.warning import warn_caller
 from convolt.plan import Trace
 
 MOST_EVENTS = 1_000_000
@@ -62,7 +62,7 @@ class Profile:
     def save(self) -> str:
         """Write the file, and return its path."""
         if len(self._events) >= MOST_EVENTS:
-            warnings.warn(f"{self._path} has only the first {MOST_EVENTS} events", stacklevel=2)
+            warn_caller(f"{self._path} has only the first {MOST_EVENTS} events")
         lines = ",\n".join(json.dumps(event, default=int) for event in self._events[:])
         with writing(self._path) as file:
             file.write(f"[\n{lines}\n]\n".encode())

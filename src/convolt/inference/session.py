@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import os
-import warnings
 import weakref
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -25,6 +24,7 @@ from convolt.inference.options import RunOptions, SessionOptions
 from convolt.inference.profiling import Profile
 from convolt.inference.signature import ModelMetadata, NodeArg
 from convolt.inference.values import OrtValue
+from convolt.inference.warning import warn_caller
 from convolt.plan import Trace
 from convolt.signals import interruptible
 
@@ -374,7 +374,7 @@ class InferenceSession:
 
     def _warn(self, message: str, category: type[Warning]) -> None:
         if shows_warnings(self._sess_options.log_severity_level):
-            warnings.warn(message, category, stacklevel=4)
+            warn_caller(message, category)
 
 
 def _listed(output_names: Iterable[str] | None) -> list[str]:
