@@ -303,3 +303,17 @@ def test_deep_nesting_loads():
     feeds = {"a0": normal(2), "x": normal(2)}
     (y,) = convolt.InferenceSession(built(text, one=np.array(1))).run(None, feeds)
     np.testing.assert_array_equal(y, np.concatenate(list(feeds.values())))
+
+
+@pytest.mark.parametrize("other", ["x, b", "b, b", "b, k", "b, d"])
+def test_the_results_of_a_branch_belong_to_the_caller(other):
+    session = convolt.InferenceSession(
+        built(f"""g (float[2] x, bool c) => (y, z) <float[2] k = {{1, 2}}> {{ y, z = If<
+            then_branch = t () => (p, q) {{ p = Neg(x)  q = Abs(x) }},
+            else_branch = e () => (r, s) {{
+                b = Neg(x)  d = Abs(x)
+                r = Identity({other[0]})  s = Identity({other[-1]}) }}>(c) }}""")
+    )
+    feeds = {"x": np.ones(2, np.float32), "c": np.array(False)}
+    arrays = [feeds["x"], *session.run(None, feeds), *session.run(None, feeds)]
+    assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])

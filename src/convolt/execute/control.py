@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -29,19 +29,15 @@ _ARRAY_OVERHEAD = 128  # bytes, which count where each iteration adds one number
 
 
 class ControlStage:
-    """One node with graphs. As with lowerings, a function's keywords are its attributes."""
+    """A Loop or Scan. As with lowerings, a function's keywords are its attributes."""
 
     def __init__(self, node: ir.Node, opset: int, runners: Mapping[str, Runner]) -> None:
         self._node, self._runners = node, runners
-        self.inputs = [v for v in reads(node) if v in node.inputs or constant(v) is None]
-        self.outputs = node.outputs
+        self.inputs, self.outputs = _variables(node), node.outputs
         is_batched = node.op_type == "Scan" and opset < 9
         self._function = _FUNCTIONS["BatchedScan" if is_batched else node.op_type]
         self._options = attributes(node)
-        parameters = inspect.signature(self._function).parameters
-        for name in self._options:
-            if name not in parameters:
-                raise ModelError(f"{describe(node)}: the attribute {name!r} is not supported")
+        _check_attributes(node, inspect.signature(self._function).parameters)
 
     def run(self, workspace: Workspace, arrays: Sequence[Any], trace: Trace | None) -> list[Any]:
         values: dict[ir.Value | None, Any] = dict(zip(self.inputs, arrays, strict=True))
@@ -56,6 +52,46 @@ class ControlStage:
         if trace is not None:
             trace.steps += [step for body in graphs.values() for step in body.steps.values()]
         return results[: len(self.outputs)]
+
+
+class BranchStage:
+    """An If. Exporters wrap whole models in these, so choosing must cost next to nothing."""
+
+    def __init__(self, node: ir.Node, runners: Mapping[str, Runner]) -> None:
+        self._node, self.inputs, self.outputs = node, _variables(node), node.outputs
+        _check_attributes(node, ("then_branch", "else_branch"))
+        branches = [runners["else_branch"], runners["then_branch"]]
+        places: dict[ir.Value | None, int] = {v: place for place, v in enumerate(self.inputs)}
+        self._condition = places[node.inputs[0]]
+        self._branches = [(branch, [places[v] for v in branch.captured]) for branch in branches]
+        self.fresh = [
+            value
+            for index, value in enumerate(self.outputs)
+            if value.dtype != ir.DataType.FLOAT16  # a branch leaves those wide
+            and all(_is_fresh(branch, branch.outputs[index]) for branch in branches)
+        ]
+        """The outputs that either branch gives as new arrays."""
+
+    def run(self, workspace: Workspace, arrays: Sequence[Any], trace: Trace | None) -> list[Any]:
+        try:
+            branch, places = self._branches[bool(_only(arrays[self._condition], "the condition"))]
+            return branch.run(workspace, [arrays[place] for place in places], trace)
+        except ConvoltError as error:
+            raise type(error)(f"{describe(self._node)}: {error}") from error
+
+
+def _variables(node: ir.Node) -> list[ir.Value]:
+    return [value for value in reads(node) if value in node.inputs or constant(value) is None]
+
+
+def _check_attributes(node: ir.Node, supported: Collection[str]) -> None:
+    for name in node.attributes:
+        if name not in supported:
+            raise ModelError(f"{describe(node)}: the attribute {name!r} is not supported")
+
+
+def _is_fresh(runner: Runner, output: ir.Value) -> bool:
+    return output in runner.fresh and runner.outputs.count(output) == 1
 
 
 class _Body:
@@ -118,10 +154,6 @@ def _no_rows(value: ir.Value) -> _Array:
     """Return the scan output of no iterations. Sizes that only a run would tell are 0."""
     sizes = [size or 0 for size in fixed_sizes(value) or ()]
     return np.empty((0, *sizes), (value.dtype or ir.DataType.FLOAT).numpy())
-
-
-def _if(condition: _Array, *, then_branch: _Body, else_branch: _Body) -> list[Any]:
-    return then_branch() if _only(condition, "the condition") else else_branch()
 
 
 def _loop(
@@ -223,7 +255,6 @@ def _only(array: _Array, what: str) -> Any:
 
 
 _FUNCTIONS: dict[str, Callable[..., list[Any]]] = {
-    "If": _if,
     "Loop": _loop,
     "Scan": _scan,
     "BatchedScan": _batched_scan,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import weakref
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -48,8 +48,11 @@ class Engine:
         self.host_nodes = [host.node for host in self._runner.host_nodes]
         """Those that have no kernel, at any depth."""
         self._names = [str(value.name) for value in model.graph.inputs]
-        fresh = {v for s in self._runner.stages if isinstance(s, NativeStage) for v in s.outputs}
-        self._outputs = [(value, value in fresh) for value in model.graph.outputs]
+        self._borrowed = [
+            (position, value.dtype == ir.DataType.FLOAT16)
+            for position, value in enumerate(model.graph.outputs)
+            if value not in self._runner.fresh
+        ]
         self._idle_workspaces: list[Workspace] = []
 
     def prepare(self) -> None:
@@ -63,18 +66,27 @@ class Engine:
                 except ShapeError as error:
                     raise ModelError(str(error)) from error  # no feed could avoid it
 
-    def run(self, feeds: Mapping[str, Any], trace: Trace | None = None) -> list[Any]:
-        """Return all outputs. Trace gets an account of each step."""
+    def run(
+        self,
+        feeds: Mapping[str, Any],
+        trace: Trace | None = None,
+        poll: Callable[[], None] | None = None,
+    ) -> list[Any]:
+        """Return all outputs. Trace gets an account of each step.
+
+        Poll is called between stages, iterations and slices of native work, and may raise.
+        """
         try:
             workspace = self._idle_workspaces.pop()
         except IndexError:
             workspace = Workspace()
+        workspace.poll = poll
         results = self._runner.run(workspace, [feeds[name] for name in self._names], trace)
+        workspace.poll = None
         self._idle_workspaces.append(workspace)
-        return [
-            result if is_fresh else _owned(result, value.dtype == ir.DataType.FLOAT16)
-            for result, (value, is_fresh) in zip(results, self._outputs, strict=True)
-        ]
+        for position, is_half in self._borrowed:
+            results[position] = _owned(results[position], is_half)
+        return results
 
 
 def _owned(result: Any, is_half: bool) -> Any:

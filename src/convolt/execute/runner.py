@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import onnx_ir as ir
 
-from convolt.execute.control import ControlStage
+from convolt.execute.control import BranchStage, ControlStage
 from convolt.execute.native import NativeStage, Settings
 from convolt.graph import Decision
 from convolt.graph.evaluation import HostNode
@@ -53,17 +53,38 @@ class Runner:
             else:
                 self.stages += [self._outside_kernels(node, settings) for node in stage.nodes]
         read = [*(value for stage in self.stages for value in stage.inputs), *self.outputs]
-        self._constants = {v: array for v in read if (array := constant(v)) is not None}
-        self._finished = _last_reads(self.stages, kept=set(self.outputs))
+        self.fresh = {value for stage in self.stages for value in _fresh_outputs(stage)}
+        """The values whose arrays are new in each run, and share no memory."""
+
+        # A run keeps its arrays in a list: the inputs first, and then one place for each value.
+        made, given = [value for stage in self.stages for value in stage.outputs], set(self.inputs)
+        inner = [value for value in dict.fromkeys((*read, *made)) if value not in given]
+        places = {value: place for place, value in enumerate((*self.inputs, *inner))}
+        self._start = [constant(value) for value in inner]
+
+        def placed(values: Sequence[ir.Value]) -> list[int]:
+            return [places[value] for value in values]
+
+        self._results = placed(self.outputs)
+        finished = _last_reads(self.stages, kept=set(self.outputs))
+        self._steps = [
+            (stage, placed(stage.inputs), placed(stage.outputs), placed(done))
+            for stage, done in zip(self.stages, finished, strict=True)
+        ]
 
     def run(self, workspace: Workspace, arrays: Sequence[Any], trace: Trace | None) -> list[Any]:
-        values = self._constants | dict(zip(self.inputs, arrays, strict=True))
-        for stage, finished in zip(self.stages, self._finished, strict=True):
-            results = stage.run(workspace, [values[value] for value in stage.inputs], trace)
-            values.update(zip(stage.outputs, results, strict=True))
-            for value in finished:
-                del values[value]
-        return [values[value] for value in self.outputs]
+        values, poll = [*arrays, *self._start], workspace.poll
+        if poll is not None:
+            poll()  # a loop's body may have no stages
+        for stage, sources, targets, finished in self._steps:
+            results = stage.run(workspace, [values[place] for place in sources], trace)
+            for place, result in zip(targets, results, strict=True):
+                values[place] = result
+            for place in finished:
+                values[place] = None
+            if poll is not None:
+                poll()
+        return [values[place] for place in self._results]
 
     def _outside_kernels(self, node: ir.Node, settings: Settings) -> Runnable:
         if not is_control(node):
@@ -73,6 +94,8 @@ class Runner:
         for runner in runners.values():
             self.decisions += runner.decisions
             self.host_nodes += runner.host_nodes
+        if node.op_type == "If":
+            return BranchStage(node, runners)
         return ControlStage(node, settings.opsets[""], runners)
 
 
@@ -103,6 +126,12 @@ class _HostStage:
             native=False,
             seconds=seconds,
         )
+
+
+def _fresh_outputs(stage: Runnable) -> Sequence[ir.Value]:
+    if isinstance(stage, BranchStage):
+        return stage.fresh
+    return stage.outputs if isinstance(stage, NativeStage) else ()
 
 
 def _last_reads(stages: Sequence[Runnable], kept: set[ir.Value]) -> list[list[ir.Value]]:

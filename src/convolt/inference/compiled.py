@@ -91,7 +91,7 @@ class CompiledModel:
         names: Sequence[str],
         input_feed: Mapping[str, Any],
         trace: Trace | None = None,
-        should_stop: Callable[[], bool] | None = None,
+        poll: Callable[[], None] | None = None,
     ) -> list[Any]:
         """Return the named outputs, or all of them if there are no names."""
         for name in names:
@@ -99,7 +99,7 @@ class CompiledModel:
                 raise InputError(f"unknown output {name!r}; the model has {list(self._positions)}")
         feeds = self.checked(input_feed)
         engine = self._engine_for(feeds) if self._defaults else self.engine
-        results = engine.run(feeds, trace)
+        results = engine.run(feeds, trace, poll)
         for position, zipmap in self._zipmaps.items():
             results[position] = zipmap(results[position])
         return [results[self._positions[name]] for name in names] if names else results

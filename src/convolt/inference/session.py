@@ -290,13 +290,15 @@ class InferenceSession:
     def _run_watched(
         self, names: list[str], feeds: Mapping[str, Any], options: RunOptions | None
     ) -> list[Any]:
-        if options is not None and options.terminate:
-            raise TerminatedError("the run was not started, because run_options.terminate is set")
-        should_stop = None if options is None else lambda: options.terminate
+        def poll() -> None:
+            if options is not None and options.terminate:
+                raise TerminatedError("the run was stopped, because run_options.terminate is set")
+
+        poll()
         if (profile := self._profile) is None:
-            return self._compiled.run(names, feeds, None, should_stop)
+            return self._compiled.run(names, feeds, None, poll)
         trace, start = Trace(), profile.now()
-        results = self._compiled.run(names, feeds, trace, should_stop)
+        results = self._compiled.run(names, feeds, trace, poll)
         profile.add_run(trace, start)
         return results
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ class Workspace:
     """The memory of one run at a time. It grows to fit the largest program that it has run."""
 
     def __init__(self) -> None:
+        self.poll: Callable[[], None] | None = None
+        """Called every few tens of milliseconds in a run, which it may end by raising."""
         self._grow(_PAGE)
 
     def reserve(self, nbytes: int) -> None:
@@ -80,7 +82,7 @@ class Executable:
         words[Job.COUNTERS] += start
         words[Job.STAMPS] = 0 if stamps is None else address_of(stamps)
         self._format.pack_into(job.data, 0, *words, 0, start + self._arena, *map(address_of, ports))
-        run_job(job, start, self._workers)
+        run_job(job, start, self._workers, workspace.poll)
         return job.item(Job.STATUS)
 
 

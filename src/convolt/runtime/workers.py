@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import os
 import threading
+from collections.abc import Callable
 from queue import SimpleQueue
 
 import numpy as np
@@ -16,6 +17,8 @@ from convolt.runtime.driver import Job, Mailbox
 from convolt.runtime.tensor import aligned_zeros
 
 MOST_THREADS = 1024
+
+_Poll = Callable[[], None] | None
 
 
 class _Pool:
@@ -73,26 +76,27 @@ def prepare_threads(threads: int) -> None:
         driver.serve()
 
 
-def run_job(job: NDArray[np.int64], address: int, threads: int) -> None:
+def run_job(job: NDArray[np.int64], address: int, threads: int, poll: _Poll = None) -> None:
     """Run a job to its end. While another caller has the workers, this thread works alone."""
     pool = _pool
     if threads == 1 or not pool.in_use.acquire(blocking=False):
-        _lead(job, address, _UNWATCHED)
+        _lead(job, address, _UNWATCHED, poll)
         return
     try:
         pool.wake(threads - 1)
-        _lead(job, address, pool.mailbox)
+        _lead(job, address, pool.mailbox, poll)
     finally:
         pool.in_use.release()
 
 
-def _lead(job: NDArray[np.int64], address: int, mailbox: int) -> None:
+def _lead(job: NDArray[np.int64], address: int, mailbox: int, poll: _Poll) -> None:
     lead = driver.lead()
     try:
         while not lead(address, mailbox):
-            pass
+            if poll is not None:
+                poll()
     except BaseException:
-        # Ctrl-C. The workers must leave before the job's memory is released.
+        # Ctrl-C, or the poll. The workers must leave before the job's memory is released.
         job[Job.CANCELLED] = 1
         lead(address, mailbox)
         raise
