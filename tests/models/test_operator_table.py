@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 import convolt.execute  # noqa: F401 (fills the registry)
@@ -17,13 +18,22 @@ from convolt.lower.registry import FLOATS, LOWERINGS, NUMBERS
 PAGE = Path(__file__).parents[2] / "docs" / "models.md"
 
 
+def type_names(dtypes):
+    if dtypes == NUMBERS:
+        return "any number"
+    names = [dtype.numpy().name for dtype in dtypes]
+    return ", ".join(
+        sorted(names, key=lambda name: (name.lstrip("u")[0], np.dtype(name).itemsize, name))
+    )
+
+
 def kernel_table():
     rows = defaultdict(list)
     for name, (entry, *_) in LOWERINGS.items():
         kind = entry.lower.__module__.rpartition(".")[2].replace("_", " ")
-        types = {FLOATS: "float32, float16", NUMBERS: "any number"}
-        rows[kind, types.get(entry.dtypes, "float32, float16, int8, uint8")].append(name)
-    rows["element-wise", "float32, float16, bool"] = list(FUNCTIONS)
+        rows[kind, type_names(entry.dtypes)].append(name)
+    for name, function in FUNCTIONS.items():
+        rows["element-wise", type_names(NUMBERS if function.is_generic else FLOATS)].append(name)
     rows["quantised", "8- and 16-bit integers"] = list(_EXPANSIONS)
     lines = ["| kind | types | operators |", "| --- | --- | --- |"]
     lines += [

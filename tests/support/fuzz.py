@@ -18,7 +18,9 @@ import numpy as np
 import onnx
 
 import convolt
-from convolt.runtime import Buffer, program
+from convolt.limits import check_memory
+from convolt.plan import plan
+from convolt.runtime import Blueprint, Buffer
 from tests.cases import CASES, IN_KERNELS
 from tests.models.test_operators import ON_IMAGES, SHAPE
 from tests.support.graphs import Graph
@@ -141,28 +143,26 @@ def mutant(seed, models):
 
 
 def fence_every_buffer():
-    """Give each buffer of a program its own memory between inaccessible pages."""
-    link = program.Program.__init__
+    """Give each buffer of a blueprint its own memory between inaccessible pages."""
+    lay_out = Blueprint.of
 
-    def link_fenced(self, calls, ports, threads):
-        link(self, calls, ports, threads)  # applies the memory limit
-        moved = {}
-        for buffer in {buffer for call in calls for _, buffer in call.buffers} - set(ports):
-            if buffer.array is None or buffer.array.flags.c_contiguous:
-                contents = (
-                    np.zeros(buffer.nbytes, np.uint8) if buffer.array is None else buffer.array
-                )
-                moved[buffer] = Buffer(buffer.nbytes, fenced(contents))
+    def lay_out_fenced(calls, ports, *options):
+        check_memory("the plan", lay_out(calls, ports, *options).arena_bytes)
+        inner = {buffer for call in calls for _, buffer in call.buffers} - set(ports)
+        moved = {buffer: fenced_buffer(buffer) for buffer in inner}
         calls = [
             call._replace(buffers=[(at, moved.get(b, b)) for at, b in call.buffers])
             for call in calls
         ]
-        link(self, calls, ports, threads)
+        return lay_out(calls, ports, *options)
 
-    program.Program.__init__ = link_fenced
-    sys.modules["convolt.plan.plan"].new_result = lambda shape, dtype: fenced(
-        np.empty(shape, dtype)
-    )
+    Blueprint.of = staticmethod(lay_out_fenced)
+    plan.new_result = lambda shape, dtype: fenced(np.empty(shape, dtype))
+
+
+def fenced_buffer(buffer):
+    contents = buffer.contents() if buffer.is_constant else np.zeros(buffer.nbytes, np.uint8)
+    return Buffer(buffer.nbytes, fenced(contents)) if contents.flags.c_contiguous else buffer
 
 
 def main(first, stop):
