@@ -308,7 +308,7 @@ def test_deep_nesting_loads():
 @pytest.mark.parametrize("other", ["x, b", "b, b", "b, k", "b, d"])
 def test_the_results_of_a_branch_belong_to_the_caller(other):
     session = convolt.InferenceSession(
-        built(f"""g (float[2] x, bool c) => (y, z) <float[2] k = {{1, 2}}> {{ y, z = If<
+        built(f"""(float[2] x, bool c) => (y, z) <float[2] k = {{1, 2}}> {{ y, z = If<
             then_branch = t () => (p, q) {{ p = Neg(x)  q = Abs(x) }},
             else_branch = e () => (r, s) {{
                 b = Neg(x)  d = Abs(x)
