@@ -65,12 +65,6 @@ def check_range(name: str, values: Array, lowest: int, highest: int) -> None:
         raise InputError(f"{name} must be in [{lowest}, {highest}], got {bad}")
 
 
-def resolve_indices(indices: Array, size: int) -> Array:
-    """Return indices counted from the front."""
-    check_range("an index", indices, -size, size - 1)
-    return np.where(indices < 0, indices + np.int64(size), indices)
-
-
 def along(vector: Array, axis: int, rank: int) -> Array:
     """Return a vector that broadcasts along an axis."""
     return vector.reshape(vector.size, *[1] * (rank - 1 - axis))

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from convolt.errors import ShapeError
 from convolt.geometry import resolve_axis
+from convolt.geometry.indexing import check_updates, element_axis, tuple_axes
 from convolt.host.arrays import (
     Array,
     accumulator,
     check_range,
     check_size,
     expect_shape,
-    resolve_indices,
 )
 from convolt.host.registry import host_operator
+from convolt.runtime import new_result
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 
@@ -32,45 +33,44 @@ _REDUCERS: dict[str, np.ufunc] = {
 @host_operator("Gather")
 def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
     axis = resolve_axis(axis, x.ndim)
-    check_range("an index", indices, -x.shape[axis], x.shape[axis] - 1)
+    check_range("indices", indices, -x.shape[axis], x.shape[axis] - 1)
     if indices.size > 1:
         check_size((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
-    return x.take(indices, axis)
+    if x.flags.c_contiguous:  # `take` would first copy all of any other
+        return x.take(indices, axis)
+    before: tuple[Any, ...] = (slice(None),) * axis
+    return x[(*before, indices, ...)]
 
 
 @host_operator("GatherElements")
 def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
-    return x[_element_places(x, indices, axis)]
+    axis = element_axis(x.shape, indices.shape, axis)
+    rows, numbers = _rows_of_elements(x, indices, axis)
+    return rows.take(numbers, 0)
 
 
 @host_operator("GatherND")
 def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
-    if not 0 <= batch_dims < indices.ndim or x.shape[:batch_dims] != indices.shape[:batch_dims]:
-        raise ShapeError(
-            f"shapes {list(x.shape)} and {list(indices.shape)} do not share {batch_dims} batch axes"
-        )
-    rows, numbers, rest = _as_rows(x, indices, batch_dims)
-    check_size((*numbers.shape, *rest), x.dtype)
-    return rows.take(numbers, 0).reshape((*numbers.shape, *rest))
+    rows, numbers = _rows_of_tuples(x, indices, batch_dims)
+    check_size(numbers.shape + rows.shape[1:], x.dtype)
+    return rows.take(numbers, 0)
 
 
 @host_operator("Scatter", "ScatterElements")
 def scatter_elements(
     x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: Reduction = "none"
 ) -> Array:
-    expect_shape("the updates", updates, indices.shape)
-    places = _element_places(x, indices, axis)
-    if not indices.size:
-        return x
-    numbers = np.ravel_multi_index(places, x.shape).ravel()
-    return _scattered(x.ravel(), numbers, updates.ravel(), reduction).reshape(x.shape)
+    check_updates(updates.shape, indices.shape)
+    rows, numbers = _rows_of_elements(x, indices, element_axis(x.shape, indices.shape, axis))
+    new_rows = updates.reshape(numbers.size, *rows.shape[1:])
+    return _scattered(rows, numbers.ravel(), new_rows, reduction).reshape(x.shape)
 
 
 @host_operator("ScatterND")
 def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: Reduction = "none") -> Array:
-    rows, numbers, rest = _as_rows(x, indices, 0)
-    expect_shape("the updates", updates, (*numbers.shape, *rest))
-    new_rows = updates.reshape(numbers.size, *rest)
+    rows, numbers = _rows_of_tuples(x, indices, 0)
+    check_updates(updates.shape, numbers.shape + rows.shape[1:])
+    new_rows = updates.reshape(numbers.size, *rows.shape[1:])
     return _scattered(rows, numbers.ravel(), new_rows, reduction).reshape(x.shape)
 
 
@@ -97,42 +97,60 @@ def tensor_scatter(
     return result
 
 
-def _element_places(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
-    """Return each index's own coordinates, with its value in place of the one on the axis."""
-    axis = resolve_axis(axis, x.ndim)
-    if indices.ndim != x.ndim or any(
-        indices.shape[other] > x.shape[other] for other in range(x.ndim) if other != axis
+def _rows_of_elements(x: Array, indices: Array, axis: int) -> tuple[Array, Array]:
+    """Return x with its leading axes merged, and the row that each index picks.
+
+    A row is one element, or all the last axes along which the indices are broadcast.
+    """
+    depth = x.ndim
+    while (
+        depth - 1 > axis and not indices.strides[-1] and indices.shape[-1] == x.shape[depth - 1] > 0
     ):
-        raise ShapeError(
-            f"indices of shape {list(indices.shape)} do not fit {list(x.shape)} off axis {axis}"
-        )
+        indices, depth = indices[..., 0], depth - 1
     places: list[Array] = list(np.indices(indices.shape, sparse=True))
-    places[axis] = resolve_indices(indices, x.shape[axis])
-    return tuple(places)
+    places[axis] = _from_front(indices, x.shape[axis])
+    return _numbered_rows(x, places, indices.shape)
 
 
-def _as_rows(x: Array, indices: Array, batch_axes: int) -> tuple[Array, Array, tuple[int, ...]]:
-    """Return x with its indexed axes merged, the row that each tuple picks, and a row's shape."""
-    if not indices.ndim or batch_axes + indices.shape[-1] > x.ndim:
-        raise ShapeError(
-            f"indices of shape {list(indices.shape)} do not address a tensor of {list(x.shape)}"
-        )
-    depth, places = batch_axes + indices.shape[-1], indices.shape[:-1]
-    batches = np.indices(places, sparse=True)[:batch_axes]
-    numbers = np.zeros(places, np.int64)
-    for size, picks in zip(x.shape, (*batches, *np.moveaxis(indices, -1, 0)), strict=False):
-        numbers = numbers * size + resolve_indices(np.asarray(picks), size)
-    return x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:]), numbers, x.shape[depth:]
+def _rows_of_tuples(x: Array, indices: Array, batch_axes: int) -> tuple[Array, Array]:
+    """Return x with its indexed axes merged, and the row that each tuple picks."""
+    axes, shape = tuple_axes(x.shape, indices.shape, batch_axes), indices.shape[:-1]
+    batches = np.indices(shape, sparse=True)[:batch_axes] if batch_axes else ()
+    picks = [_from_front(indices[..., axis - batch_axes], x.shape[axis]) for axis in axes]
+    return _numbered_rows(x, [*batches, *picks], shape)
+
+
+def _numbered_rows(x: Array, places: list[Array], shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """Places are coordinates on the leading axes, which broadcast to the shape."""
+    numbers, rows = np.zeros(shape, np.int64), 1
+    for axis in reversed(range(len(places))):
+        numbers += places[axis] if rows == 1 else places[axis] * np.int64(rows)
+        rows *= x.shape[axis]
+    return x.reshape(rows, *x.shape[len(places) :]), numbers
+
+
+def _from_front(indices: Array, size: int) -> Array:
+    if not indices.size or 0 <= indices.min() <= indices.max() < size:
+        return indices
+    check_range("indices", indices, -size, size - 1)
+    return np.where(indices < 0, indices + np.int64(size), indices)
 
 
 def _scattered(rows: Array, numbers: Array, updates: Array, reduction: str) -> Array:
     if reduction == "mean":
         return _averaged(rows, numbers, updates)
-    result = rows.astype(accumulator(rows.dtype) if reduction == "add" else rows.dtype)
+    dtype = accumulator(rows.dtype) if reduction == "add" else rows.dtype
+    result = (np.empty if dtype.hasobject else new_result)(rows.shape, dtype)
+    result[...] = rows
     if reduction == "none":
         result[numbers] = updates
-    else:
-        _REDUCERS[reduction].at(result, numbers, updates.astype(result.dtype, copy=False))
+        return result
+    # `at` is quick only on vectors.
+    width = math.prod(rows.shape[1:])
+    elements = (numbers[:, None] * width + np.arange(width)).ravel()
+    _REDUCERS[reduction].at(
+        result.ravel(), elements, updates.astype(result.dtype, copy=False).ravel()
+    )
     return result.astype(rows.dtype, copy=False)
 
 

@@ -72,8 +72,9 @@ def partition(graph: ir.Graph, roles: Roles) -> list[Stage]:
             if value.graph is graph and value.producer() is not None and value not in roles.static:
                 level = max(level, levels[value] + 1)  # planning must wait for its contents
         level += level % 2 == roles.is_native(node)
-        members[level].append(node)
         levels.update(dict.fromkeys(node.outputs, level))
+    for node in graph:
+        members[_level_of_run(node, levels, roles)].append(node)
 
     stages: list[Stage] = []
     needed = set(graph.outputs)
@@ -85,3 +86,14 @@ def partition(graph: ir.Graph, roles: Roles) -> list[Stage]:
         stages.append(Stage(nodes, inputs, [v for v in made if v in needed], level % 2 == 0))
         needed.update(inputs)
     return stages[::-1]
+
+
+def _level_of_run(node: ir.Node, levels: Mapping[ir.Value, int], roles: Roles) -> int:
+    """An Expand waits for its first reader: only within a stage is it a view, and not a copy."""
+    result, readers = node.outputs[0], node.outputs[0].consumers()
+    is_view = is_op(node, "Expand") and node in roles.lowerings and not result.is_graph_output()
+    if not is_view or any(
+        r.graph is not node.graph or result in roles.static_inputs(r) for r in readers
+    ):
+        return levels[result]
+    return min((levels[reader.outputs[0]] for reader in readers), default=levels[result])

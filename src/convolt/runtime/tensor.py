@@ -152,6 +152,11 @@ class Tensor(NamedTuple):
         kept = [0 if size == 1 else s for size, s in zip(self.shape, self.strides, strict=True)]
         return self.view(shape, [0] * (len(shape) - self.rank) + kept)
 
+    def unbroadcast(self) -> Tensor:
+        """Return a view with size 1 on the axes that only repeat."""
+        pairs = zip(self.shape, self.strides, strict=True)
+        return self.view([size if stride else min(size, 1) for size, stride in pairs], self.strides)
+
     def split_axis(self, axis: int, outer: int) -> Tensor:
         """Turn one axis into two, the first of size outer."""
         shape, strides = list(self.shape), list(self.strides)
