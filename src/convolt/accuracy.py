@@ -36,40 +36,58 @@ class Errors(NamedTuple):
 def compare(actual: ArrayLike, expected: ArrayLike) -> Comparison:
     """Check shapes, types, non-finite values and both error bounds. Other types must be equal."""
     result, reference = np.asarray(actual), np.asarray(expected)
-    if result.shape != reference.shape or result.dtype != reference.dtype:
+    if is_floats(reference) or not is_alike(result, reference):
+        errors = measure(result, reference)
+        return errors if isinstance(errors, Comparison) else judge(errors, reference.dtype.name)
+    wrong = np.count_nonzero(result != reference)
+    if wrong:
+        return Comparison(f"{wrong} of {reference.size} values differ")
+    return Comparison(None, 0, 0)
+
+
+def is_floats(x: np.ndarray) -> bool:
+    return x.dtype.kind == "f" or x.dtype.name in _ROUNDING
+
+
+def is_alike(result: np.ndarray, reference: np.ndarray) -> bool:
+    return result.shape == reference.shape and result.dtype == reference.dtype
+
+
+def measure(result: np.ndarray, reference: np.ndarray) -> Errors | Comparison:
+    """Return the errors of some numbers, or the outcome if no bound could change it."""
+    if not is_alike(result, reference):
         return Comparison(
             f"got {result.dtype}{list(result.shape)}, expected "
             f"{reference.dtype}{list(reference.shape)}"
         )
-    if reference.dtype.kind != "f" and reference.dtype.name not in _ROUNDING:
-        wrong = np.count_nonzero(result != reference)
-        return (
-            Comparison(f"{wrong} of {reference.size} values differ")
-            if wrong
-            else Comparison(None, 0, 0)
-        )
-    dtype = reference.dtype.name
     result, reference = result.astype(np.float64), reference.astype(np.float64)
     is_finite = np.isfinite(reference) & np.isfinite(result)
     if not np.array_equal(result[~is_finite], reference[~is_finite], equal_nan=True):
         return Comparison("NaN or infinity stands in other places")
     errors, sizes = np.abs(result[is_finite] - reference[is_finite]), np.abs(reference[is_finite])
-    if not errors.size:
+    if not errors.any():
         return Comparison(None, 0, 0)
-    return judge(
-        Errors(
-            float(errors.max()), _norm(errors), float(sizes.max()), _norm(sizes), reference.size
-        ),
-        dtype,
+    return Errors(
+        float(errors.max()), _norm(errors), float(sizes.max()), _norm(sizes), reference.size
     )
 
 
 def judge(errors: Errors, dtype: str) -> Comparison:
     """Hold the finite errors of a result, whose type has this name, against both bounds."""
-    largest, norm, rounding = errors.largest, errors.norm, _ROUNDING.get(dtype, 0.0)
     # Both sides were rounded, perhaps in opposite directions.
-    largest_bound = (1e-3 + 2 * rounding) * errors.reference_largest + 1e-5
-    norm_bound = (1e-4 + 2 * rounding) * errors.reference_norm + 1e-6 * math.sqrt(errors.elements)
+    rounding = 2 * _ROUNDING.get(dtype, 0.0)
+    return hold_to(
+        errors,
+        (1e-3 + rounding) * errors.reference_largest,
+        (1e-4 + rounding) * errors.reference_norm,
+    )
+
+
+def hold_to(errors: Errors, largest_bound: float, norm_bound: float) -> Comparison:
+    """Hold errors against two bounds, with a little room for results near zero."""
+    largest, norm = errors.largest, errors.norm
+    largest_bound += 1e-5
+    norm_bound += 1e-6 * math.sqrt(errors.elements)
     problem = None
     if largest > largest_bound:
         problem = f"the largest error is {largest:.3g}, above {largest_bound:.3g}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import os
 import sys
@@ -12,6 +13,7 @@ from typing import Any
 import onnx
 
 from convolt.inference import InferenceSession
+from convolt.verdicts import Witnesses
 
 Feeds = Mapping[str, Any]
 Runner = Callable[[Feeds], Sequence[Any]]
@@ -62,6 +64,12 @@ def open_reference(model: Model, feeds: Feeds, threads: int) -> Runner:
 
     evaluator = ReferenceEvaluator(onnx.load(model) if isinstance(model, Path) else model)
     return lambda feeds: list(evaluator.run(None, dict(feeds)))
+
+
+def witnesses_of(opener: Opener, peer: Runner, model: Model, threads: int) -> Witnesses:
+    """Take an open peer. Only ONNX Runtime can also run with its optimisations off."""
+    plain = functools.partial(open_onnxruntime, model, {}, threads, optimise=False)
+    return Witnesses(peer, plain if opener is open_onnxruntime else None)
 
 
 PEERS: dict[str, Opener] = {"onnxruntime": open_onnxruntime, "openvino": open_openvino}

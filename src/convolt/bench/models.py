@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
-from convolt.accuracy import compare
 from convolt.bench.model_engines import (
     PEERS,
     Feeds,
@@ -14,8 +14,11 @@ from convolt.bench.model_engines import (
     Runner,
     is_installed,
     open_convolt,
+    witnesses_of,
 )
 from convolt.bench.timing import Timing, race
+from convolt.graph import load
+from convolt.verdicts import Judge, kind_of
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class ModelResult:
     engine: str
     timing: Timing
     problem: str | None
-    """How its outputs break the accuracy contract against the reference engine's, if they do."""
+    """How its outputs differ from the reference engine's by more than is fair, if they do."""
 
 
 def installed_engines() -> dict[str, Opener]:
@@ -47,19 +50,22 @@ def race_model(
     """Time each engine on the samples in rotation. A peer that cannot run the model is skipped."""
     runners: dict[str, Runner] = {}
     problems: dict[str, str | None] = {}
-    expected = None
+    kind, judge, expected = kind_of(load(model)), None, []
     for name, opener in engines.items():
         try:
             runner = opener(model, samples[0], threads)
-            outputs = [output for sample in samples for output in runner(sample)]
+            results = [runner(sample) for sample in samples]
         except Exception as error:
             if name == "convolt":
                 raise
             on_skip(name, str(error))
             continue
-        runners[name], expected = runner, expected or outputs
-        found = (compare(*pair).problem for pair in zip(outputs, expected, strict=True))
-        problems[name] = next(filter(None, found), None)
+        runners[name] = runner
+        if judge is None:
+            judge = Judge(kind, witnesses_of(opener, runner, model, threads))
+            expected = results
+        verdicts = chain.from_iterable(map(judge.verdicts, samples, results, expected))
+        problems[name] = next((verdict.problem for verdict in verdicts if verdict.problem), None)
 
     def rotating(runner: Runner) -> Callable[[int], object]:
         return lambda count: runner(samples[count % len(samples)])

@@ -1,0 +1,59 @@
+"""Further runs of the peer, which show how far rounding alone moves its results."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+Feeds = Mapping[str, Any]
+Outputs = Sequence[Any]
+Runner = Callable[[Feeds], Outputs]
+
+_NUDGED_RUNS = 4
+_FEWEST_NUDGED = 16
+
+
+class Witnesses:
+    """The peer with its optimisations off, and as it was on nudged inputs.
+
+    The first alone would not do: a file that is optimised already runs the same either way.
+    """
+
+    def __init__(self, peer: Runner, open_plain: Callable[[], Runner] | None = None) -> None:
+        self._peer, self._open_plain = peer, open_plain
+
+    def plain(self, feeds: Feeds) -> list[Outputs]:
+        """Return the unoptimised run, if there is one."""
+        try:
+            return [] if self._plain is None else [self._plain(feeds)]
+        except Exception:  # some nodes run only once they are fused or folded
+            self._plain = None
+            return []
+
+    def nudged(self, feeds: Feeds, share: float) -> list[Outputs]:
+        rng = np.random.default_rng(0)
+        runs = []
+        for _ in range(_NUDGED_RUNS):
+            nudged = {name: _nudged(x, share, rng) for name, x in feeds.items()}
+            with contextlib.suppress(Exception):  # fewer witnesses only make the bounds tighter
+                runs.append(self._peer(nudged))
+        return runs
+
+    @functools.cached_property
+    def _plain(self) -> Runner | None:
+        return None if self._open_plain is None else self._open_plain()
+
+
+def _nudged(feed: Any, share: float, rng: np.random.Generator) -> Any:
+    """Change images and features. Sizes, thresholds and indices are short or integers, and stay."""
+    if not isinstance(feed, np.ndarray) or feed.size < _FEWEST_NUDGED:
+        return feed
+    if feed.dtype.kind == "f":
+        return (feed * (1 + share * rng.uniform(-1, 1, feed.shape))).astype(feed.dtype)
+    if feed.dtype == np.uint8 and feed.max() > 1:
+        return feed ^ (rng.random(feed.shape) < share)
+    return feed
