@@ -1,6 +1,6 @@
 """Race convolt against ONNX Runtime and OpenVINO, and print a Markdown table.
 
-Models are fetched on first use. A result that breaks the accuracy contract fails the run.
+Models are fetched on first use. A result that `convolt verify` would fail fails the run.
 """
 
 from __future__ import annotations
@@ -61,7 +61,9 @@ def main() -> int:
             times = {result.engine: result.timing.ms for result in results}
             ratios.append(min(times[peer] for peer in PEERS if peer in times) / times["convolt"])
             if name not in flops:
-                flops[name] = workloads.product_flops(model, samples[0])
+                # Fused and integer nodes do the arithmetic of the original's.
+                original = workloads.fitted(workloads.ORIGINALS.get(name, name), samples[0])
+                flops[name] = workloads.product_flops(original, samples[0])
             floor = flops[name] / peak / 1e6
             cells = [f"{times[engine]:.2f}" if engine in times else "-" for engine in engines]
             tables.row(name, f"{floor:.2f}", *cells, f"{ratios[-1]:.2f}x")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import subprocess
 import sys
@@ -64,7 +65,43 @@ RESIZABLE = [
     "ppocr6_det",
     "ppocr4_det",
 ]
-GROUPS = {"suite": SUITE, "others": OTHERS, "variants": VARIANTS, "resizable": RESIZABLE}
+TRANSFORMERS = [
+    "vit_small",
+    "vit_small_opset23",
+    "swin_tiny",
+    "mobilevit_s",
+    "fastvit_t8",
+    "dinov2_small",
+    "detr_r50",
+]
+DETECTORS = ["rtdetr_r18", "faster_rcnn", "mask_rcnn"]
+# The next three lists name a model, and the form into which derive_models.py turns it.
+INT8 = [
+    "resnet18_qdq",
+    "resnet50_qdq",
+    "resnet50_qoperator",
+    "mobilenet_v2_qdq",
+    "mobilenet_v2_qoperator",
+    "efficientnet_b0_qdqsigned",
+    "unet_qdq",
+    "lraspp_mobilenet_v3_large_qdq",
+    "dinov2_small_dynamic8",
+]
+SAVED = ["resnet18_optimised", "dinov2_small_optimised", "vit_small_fused"]
+FLOAT16 = ["resnet18_float16", "mobilenet_v2_float16", "unet_float16", "vit_small_float16"]
+ORIGINALS = {name: name.rsplit("_", 1)[0] for name in INT8 + SAVED + FLOAT16}
+
+GROUPS = {
+    "suite": SUITE,
+    "others": OTHERS,
+    "variants": VARIANTS,
+    "resizable": RESIZABLE,
+    "transformers": TRANSFORMERS,
+    "detectors": DETECTORS,
+    "int8": INT8,
+    "saved": SAVED,
+    "float16": FLOAT16,
+}
 
 _SIZES = {
     "shufflenet_v2_x1_0_dynamic": (224, 224),
@@ -82,6 +119,7 @@ _EXPORT_PACKAGES = [
     "onnx",
     "onnxscript",
     "onnxruntime",
+    "transformers==5.27.*",
 ]
 
 
@@ -103,12 +141,20 @@ def fetch(names: Sequence[str]) -> None:
         },
         CACHE,
     )
-    if missing := [name for name in names if not path_of(name).exists()]:
+    wanted = dict.fromkeys([*(ORIGINALS.get(name, name) for name in names), *names])
+    if missing := [name for name in wanted if not path_of(name).exists()]:
         python = CACHE / "exporter" / "bin" / "python"
         venv.create(python.parents[1], with_pip=True)
         subprocess.run([python, "-m", "pip", "install", "-q", *_EXPORT_PACKAGES], check=True)
-        script = Path(__file__).with_name("make_models.py")
-        subprocess.run([python, script, CACHE, *missing], check=True, stdout=sys.stderr)
+        for script, group in itertools.groupby(missing, _script_for):
+            command = [python, Path(__file__).with_name(script), CACHE, *group]
+            subprocess.run(command, check=True, stdout=sys.stderr)
+
+
+def _script_for(name: str) -> str:
+    if name in ORIGINALS:
+        return "derive_models.py"
+    return "make_wider_models.py" if name in TRANSFORMERS + DETECTORS else "make_models.py"
 
 
 def samples(name: str, batch: int = 1, pixels: float = 1) -> list[Feeds]:
