@@ -10,7 +10,8 @@ import numpy as np
 
 from convolt.codegen import current_target
 from convolt.errors import InputError, ShapeError
-from convolt.host.arrays import Array, check_range, check_size, expect_rank, expect_shape, filled
+from convolt.geometry.grid import region_shape
+from convolt.host.arrays import Array, check_range, check_size, expect_shape, filled
 from convolt.host.registry import host_operator
 from convolt.kernels.detection.suppression import suppress
 from convolt.runtime import Setup, Tensor, run_once
@@ -151,12 +152,8 @@ def _maxima(x: Array, axis: int, ends: Array) -> Array:
 
 
 def _check_regions(x: Array, boxes: Array, images: Array, bins: Sequence[int]) -> None:
-    expect_rank("the input", x, 4, 4)
-    expect_rank("the batch indices", images, 1, 1)
-    expect_shape("rois", boxes, (len(images), 4))
+    region_shape(x.shape, boxes.shape, images.shape, bins)
     check_range("a batch index", images, 0, len(x) - 1)
-    if len(bins) != 2 or min(*bins, *x.shape[2:]) < 1:
-        raise ShapeError(f"cannot pool images of {list(x.shape[2:])} into {list(bins)} bins")
     if not np.isfinite(boxes).all():
         raise InputError(
             f"rois must be finite, got {boxes[~np.isfinite(boxes).all(1)][0].tolist()}"

@@ -12,12 +12,11 @@ import numpy as np
 
 from convolt.errors import ShapeError
 from convolt.geometry import check_filters, filter_window, place_windows
+from convolt.geometry.grid import CUBIC_COEFFICIENT, FARTHEST, GridSampling, sampled_shape
 from convolt.geometry.resize import cubic_weights
-from convolt.host.arrays import Array, along, check_size, expect_rank, expect_shape
+from convolt.host.arrays import Array, along, check_size, expect_shape
 from convolt.host.conv import mixed, starting_from
 from convolt.host.registry import host_operator
-
-_FARTHEST = 2.0**40  # a place that still converts to an index
 
 
 @host_operator("GridSample")
@@ -29,18 +28,15 @@ def grid_sample(
     mode: Literal["linear", "nearest", "cubic", "bilinear", "bicubic"] = "linear",
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
 ) -> Array:
-    expect_rank("the input", x, 3)
-    if grid.ndim != x.ndim or (len(grid), grid.shape[-1]) != (len(x), x.ndim - 2):
-        raise ShapeError(f"a grid of shape {list(grid.shape)} does not fit {list(x.shape)}")
-    check_size((*x.shape[:2], *grid.shape[1:-1]), x.dtype)
+    check_size(sampled_shape(x.shape, grid.shape), x.dtype)
     # The grid lists the last axis first.
     units = np.moveaxis(grid, -1, 0)[::-1]
     places = [
         (unit + 1) / 2 * (size - 1) if align_corners else ((unit + 1) * size - 1) / 2
         for unit, size in zip(units, x.shape[2:], strict=True)
     ]
-    padding = "mirror" if padding_mode == "reflection" and align_corners else padding_mode
-    return _sampled(x, places, mode.removeprefix("bi"), padding).astype(x.dtype, copy=False)
+    sampling = GridSampling.of(mode, padding_mode, align_corners)
+    return _sampled(x, places, sampling).astype(x.dtype, copy=False)
 
 
 @host_operator("DeformConv")
@@ -80,14 +76,14 @@ def deform_conv(
             start + tap[axis] * window.dilations[axis] + offsets[:, number, axis]
             for axis, start in enumerate(starts)
         ]
-        seen = _sampled(images, places, "linear", "zeros")
+        seen = _sampled(images, places, GridSampling("linear", "zeros"))
         if mask is not None:
             seen = seen * mask.reshape(len(images), window.taps, *counts)[:, number, None]
         result += mixed(by_group[..., number], seen.reshape(batch, channels, *counts))
     return result
 
 
-def _sampled(x: Array, places: Sequence[Array], mode: str, padding: str) -> Array:
+def _sampled(x: Array, places: Sequence[Array], sampling: GridSampling) -> Array:
     """Interpolate each image at its own places, which are in pixels, one array per axis."""
     sizes, shape = x.shape[2:], (*x.shape[:2], *places[0].shape[1:])
     if 0 in shape:
@@ -96,7 +92,7 @@ def _sampled(x: Array, places: Sequence[Array], mode: str, padding: str) -> Arra
         raise ShapeError(f"an image of shape {list(x.shape)} has no pixels to sample")
     planes, count = x.reshape(*x.shape[:2], -1), math.prod(shape[2:])
     per_axis = [
-        _taps(place.reshape(len(x), 1, count), size, mode, padding)
+        _taps(place.reshape(len(x), 1, count), size, sampling)
         for place, size in zip(places, sizes, strict=True)
     ]
     total = None
@@ -104,22 +100,22 @@ def _sampled(x: Array, places: Sequence[Array], mode: str, padding: str) -> Arra
         indices, weights = zip(*corner, strict=True)
         numbers = np.ravel_multi_index(indices, sizes, mode="clip")
         seen = np.stack([image.take(n[0], 1) for image, n in zip(planes, numbers, strict=True)])
-        if padding == "zeros":
+        if sampling.padding == "zeros":
             is_outside = functools.reduce(np.logical_or, [index < 0 for index in indices])
             np.copyto(seen, np.zeros((), x.dtype), where=is_outside)
-        seen = seen if mode == "nearest" else seen * math.prod(weights)
+        seen = seen if sampling.mode == "nearest" else seen * math.prod(weights)
         total = seen if total is None else total + seen
     return np.asarray(total).reshape(shape)
 
 
-def _taps(place: Array, size: int, mode: str, padding: str) -> list[tuple[Array, Array]]:
+def _taps(place: Array, size: int, sampling: GridSampling) -> list[tuple[Array, Array]]:
     """Return the indices and weights along one axis. An index of -1 reads a zero."""
-    place = np.clip(place, -_FARTHEST, _FARTHEST)
+    place, (mode, padding, _) = np.clip(place, -FARTHEST, FARTHEST), sampling
     base = np.rint(place) if mode == "nearest" else np.floor(place)
     first, fraction, taps = np.nan_to_num(base).astype(np.int64), place - base, []
-    for step in {"nearest": (0,), "linear": (0, 1), "cubic": (-1, 0, 1, 2)}[mode]:
+    for step in sampling.steps:
         distance = np.abs(fraction - step)
-        weights = cubic_weights(distance, -0.75) if mode == "cubic" else 1 - distance
+        weights = cubic_weights(distance, CUBIC_COEFFICIENT) if mode == "cubic" else 1 - distance
         taps.append((_inside(first + step, size, padding), weights))
     return taps
 
@@ -129,7 +125,6 @@ def _inside(indices: Array, size: int, padding: str) -> Array:
         return np.where((indices < 0) | (indices >= size), -1, indices)
     if padding == "border":
         return np.clip(indices, 0, size - 1)
-    # A reflection lies on the image's edge, and a mirror on the centre of its last pixel.
     period = 2 * size if padding == "reflection" else max(1, 2 * size - 2)
     phase = indices % period
     return np.where(phase < size, phase, period - phase - (padding == "reflection"))

@@ -58,6 +58,7 @@ class IndexCheck(NamedTuple):
     size: int
     found: Tensor
     """Whether there is one, and its value."""
+    complaint: str = "indices must be in [{lowest}, {highest}], got {index}"
 
 
 class PlanBuilder:

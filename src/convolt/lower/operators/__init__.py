@@ -10,6 +10,7 @@ from convolt.lower.operators import (
     recurrent,
     reduce,
     resize,
+    sampling,
 )
 
 __all__ = [
@@ -22,4 +23,5 @@ __all__ = [
     "recurrent",
     "reduce",
     "resize",
+    "sampling",
 ]
