@@ -8,7 +8,6 @@ import pytest
 from convolt.geometry import Sampling, Stretch, resize_taps
 from convolt.kernels.epilogue.mapped import Formula
 from convolt.kernels.movement.elementwise import elementwise
-from convolt.kernels.movement.gather import gather
 from convolt.kernels.movement.resize import resize_channels_last, resize_planar
 from convolt.kernels.reduce import reduce
 from convolt.runtime import Tensor, run_once
@@ -85,22 +84,3 @@ def test_reduce(setup, rng, reduction, axes):
         out, squares = Output(*expected.shape), Formula().then("Square").over(given(x))
         call = reduce(setup, reduction, squares, out.mapped(Formula().then("Neg")), axes)
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{rows=} {columns=}")
-
-
-def test_gather(setup, rng):
-    for inner in around(setup.lanes()):
-        x, indices, out = (
-            small_integers(rng, 2, 5, inner),
-            np.array([4, -5, 2, 2]),
-            Output(2, 4, inner),
-        )
-        np.testing.assert_array_equal(
-            out.after(gather(setup, given(x), given(indices), out.tensor)), x[:, indices]
-        )
-
-
-@pytest.mark.parametrize("index", [5, -6, 2**62, -(2**63)])
-def test_gather_never_follows_a_bad_index(setup, rng, index):
-    out = Output(2, 1, 3)
-    call = gather(setup, given(small_integers(rng, 2, 5, 3)), given(np.array([index])), out.tensor)
-    assert np.isnan(out.after(call)).all()

@@ -41,7 +41,7 @@ def test_suppression_names_what_is_wrong(count, overlap, cause):
 def test_gather_nd(rng, shape, batch_dims):
     g = Graph()
     y = g.op("GatherND", g.input(4, 5, 6), rng.integers(-4, 4, shape), batch_dims=batch_dims)
-    g.check(y, native=False)
+    g.check(y)
 
 
 @pytest.mark.parametrize("reduction", ["none", "add"])
@@ -49,4 +49,4 @@ def test_scatter_nd(reduction):
     g = Graph()
     indices = np.array([[[0, 1], [3, -1]], [[2, 2], [-4, 0]]])
     y = g.op("ScatterND", g.input(4, 5, 6), indices, g.input(2, 2, 6), reduction=reduction)
-    g.check(y, native=False)
+    g.check(y)

@@ -18,7 +18,7 @@ from llvmlite import ir
 from convolt.codegen.emitter import Emitter
 from convolt.codegen.memory import Pointer, Table
 from convolt.codegen.scalars import Bool, Emitted, Index, Int, word
-from convolt.codegen.types import BOOL, I32, I64, POINTER, DType, element_type
+from convolt.codegen.types import BIT, BOOL, I32, I64, POINTER, DType, element_type
 from convolt.codegen.vectors import Mask, Vec
 
 _V = TypeVar("_V", bound=Emitted)
@@ -58,6 +58,12 @@ class Builder(Emitter):
         """Return an integer's value in every lane."""
         scalar = self.ir.sitofp(number.value, element_type(self.dtype))
         return Vec(self, self.splat(scalar), self.dtype)
+
+    def repeated(self, number: Int) -> Vec:
+        """Return an integer in every lane of the vectors' type, which must be an integer too."""
+        return Vec(
+            self, self.splat(self.ir.trunc(number.value, element_type(self.dtype))), self.dtype
+        )
 
     def pointer(self, address: Int, dtype: DType | str = "int64") -> Pointer:
         return Pointer(self, self.ir.inttoptr(address.value, POINTER), np.dtype(dtype))
@@ -132,6 +138,14 @@ class Builder(Emitter):
     def rows(self, table: Table[_Row]) -> Iterator[_Row]:
         for index in self.range(table.count):
             yield table.row(index)
+
+    def set_bits(self, bits: Int) -> Iterator[Int]:
+        """Loop over the positions of a word's ones, from the lowest."""
+        left = Variable(bits)
+        with self.while_(lambda: ~left.get().equals(0)):
+            now = left.get()
+            left.set(now & (now - 1))
+            yield Int(self, self.ir.cttz(now.value, BIT(1)))
 
     def vectors(self, count: Int, *, ragged: bool = True) -> Iterator[tuple[Int, Mask | None]]:
         """Loop over count elements a vector at a time, giving the offset and a mask.

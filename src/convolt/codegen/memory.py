@@ -61,6 +61,13 @@ class Pointer(Emitted):
             name = f"llvm.masked.store.{type_suffix(self._vector)}.p0"
             self.emitter.call(name, VOID, [stored, self.value, mask.value])
 
+    def store_first(self, vector: Vec) -> None:
+        """Write one element, from the first lane."""
+        if vector.dtype != self.dtype or self.dtype == BOOL:
+            raise TypeError(f"cannot store one {vector.dtype} as {self.dtype}; cast it")
+        code = self.emitter.ir
+        code.store(code.extract_element(vector.value, I32(0)), self.value, align=1)
+
     def broadcast(self, count: int = 1) -> Vec:
         """Read count adjacent elements, and repeat them over the lanes."""
         if count > 1:

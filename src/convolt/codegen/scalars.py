@@ -42,6 +42,9 @@ class Bool(Emitted):
     def __invert__(self) -> Bool:
         return self.rebound(self.emitter.ir.xor(self.value, BIT(1)))
 
+    def as_int(self) -> Int:
+        return Int(self.emitter, self.emitter.ir.zext(self.value, I64))
+
     def select(self, chosen: _V, otherwise: _V) -> _V:
         """Return one of two values, without a branch."""
         return chosen.rebound(self.emitter.ir.select(self.value, chosen.value, otherwise.value))
@@ -71,6 +74,9 @@ class Int(Emitted):
     def __or__(self, other: Index) -> Int:
         return self._combine("or_", other)
 
+    def __and__(self, other: Index) -> Int:
+        return self._combine("and_", other)
+
     __radd__ = __add__
     __rmul__ = __mul__
 
@@ -92,6 +98,9 @@ class Int(Emitted):
     def within(self, size: Index) -> Bool:
         """Return whether 0 <= self < size."""
         return Bool(self.emitter, self.emitter.ir.icmp_unsigned("<", self.value, word(size)))
+
+    def count_ones(self) -> Int:
+        return self.rebound(self.emitter.ir.ctpop(self.value))
 
     def at_most(self, limit: Index) -> Int:
         return (self < limit).select(self, self.rebound(word(limit)))

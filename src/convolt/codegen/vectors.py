@@ -9,13 +9,14 @@ import numpy as np
 from llvmlite import ir
 
 from convolt.codegen.emitter import Emitter
-from convolt.codegen.scalars import Bool, Emitted
+from convolt.codegen.scalars import Bool, Emitted, Int
 from convolt.codegen.types import (
     BIT,
     BOOL,
     FLOAT16,
     FLOAT32,
     I32,
+    I64,
     INT32,
     INT64,
     DType,
@@ -283,6 +284,13 @@ class Mask(Vec):
         model = vectors[0] if vectors else Vec(emitter, None, floats)
         values = model.like(chosen).value, model.like(otherwise).value
         return model.rebound(emitter.ir.select(self.value, *values))
+
+    def bits(self) -> Int:
+        """Return a word with one bit per lane. The first is the lowest."""
+        code = self.emitter.ir
+        return Int(
+            self.emitter, code.zext(code.bitcast(self.value, ir.IntType(self.emitter.lanes)), I64)
+        )
 
     def any(self) -> Bool:
         name = f"llvm.vector.reduce.or.{type_suffix(self.value.type)}"

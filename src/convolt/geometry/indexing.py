@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from convolt.errors import ShapeError
+from convolt.errors import InputError, ShapeError
 from convolt.geometry.shapes import resolve_axis
 
 Shape = tuple[int, ...]
@@ -36,3 +36,10 @@ def tuple_axes(shape: Shape, indices: Shape, batch_axes: int = 0) -> range:
 def check_updates(updates: Shape, expected: Shape) -> None:
     if updates != expected:
         raise ShapeError(f"the updates must have shape {list(expected)}, got {list(updates)}")
+
+
+def best_count(k: int, size: int) -> int:
+    """Return how many of a row's elements TopK keeps."""
+    if not 0 <= k <= size:
+        raise InputError(f"k must be in [0, {size}], got {k}")
+    return k

@@ -22,6 +22,9 @@ FLOATS = frozenset({ir.DataType.FLOAT, ir.DataType.FLOAT16})
 NUMBERS = FLOATS | {ir.DataType.DOUBLE, ir.DataType.BOOL}
 NUMBERS |= {ir.DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64)}
 """The types that kernels can at least move."""
+WORDS = FLOATS | {ir.DataType.DOUBLE}
+WORDS |= {ir.DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (32, 64)}
+"""The types that kernels can accumulate."""
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import re
-import string
-
 import numpy as np
 
 from convolt.errors import ShapeError
 from convolt.geometry import broadcast_shape
+from convolt.geometry.einsum import Equation
 from convolt.host.arrays import Array, accumulator, check_size, expect_rank
 from convolt.host.registry import host_operator
-
-_TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 
 
 @host_operator("MatMul")
@@ -55,15 +51,7 @@ def _scaled(x: Array, factor: float) -> Array:
 
 @host_operator("Einsum")
 def einsum(*operands: Array, equation: str) -> Array:
-    terms, output = _without_ellipses(equation.replace(" ", ""), [x.ndim for x in operands])
-    sizes: dict[str, int] = {}
-    for term, x in zip(terms, operands, strict=True):
-        for label, size in zip(term, x.shape, strict=True):
-            if sizes.get(label, 1) == 1:
-                sizes[label] = size
-            if size not in (1, sizes[label]) or size != x.shape[term.index(label)]:
-                shapes = [list(x.shape) for x in operands]
-                raise ShapeError(f"shapes {shapes} do not fit the equation {equation!r}")
+    terms, output, sizes = Equation.of(equation, [x.shape for x in operands])
     check_size([sizes[label] for label in output], operands[0].dtype)
     # Outside BLAS, NumPy adds the terms one by one.
     is_summed = len(output) < len(sizes)
@@ -71,24 +59,6 @@ def einsum(*operands: Array, equation: str) -> Array:
     wide = [x.astype(dtype, copy=False) for x in operands]
     result = np.einsum(f"{','.join(terms)}->{output}", *wide, optimize=len(operands) > 1)
     return np.asarray(result).astype(operands[0].dtype, copy=False)
-
-
-def _without_ellipses(equation: str, ranks: list[int]) -> tuple[list[str], str]:
-    """Return the labels of each operand and of the result, with a letter for every axis."""
-    left, arrow, output = equation.partition("->")
-    terms = left.split(",")
-    if len(terms) != len(ranks) or not all(re.fullmatch(_TERM, t) for t in (*terms, output)):
-        raise ShapeError(f"{equation!r} is not an equation for {len(ranks)} operand(s)")
-    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
-    hidden = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
-    if not arrow:
-        output = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
-    terms = [t.replace("...", spare[:n][::-1]) for t, n in zip(terms, hidden, strict=True)]
-    output = output.replace("...", spare[: max(hidden)][::-1])
-    is_known = set(output) <= set("".join(terms)) and len(set(output)) == len(output)
-    if list(map(len, terms)) != ranks or not is_known:
-        raise ShapeError(f"operands of rank {ranks} do not fit the equation {equation!r}")
-    return terms, output
 
 
 @host_operator("Det")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from convolt.errors import InputError, ShapeError
+from convolt.errors import ShapeError
 from convolt.geometry import resolve_axis
+from convolt.geometry.indexing import best_count
 from convolt.host.arrays import Array, expect_rank, scalar, zero_of
 from convolt.host.registry import host_operator
 
@@ -21,9 +22,8 @@ def top_k(
     sorted: int = 1,  # noqa: A002 (a sorted result is right in any case)
 ) -> tuple[Array, Array]:
     """Among equals the first wins. NaN is the largest value."""
-    axis, k = resolve_axis(axis, x.ndim), k if k_input is None else scalar("k", k_input)
-    if not 0 <= k <= x.shape[axis]:
-        raise InputError(f"k must be in [0, {x.shape[axis]}], got {k}")
+    axis = resolve_axis(axis, x.ndim)
+    k = best_count(k if k_input is None else scalar("k", k_input), x.shape[axis])
     rows = x.swapaxes(axis, -1)
     picks = _shortlist(rows, k, is_largest=bool(largest))
     # A stable sort ascends, so for the largest it runs from the far end.

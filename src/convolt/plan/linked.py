@@ -34,7 +34,7 @@ class LinkedPlan:
     ) -> list[_Array]:
         """Return the outputs, which are new unless they are given."""
         results = outputs or [output.allocate() for output in self.plan.outputs]
-        findings = [np.empty(check.found.shape, np.int64) for check in self.plan.index_checks]
+        findings = [np.zeros(check.found.shape, np.int64) for check in self.plan.index_checks]
         if trace is None:
             status = self._executable.run(workspace, (*inputs, *results, _NO_CLOCKS, *findings))
         else:

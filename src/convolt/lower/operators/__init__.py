@@ -2,26 +2,34 @@
 
 from convolt.lower.operators import (
     conv,
+    einsum,
     indexing,
     matmul,
     movement,
     normalization,
+    padding,
     pool,
     recurrent,
     reduce,
     resize,
+    running,
     sampling,
+    selection,
 )
 
 __all__ = [
     "conv",
+    "einsum",
     "indexing",
     "matmul",
     "movement",
     "normalization",
+    "padding",
     "pool",
     "recurrent",
     "reduce",
     "resize",
+    "running",
     "sampling",
+    "selection",
 ]

@@ -13,7 +13,7 @@ from convolt.codegen import FLOAT64, INT64
 from convolt.errors import ShapeError
 from convolt.geometry import resolve_axis
 from convolt.geometry.statistics import reduced_axes
-from convolt.graph.nodes import FLOATS
+from convolt.graph.nodes import FLOATS, WORDS
 from convolt.kernels.epilogue.mapped import Formula, Mapped, working_type
 from convolt.kernels.reduce import Reduction
 from convolt.lower.registry import lowering
@@ -24,7 +24,6 @@ from convolt.runtime import Shape, Tensor
 
 _INDEX_PIECE = 2**20  # elements that share one table of indices, which float32 holds exactly
 _REALS = FLOATS | {ir.DataType.DOUBLE}
-_WORDS = _REALS | {ir.DataType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (32, 64)}
 
 
 class _Recipe(NamedTuple):
@@ -34,7 +33,7 @@ class _Recipe(NamedTuple):
     is_mean: bool = False
     is_shifted: bool = False
     """Whether the maximum is taken out first and added back, so that Exp cannot overflow."""
-    dtypes: frozenset[ir.DataType] = _WORDS
+    dtypes: frozenset[ir.DataType] = WORDS
 
 
 _RECIPES = {
@@ -66,14 +65,14 @@ def global_max_pool(b: PlanBuilder, x: Planned) -> Unwritten:
     return _apply(b, _RECIPES["ReduceMax"], x, range(2, len(x.shape)), keep=True)
 
 
-@lowering("ArgMax", dtypes=_WORDS)
+@lowering("ArgMax", dtypes=WORDS)
 def arg_max(
     b: PlanBuilder, x: Planned, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Tensor:
     return _index_of(b, "max", b.tensor(x), axis, keep=bool(keepdims), last=bool(select_last_index))
 
 
-@lowering("ArgMin", dtypes=_WORDS)
+@lowering("ArgMin", dtypes=WORDS)
 def arg_min(
     b: PlanBuilder, x: Planned, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Tensor:

@@ -1,0 +1,1 @@
+"""Kernels that follow indices, or find them."""
