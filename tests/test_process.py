@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 import convolt
+from convolt import system
 from convolt.codegen import cache, jit
 from convolt.testing import floats
 from tests.support.graphs import Graph, dynamic_network, parsed
@@ -122,7 +123,7 @@ def alarm():
     "place",
     [
         "convolt.codegen.cache._path",
-        "os.fchmod",
+        "convolt.system.make_private",
         "onnx.load_model_from_string",
         "onnx.shape_inference.infer_node_outputs",
     ],
@@ -287,6 +288,6 @@ def test_the_cache_is_bounded_and_survives_a_full_disk(tmp_path, monkeypatch):
     def fail(*arguments):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(os, "fchmod", fail)
+    monkeypatch.setattr(system, "make_private", fail)
     cache.write("more", b"code")
     assert len(list(tmp_path.iterdir())) == 3

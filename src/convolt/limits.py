@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from convolt import system
 from convolt.errors import InputError, LimitError
 
 MOST_NODES = 100_000
@@ -18,7 +19,7 @@ MOST_PHASES = 2**16
 MOST_FOLDED_BYTES = 2**32
 """Of all the constants that folding makes in one model."""
 
-_PHYSICAL_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+_PHYSICAL_MEMORY = system.physical_memory()
 
 
 def check_limit(what: str, amount: int, limit: int) -> None:

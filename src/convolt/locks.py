@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from contextlib import AbstractContextManager
+
+from convolt import system
 
 _locks: weakref.WeakKeyDictionary[threading.RLock, bool] = weakref.WeakKeyDictionary()
 _registering = threading.RLock()
@@ -33,4 +34,4 @@ def _release_all() -> None:
     _registering.release()
 
 
-os.register_at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_release_all)
+system.around_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_release_all)

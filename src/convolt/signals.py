@@ -6,7 +6,6 @@ a block that takes it for a failure of its own: a `TimeoutError` is an `OSError`
 
 from __future__ import annotations
 
-import ctypes
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -14,11 +13,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from types import FrameType
 
+from convolt import system
+
 _Handler = Callable[[int, FrameType | None], object]
 
 _NUMBERS = signal.valid_signals()
-_ACTION_BYTES = 512  # more than any system's struct sigaction
-_sigaction = ctypes.CDLL(None).sigaction
 
 
 @dataclass
@@ -55,11 +54,7 @@ def interruptible() -> Iterator[None]:
 
 
 def _swap(number: int, old: _Handler, new: _Handler) -> None:
-    """Change Python's handler only: the system's may have flags, or be another library's."""
+    """Change Python's handler only, and not the system's."""
     if signal.getsignal(number) is old:  # a handler may have installed another
-        action = ctypes.create_string_buffer(_ACTION_BYTES)
-        _sigaction(number, None, action)
-        try:
+        with system.keeping_signal_action(number):
             signal.signal(number, new)
-        finally:
-            _sigaction(number, action, None)

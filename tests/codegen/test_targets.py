@@ -26,12 +26,20 @@ def targets_of(monkeypatch, triple, features):
     [
         ("x86_64-unknown-linux-gnu", V4, "avx512 avx2 sse"),
         ("x86_64-unknown-linux-gnu", V3, "avx2 sse"),
-        ("x86_64-unknown-linux-gnu", V3.replace("bmi2", ""), "sse"),
+        ("x86_64-unknown-linux-gnu", V3.replace("bmi2", ""), "avx2 sse"),
+        ("x86_64-pc-windows-msvc", V3.replace("fma", ""), "sse"),
+        ("x86_64-unknown-linux-gnu", V4.replace("f16c", ""), "avx2 sse"),
         ("arm64-apple-darwin", "", "neon"),
     ],
 )
 def test_instruction_sets_follow_from_features(monkeypatch, triple, features, names):
     assert [target.name for target in targets_of(monkeypatch, triple, features)] == names.split()
+
+
+def test_a_feature_that_the_host_hides_is_switched_off(monkeypatch):
+    avx2, _ = targets_of(monkeypatch, "x86_64-unknown-linux-gnu", V3.replace("f16c", ""))
+    assert "-f16c" in avx2.features.split(",")
+    assert (avx2.has("bmi2"), avx2.has("f16c")) == (True, False)
 
 
 def test_an_unknown_architecture_is_refused(monkeypatch):

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from convolt.host.casting import converted
 from convolt.kernels.epilogue.mapped import Formula
 from convolt.kernels.movement.elementwise import elementwise
 from convolt.runtime import Tensor, run_once
@@ -40,6 +41,19 @@ def test_casts_agree_with_numpy(setup, rng, source):
 def test_a_float_that_fits_no_integer_gives_the_lowest(setup, dtype):
     x = np.array([np.nan, np.inf, -np.inf, 1e19, -2.7], np.float32)
     assert applied(setup, Formula(), x, dtype).tolist() == [np.iinfo(dtype).min] * 4 + [-2]
+
+
+@pytest.mark.parametrize("dtype", INTEGERS[:-1])
+def test_the_host_casts_such_floats_as_the_kernels_do(setup, dtype):
+    x = np.array([np.nan, np.inf, -np.inf, 1e19, 3e9, -3e9, 7e4, 300.5, -2.7], np.float32)
+    on_host = converted(x, np.dtype(dtype), saturate=True)
+    np.testing.assert_array_equal(on_host, applied(setup, Formula(), x, dtype), strict=True)
+
+
+def test_the_host_casts_floats_to_all_of_uint64():
+    x = np.array([1.5 * 2**63, 2.0**64, np.nan, -1, 5.5])
+    expected = [3 * 2**62, 2**63, 2**63, 2**64 - 1, 5]
+    assert converted(x, np.dtype("uint64"), saturate=True).tolist() == expected
 
 
 def truncated(x, y):

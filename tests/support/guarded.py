@@ -3,14 +3,14 @@
 import ctypes
 import math
 import mmap
+import sys
 
 import numpy as np
 
 from convolt.kernels.epilogue.mapped import Formula
 from convolt.runtime import Status, Tensor, run_once
 
-_PROT_NONE = 0
-_libc = ctypes.CDLL(None, use_errno=True)
+_PROT_NONE, _PAGE_NOACCESS = 0, 1
 
 
 def around(size):
@@ -30,10 +30,18 @@ def fenced(array):
     memory = np.frombuffer(mmap.mmap(-1, body + 2 * page), np.uint8)
     memory[:] = 0xFF  # NaN, as floats
     for start in (0, page + body):
-        assert _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, _PROT_NONE) == 0
+        _forbid(ctypes.c_void_p(memory.ctypes.data + start))
     copy = memory[page + body - array.nbytes : page + body].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
+
+
+def _forbid(page):
+    if sys.platform == "win32":
+        before = ctypes.byref(ctypes.c_uint32())
+        assert ctypes.windll.kernel32.VirtualProtect(page, mmap.PAGESIZE, _PAGE_NOACCESS, before)
+    else:
+        assert ctypes.pythonapi.mprotect(page, mmap.PAGESIZE, _PROT_NONE) == 0
 
 
 def given(array):

@@ -7,7 +7,6 @@ generated code: the Python body runs once, to emit it, and must not `break` or `
 from __future__ import annotations
 
 import itertools
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Generic, TypeVar
@@ -15,6 +14,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from llvmlite import ir
 
+from convolt import system
 from convolt.codegen.emitter import Emitter
 from convolt.codegen.memory import Pointer, Table
 from convolt.codegen.scalars import Bool, Emitted, Index, Int, word
@@ -186,13 +186,15 @@ class Builder(Emitter):
 
     def yield_thread(self) -> None:
         """Let the operating system run another thread on this core."""
-        self.call("sched_yield", I32, [])
+        self.call(system.YIELD_FUNCTION, I32, [])
 
     def clock(self) -> Int:
-        """Read the monotonic clock, in nanoseconds."""
-        timespec = self.local(2, "int64")
-        self.call("clock_gettime", I32, [I32(time.CLOCK_MONOTONIC), timespec.value])
-        return timespec.read() * 10**9 + (timespec + 1).read()
+        """Read the monotonic clock, in ticks of `system.TICK_SECONDS`."""
+        name, arguments, ticks_per_word = system.CLOCK_CALL
+        words = self.local(len(ticks_per_word), "int64")
+        self.call(name, I32, [*map(I32, arguments), words.value])
+        parts = ((words + index).read() * ticks for index, ticks in enumerate(ticks_per_word))
+        return sum(parts, self.integer(0))
 
     def _compare_lanes(self, relation: str, limit: Int) -> Mask:
         kind = self.vector_type(np.dtype(f"i{self.dtype.itemsize}"))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import platformdirs
 
+from convolt import system
 from convolt.files import writing
 
 MOST_BYTES = 256 * 2**20
@@ -42,11 +43,10 @@ def read(key: str) -> bytes | None:
     """Return the code stored under a key, if it is whole and nobody else could have written it."""
     try:
         with _path(key).open("rb") as file:
-            status, data = os.fstat(file.fileno()), file.read()
+            is_trusted, data = system.is_trusted(file), file.read()
     except OSError:
         return None
     checksum, code = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
-    is_trusted = status.st_uid in (os.geteuid(), 0) and not status.st_mode & 0o022
     return code if is_trusted and checksum == _checksum(key, code) else None
 
 
@@ -55,7 +55,7 @@ def write(key: str, code: bytes) -> None:
     with contextlib.suppress(OSError):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         with writing(_path(key)) as file:
-            os.fchmod(file.fileno(), 0o600)
+            system.make_private(file)
             file.write(_checksum(key, code) + code)
         if _writes % _WRITES_BETWEEN_TRIMS == 0:
             _trim()
@@ -84,7 +84,7 @@ def _generator_digest() -> bytes:
     """Hash all the source that can affect generated code."""
     package = Path(__file__).parents[1]
     digest = hashlib.sha256()
-    for layer in ("geometry", "codegen", "runtime", "kernels"):
+    for layer in ("system", "geometry", "codegen", "runtime", "kernels"):
         for path in sorted((package / layer).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.digest()

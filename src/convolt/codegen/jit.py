@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import llvmlite.binding as llvm
 
+from convolt import system
 from convolt.codegen import cache
 from convolt.codegen.emitter import Emitter
 from convolt.codegen.target import Target
@@ -18,6 +19,7 @@ from convolt.signals import interruptible
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
+_TRIPLE = llvm.get_process_triple()
 _compiling = new_lock(is_innermost=True)
 _library_numbers = itertools.count()
 _libraries: list[llvm.ResourceTracker] = []  # each owns the code of one function
@@ -28,7 +30,7 @@ def compile_function(name: str, target: Target, build: Callable[[], Emitter]) ->
 
     The name must tell it from any other function that convolt's source can build.
     """
-    key = repr((name, target.cpu, target.features, target.vector_bytes, llvm.llvm_version_info))
+    key = repr((name, _TRIPLE, target.name, target.cpu, target.features, llvm.llvm_version_info))
     with _compiling, interruptible():
         code = cache.read(key)
         if code is None:
@@ -61,11 +63,14 @@ def _load(code: bytes) -> int:
 
 @functools.cache
 def _machine(target: Target) -> llvm.TargetMachine:
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    # The older linker may put sections far apart, and crashes on COFF. For "jitdefault", llvmlite
+    # takes the large code model, and ELF.
+    reloc, codemodel = ("pic", "small") if system.HAS_JIT_LINK else ("default", "jitdefault")
+    return llvm.Target.from_triple(_TRIPLE).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc=reloc, codemodel=codemodel
     )
 
 
 @functools.cache
 def _linker() -> llvm.LLJIT:
-    return llvm.create_lljit_compiler(use_jit_link=True)
+    return llvm.create_lljit_compiler(use_jit_link=system.HAS_JIT_LINK)

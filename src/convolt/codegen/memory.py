@@ -19,6 +19,7 @@ _Row = TypeVar("_Row")
 CACHE_LINE = 64
 
 _BYTE = np.dtype(np.uint8)
+_ANY_ALIGNMENT = I32(1)  # LLVM 20 needs this operand, and later ones still read it
 
 
 class Pointer(Emitted):
@@ -47,7 +48,7 @@ class Pointer(Emitted):
         if mask is None:
             return self._as_vector(self._load(self._vector))
         name = f"llvm.masked.load.{type_suffix(self._vector)}.p0"
-        arguments = [self.value, mask.value, self._vector(None)]
+        arguments = [self.value, _ANY_ALIGNMENT, mask.value, self._vector(None)]
         return self._as_vector(self.emitter.call(name, self._vector, arguments))
 
     def store(self, vector: Vec, mask: Mask | None = None) -> None:
@@ -59,7 +60,7 @@ class Pointer(Emitted):
             self.emitter.ir.store(stored, self.value, align=1)
         else:
             name = f"llvm.masked.store.{type_suffix(self._vector)}.p0"
-            self.emitter.call(name, VOID, [stored, self.value, mask.value])
+            self.emitter.call(name, VOID, [stored, self.value, _ANY_ALIGNMENT, mask.value])
 
     def store_first(self, vector: Vec) -> None:
         """Write one element, from the first lane."""

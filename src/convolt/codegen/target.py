@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from convolt import system
 from convolt.codegen.isa import Isa, known_isas
 from convolt.errors import ConvoltError, InputError
 
 _DEFAULT_L2_BYTES = 512 * 1024
-_LINUX_L2_SIZE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,10 @@ class Target:
     def registers(self) -> int:
         return self.isa.registers
 
+    def has(self, feature: str) -> bool:
+        """Return whether code may use one of the instruction set's `optional` features."""
+        return f"+{feature}" in self.features.split(",")
+
     def __str__(self) -> str:
         return self.name
 
@@ -47,21 +51,25 @@ class Target:
 def runnable_targets() -> tuple[Target, ...]:
     """Return the targets that this CPU can run, widest first."""
     cpu, reported = llvm.get_host_cpu_name(), llvm.get_host_cpu_features()
+    triple = llvm.get_process_triple()
     features = {name for name, is_there in reported.items() if is_there}
     targets = tuple(
         Target(
             isa,
             isa.cpu or cpu,
-            "" if isa.cpu else reported.flatten(),
-            _l2_bytes(),
+            _spelled(isa.optional, features) if isa.cpu else reported.flatten(),
+            system.l2_bytes() or _DEFAULT_L2_BYTES,
             isa.has_spare_adders(features),
         )
         for isa in known_isas()
-        if llvm.get_process_triple().startswith(isa.triples) and features.issuperset(isa.required)
+        if triple.startswith(isa.triples) and features.issuperset(isa.required)
     )
     if not targets:
         names = ", ".join(isa.name for isa in known_isas())
-        raise ConvoltError(f"this CPU, {cpu}, has none of the instruction sets {names}")
+        raise ConvoltError(
+            f"this CPU, {cpu} on {triple}, has none of the instruction sets {names}; "
+            "convolt needs 64-bit ARM, or x86-64 with SSE 4.2"
+        )
     return targets
 
 
@@ -79,7 +87,6 @@ def current_target(name: str | None = None) -> Target:
     )
 
 
-def _l2_bytes() -> int:
-    if not _LINUX_L2_SIZE.exists():
-        return _DEFAULT_L2_BYTES
-    return int(_LINUX_L2_SIZE.read_text().strip().removesuffix("K")) * 1024
+def _spelled(names: Iterable[str], present: Collection[str]) -> str:
+    """Switch each feature on or off, as LLVM writes that."""
+    return ",".join(("+" if name in present else "-") + name for name in names)

@@ -96,7 +96,7 @@ def _confined(location: str, folders: Sequence[Path]) -> Path:
         raise ValueError(
             f"the model must be loaded by path, or the session entry {FOLDER_ENTRY!r} be set"
         )
-    if not location or Path(location).is_absolute():
+    if not location or Path(location).anchor:
         raise ValueError("the location must be a relative path")
     path = _real(folders[0] / location)
     if not any(path.is_relative_to(_real(folder)) for folder in folders):

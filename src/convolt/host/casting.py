@@ -49,7 +49,18 @@ def converted(x: Array, dtype: DType, *, saturate: bool) -> Array:
     if saturate and dtype.name.startswith("float8"):
         largest = np.float32(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
         x = np.clip(x, -largest, largest)
+    if x.dtype.kind == "f" and dtype.kind in "iu":
+        return _truncated(x, dtype)
     return x.astype(dtype)
+
+
+def _truncated(x: Array, dtype: DType) -> Array:
+    """Follow `Vec.cast`. Out of range, NumPy's result would depend on the CPU."""
+    wide = "int32" if np.can_cast(dtype, np.int32) else "int64"
+    x, lowest = x.astype(np.promote_types(x.dtype, np.float32), copy=False), np.iinfo(wide).min
+    if dtype == np.uint64:  # its upper half wraps back
+        x = np.where((x >= 2.0**63) & (x < 2.0**64), x - 2.0**64, x)
+    return np.where(np.abs(x) < -float(lowest), x, lowest).astype(wide).astype(dtype, copy=False)
 
 
 @host_operator("BitCast")

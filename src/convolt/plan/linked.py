@@ -12,6 +12,7 @@ from convolt.errors import InputError
 from convolt.plan.plan import Plan
 from convolt.plan.trace import StepReport, Trace
 from convolt.runtime import Executable, Status, Workspace
+from convolt.system import TICK_SECONDS
 
 _Array = NDArray[Any]
 _NO_CLOCKS = np.zeros(1, np.int64)
@@ -62,6 +63,6 @@ class LinkedPlan:
         # A chain's time is divided among its calls as their threads spent it.
         spent = np.cumsum([0, *clocks[1:]])
         times = np.interp(spent[plan.step_edges], spent[plan.call_edges], stamps - stamps[0])
-        trace.steps += map(StepReport.of, plan.steps, (np.diff(times) / 1e9).tolist())
+        trace.steps += map(StepReport.of, plan.steps, (np.diff(times) * TICK_SECONDS).tolist())
         trace.arena_bytes = max(trace.arena_bytes, plan.blueprint.arena_bytes)
         return status

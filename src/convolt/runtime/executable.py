@@ -73,7 +73,7 @@ class Executable:
     ) -> int:
         """Run on arrays that match the ports, and return the `Status`.
 
-        Stamps receives the nanosecond of the start and of the end of each call.
+        Stamps receives the clock's tick of the start and of the end of each call.
         """
         workspace.reserve(self._bytes)
         job, start = workspace.words, workspace.address

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from convolt import system
 from convolt.codegen import DType
 from convolt.runtime.tensor import Shape, aligned_empty
 
@@ -29,7 +30,7 @@ def new_result(shape: Shape, dtype: DType) -> NDArray[Any]:
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes < _SMALLEST_TO_RECYCLE:
         return (np.empty if nbytes < _SMALLEST_TO_ALIGN else aligned_empty)(shape, dtype)
-    block = _recycled(nbytes) or _mapped(nbytes)
+    block = _recycled(nbytes) or system.private_mapping(nbytes)
     owner = np.frombuffer(block, dtype)  # every view of the result keeps this alive
     weakref.finalize(owner, _drop, block).atexit = False
     return owner.reshape(shape)
@@ -44,17 +45,6 @@ def _recycled(nbytes: int) -> mmap.mmap | None:
     return None
 
 
-def _mapped(nbytes: int) -> mmap.mmap:
-    block = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
-    _advise(block, "MADV_HUGEPAGE")
-    return block
-
-
 def _drop(block: mmap.mmap) -> None:
-    _advise(block, "MADV_FREE")
+    system.mark_reclaimable(block)
     _dropped.append(block)
-
-
-def _advise(block: mmap.mmap, advice: str) -> None:
-    with contextlib.suppress(AttributeError, OSError):  # not every system takes every advice
-        block.madvise(getattr(mmap, advice))

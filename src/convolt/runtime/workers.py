@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numbers
-import os
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
@@ -11,6 +10,7 @@ from queue import SimpleQueue
 import numpy as np
 from numpy.typing import NDArray
 
+from convolt import system
 from convolt.errors import InputError
 from convolt.runtime import driver
 from convolt.runtime.driver import Job, Mailbox
@@ -107,4 +107,4 @@ def _forget_parents_workers() -> None:
     _pool = _Pool()
 
 
-os.register_at_fork(after_in_child=_forget_parents_workers)
+system.around_fork(after_in_child=_forget_parents_workers)

@@ -17,7 +17,9 @@ class Avx2(X86):
         return x.called("llvm.x86.avx2.permps", lanes.value)
 
 
-# Code for Haswell may use any of these, and a virtual machine may hide some.
-_HASWELL = ("avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
+# LLVM would take these from the name of the CPU, but a virtual machine may hide any.
+_OPTIONAL = ("f16c", "bmi", "bmi2", "lzcnt", "movbe")
 
-ISA = Avx2("avx2", _HASWELL, vector_bytes=32, registers=16, cpu="haswell")
+ISA = Avx2(
+    "avx2", ("avx2", "fma"), vector_bytes=32, registers=16, cpu="haswell", optional=_OPTIONAL
+)

@@ -36,6 +36,7 @@ class Avx512(X86):
         )
 
 
-ISA = Avx512(
-    "avx512", ("avx512f", "avx512bw", "avx512dq", "avx512vl"), vector_bytes=64, registers=32
-)
+# To LLVM, a CPU that hides one of the last three has no AVX-512 either.
+_REQUIRED = ("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx2", "fma", "f16c")
+
+ISA = Avx512("avx512", _REQUIRED, vector_bytes=64, registers=32)

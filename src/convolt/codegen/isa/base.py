@@ -31,6 +31,8 @@ class Isa(ABC):
     registers: int
     cpu: str | None = None
     """The CPU to generate code for, if not the host with all its features."""
+    optional: tuple[str, ...] = ()
+    """Features that code for that CPU uses if the host reports them, and otherwise never."""
 
     def has_spare_adders(self, features: Collection[str]) -> bool:
         """Return whether vector additions have units of their own, and registers to feed them."""

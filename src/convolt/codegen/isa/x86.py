@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from convolt.codegen.isa import soft_half
 from convolt.codegen.isa.base import Isa
 from convolt.codegen.types import I64, VOID
 
 if TYPE_CHECKING:
     from convolt.codegen.builder import Builder
+    from convolt.codegen.vectors import Vec
 
 _FLUSH_DENORMALS = 0x8040  # MXCSR's flush-to-zero and denormals-are-zero bits
 
@@ -18,6 +20,12 @@ _FLUSH_DENORMALS = 0x8040  # MXCSR's flush-to-zero and denormals-are-zero bits
 class X86(Isa):
     triples = ("x86_64",)
     register_class = "v"
+
+    def widen_half(self, x: Vec) -> Vec:
+        return super().widen_half(x) if x.emitter.target.has("f16c") else soft_half.widened(x)
+
+    def narrow_to_half(self, x: Vec) -> Vec:
+        return super().narrow_to_half(x) if x.emitter.target.has("f16c") else soft_half.narrowed(x)
 
     def pause(self, k: Builder) -> None:
         k.call("llvm.x86.sse2.pause", VOID, [])
