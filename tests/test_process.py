@@ -130,7 +130,7 @@ def alarm():
 )
 def test_a_signal_handlers_exception_is_not_taken_for_a_failure(alarm, place, monkeypatch):
     g = Graph()
-    y = g.op("LeakyRelu", g.input(3), alpha=len(place) + 0.321)
+    y = g.op("LeakyRelu", g.input(3), alpha=sum(place.encode()) + 0.321)
     model = g.model(y).SerializeToString()
     with monkeypatch.context() as patch:
         patch.setattr(place, alarm)

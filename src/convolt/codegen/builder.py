@@ -34,7 +34,8 @@ class Variable(Generic[_V]):
         self.set(initial)
 
     def get(self) -> _V:
-        return self._initial.rebound(self._initial.emitter.ir.load(self._slot))
+        initial = self._initial
+        return initial.rebound(initial.emitter.ir.load(self._slot, typ=initial.value.type))
 
     def set(self, value: _V) -> None:
         value.emitter.ir.store(value.value, self._slot)
@@ -73,7 +74,6 @@ class Builder(Emitter):
         kind = self.dtype if dtype is None else np.dtype(dtype)
         slot = self.slot(element_type(kind), count)
         slot.align = self.target.vector_bytes
-        slot.type = POINTER
         return Pointer(self, slot, kind)
 
     def lanes_below(self, count: Index) -> Mask:

@@ -30,7 +30,9 @@ class Emitter:
 
     def slot(self, kind: ir.Type, count: int | None = None) -> ir.Value:
         """Reserve stack space. Slots sit in the entry block, so that they can become registers."""
-        return self._stack.alloca(kind, count)
+        slot = self._stack.alloca(kind, count)
+        slot.type = POINTER  # llvmlite would give it a typed pointer
+        return slot
 
     def call(self, name: str, result: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
         """Call an intrinsic or a C library function."""

@@ -167,7 +167,10 @@ def _check_opset(model: ir.Model) -> None:
         )
 
     if opset > newest or not all(map(is_unchanged, model.graph.all_nodes())):
-        raise ModelError(f"the model uses opset {opset}; convolt runs {OLDEST_OPSET} to {newest}")
+        raise ModelError(
+            f"the model uses opset {opset}; convolt runs {OLDEST_OPSET} to {newest}, "
+            f"the newest that onnx {onnx.__version__} knows"
+        )
 
 
 def _check_operators(model: ir.Model) -> None:
