@@ -14,7 +14,9 @@ from tests.support.graphs import Graph
 
 def test_demo(convolt_says):
     text = convolt_says("demo")
-    assert all(words in text for words in ("seeded", "OK: convolt matches", "winograd", "resize"))
+    assert all(
+        words in text for words in ("seeded", "OK: convolt matches", "winograd", "depthwise")
+    )
 
 
 def test_inspect(convolt_says):

@@ -10,7 +10,7 @@ from convolt.cli.options import Threads, open_session
 from convolt.cli.profile import median_steps
 from convolt.cli.terminal import say, show_table
 from convolt.cli.verify import check
-from convolt.graph.program import Program, floats, ints
+from convolt.graph.program import Program, ints
 
 _SIDE, _CLASSES, _RUNS = 96, 4, 51
 
@@ -64,12 +64,13 @@ def _network() -> bytes:
         )
 
     def doubled(x: str) -> str:
-        return net.op("Resize", x, "", floats(1, 1, 2, 2), mode="linear")
+        # Not Resize, over which the reference of an older onnx takes minutes.
+        return net.op("DepthToSpace", x, blocksize=2)
 
     skip = relu(conv(net.input(1, 3, _SIDE, _SIDE), 3, 16, 3, stride=2))
     deep = relu(conv(skip, 16, 32, 3, stride=2))
     branch = relu(conv(conv(deep, 32, 32, 3, group=32), 32, 32, 1))
     mixed = shuffle(net.op("Concat", deep, branch, axis=1), 64, _SIDE // 4)
-    joined = net.op("Concat", skip, doubled(relu(conv(mixed, 64, 16, 1))), axis=1)
-    scores = doubled(conv(relu(conv(joined, 32, 32, 3)), 32, _CLASSES, 1))
+    joined = net.op("Concat", skip, doubled(relu(conv(mixed, 64, 4 * 16, 1))), axis=1)
+    scores = doubled(conv(relu(conv(joined, 32, 32, 3)), 32, 4 * _CLASSES, 1))
     return bytes(net.model(scores).SerializeToString())
