@@ -121,3 +121,18 @@ def test_long_convolution_has_the_same_bits_in_any_tile(target, rng, channels, k
     np.testing.assert_array_equal(first, second)
     expected = oracles.conv(x, w, (3, 3), (1, 1), (kernel,) * 4, groups) + 1
     np.testing.assert_allclose(first, expected, rtol=2e-6)
+
+
+def test_a_deep_product_is_paired_in_chunks(target):
+    g, depth = Graph(), 12_547
+    x, weights, bias = g.input(2, 7, depth), g.weight(128, depth).T.copy(), g.random(128)
+    y = g.op("Relu", g.op("Add", g.op("MatMul", x, weights), bias))
+    expected = np.maximum(g.feeds[x].astype(float) @ weights + bias, 0).astype(np.float32)
+    algorithms = g.check(y, expected=[expected])
+    assert algorithms == ["matmul (paired)" if target.has_spare_adders else "matmul"]
+
+
+def test_chunks_of_a_deep_product_do_not_drift(rng):
+    weights = np.tile(rng.uniform(1, 2, 128).astype(np.float32), (2**15, 1))
+    actual = run("MatMul", terms(8, len(weights)), weights)
+    np.testing.assert_allclose(actual[0], len(weights) * EXACT * weights[0].astype(float), 3e-5)

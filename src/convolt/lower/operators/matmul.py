@@ -5,15 +5,21 @@ from __future__ import annotations
 import functools
 import math
 
+from convolt.codegen import ceil_div
 from convolt.errors import ShapeError
 from convolt.geometry import broadcast_shape
 from convolt.kernels.conv.direct import matrix_product
 from convolt.kernels.epilogue.mapped import Formula, Mapped
+from convolt.kernels.products import Problem, Product, ranked
+from convolt.kernels.products.tile import LONGEST_PLAIN_RUN
+from convolt.kernels.sums import RUN
 from convolt.lower.registry import lowering
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.products import product_call
 from convolt.plan.values import Planned, Unwritten
-from convolt.runtime import Tensor
+from convolt.runtime import Call, Tensor
+
+_DEEPEST_CHUNK = 2048
 
 
 @lowering("Gemm")
@@ -72,13 +78,45 @@ def multiply(b: PlanBuilder, x: Tensor, y: Tensor, out: Mapped) -> Tensor:
     source, result = x.with_axis(0), out.viewed(lambda t: t.with_axis(0))
     count = math.prod(stack) if math.prod(y.shape[:-2]) > 1 else 1
     if y.is_weight and count == 1:
-        call, product = product_call(b, [b.reshape(y, (1, depth, columns))], [source], result)
+        calls, product = _by_weights(b, source, b.reshape(y, (1, depth, columns)), result)
         algorithm = "matmul" + product.label
     else:
         y = b.floats(y, adjacent=-1)
         if count > 1:
             y, source = y.broadcast_to((*stack, depth, columns)), b.reshape(x, (count, rows, depth))
             result = out.viewed(lambda t: b.reshape(t, (count, rows, columns)))
-        call = matrix_product(b.setup, source, b.reshape(y, (count, depth, columns)), result)
+        calls = [matrix_product(b.setup, source, b.reshape(y, (count, depth, columns)), result)]
         algorithm = "matmul"
-    return b.emit(algorithm, [x, y], out, call, flops=2 * out.tensor.size * depth)
+    return b.emit(algorithm, [x, y], out, *calls, flops=2 * out.tensor.size * depth)
+
+
+def _by_weights(
+    b: PlanBuilder, x: Tensor, weights: Tensor, out: Mapped
+) -> tuple[list[Call], Product]:
+    """Multiply a chunk of the depth at a time. Each adds those before it as it stores."""
+    depth, calls, earlier = x.shape[-1], [], Formula()
+    chunk = _chunk(b, weights, math.prod(out.shape[:-1]))
+    for start in range(0, depth or 1, chunk):
+        size = min(chunk, depth - start)
+        if start + chunk < depth:
+            total = earlier.over(Tensor.empty(out.shape))
+        else:
+            total = (earlier + Formula(out.expression, out.tensors[1:])).over(out.tensor)
+        factors = [weights.slice(1, start, size)], [x.slice(x.rank - 1, start, size)]
+        call, product = product_call(b, *factors, total)
+        calls.append(call)
+        earlier = Formula().then("Add", total.tensor)
+    return calls, product
+
+
+def _chunk(b: PlanBuilder, weights: Tensor, rows: int) -> int:
+    """Return how much of the depth to take at once. No fast form takes a long sum whole."""
+    _, depth, columns = weights.shape
+    count, lanes = ceil_div(depth, _DEEPEST_CHUNK), b.setup.lanes()
+    if depth <= LONGEST_PLAIN_RUN or count > RUN:
+        return max(1, depth)
+    chunk = lanes * ceil_div(depth, count * lanes)
+    (_, fastest), *_ = ranked(
+        b.setup, Problem(chunk, columns, rows, weights.is_constant), b.disabled
+    )
+    return chunk if fastest.form else depth
