@@ -50,3 +50,25 @@ def test_scatter_nd(reduction):
     indices = np.array([[[0, 1], [3, -1]], [[2, 2], [-4, 0]]])
     y = g.op("ScatterND", g.input(4, 5, 6), indices, g.input(2, 2, 6), reduction=reduction)
     g.check(y)
+
+
+@pytest.mark.parametrize("most", [2**62, 2100])
+def test_suppression_of_classes_that_are_moved_apart(rng, most):
+    g = Graph()
+    lows = rng.uniform(0, 60, (6000, 2)) + 90 * rng.integers(0, 40, (6000, 1))
+    boxes = np.concatenate([lows, lows + rng.uniform(0, 30, lows.shape)], 1, dtype=np.float32)
+    scores = rng.integers(-200, 200, (1, 1, 6000)).astype(np.float32) * rng.choice(
+        floats(-1, 1), 6000
+    )
+    y = g.op("NonMaxSuppression", g.feed(boxes[None]), g.feed(scores), ints(most), floats(0.3))
+    g.check(y, native=False)
+    assert 2100 <= len(g.by_onnxruntime(y)[0]) < 5000
+
+
+@pytest.mark.parametrize("count", [4, 3000])
+def test_a_nan_box_meets_no_other_and_a_nan_score_comes_last(count):
+    g = Graph()
+    boxes, scores = np.tile(floats(0, 0, 1, 1), (1, count, 1)), np.zeros((1, 1, count), np.float32)
+    boxes[0, 0], boxes[0, 2, 0], scores[..., 0] = [5, 5, 6, 6], np.nan, -np.nan
+    y = g.op("NonMaxSuppression", g.feed(boxes), g.feed(scores), ints(count), floats(0.5))
+    assert g.session(y).run(None, g.feeds)[0][:, 2].tolist() == [1, 2, 0]

@@ -27,6 +27,7 @@ from convolt.host import (  # noqa: F401
     selection,
     sequences,
     signal,
+    suppression,
     text,
     trees,
 )

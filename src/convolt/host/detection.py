@@ -1,4 +1,4 @@
-"""What detectors do with boxes: suppress them, and pool the features inside them."""
+"""Pool the features inside boxes."""
 
 from __future__ import annotations
 
@@ -8,54 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from convolt.codegen import current_target
-from convolt.errors import InputError, ShapeError
+from convolt.errors import InputError
 from convolt.geometry.grid import region_shape
 from convolt.host.arrays import Array, check_range, check_size, expect_shape, filled
 from convolt.host.registry import host_operator
-from convolt.kernels.detection.suppression import suppress
-from convolt.runtime import Setup, Tensor, run_once
 
 _SAMPLES_AT_ONCE = 2**18  # times the channels, so that the temporaries stay in cache
-
-
-@host_operator("NonMaxSuppression")
-def non_max_suppression(
-    boxes: Array, scores: Array, *limits: Array | None, center_point_box: Literal[0, 1] = 0
-) -> Array:
-    if scores.ndim != 3 or boxes.shape != (len(scores), scores.shape[2], 4):
-        raise ShapeError(f"boxes of shape {boxes.shape} do not fit scores of {scores.shape}")
-    most, overlap, least = (
-        default if given is None or not given.size else given.flat[0]
-        for given, default in zip((*limits, None, None, None), (0, 0, None), strict=False)
-    )
-    if not 0 <= (overlap or 0) <= 1:
-        raise InputError(f"iou_threshold must be from 0 to 1, got {overlap}")
-    is_candidate = np.ones(scores.shape, bool) if least is None else scores > least
-    lists, numbers = np.divmod(np.flatnonzero(is_candidate), max(1, scores.shape[2]))
-    order = np.lexsort((-scores[is_candidate], lists))
-    images, classes = np.divmod(lists[order], max(1, scores.shape[1]))
-    candidates = np.stack([images, classes, numbers[order]], axis=1)
-
-    edges = np.searchsorted(lists, np.arange(len(scores) * scores.shape[1] + 1))
-    rows = _corners_and_areas(boxes[images, numbers[order]], bool(center_point_box))
-    is_kept, most = np.zeros(len(order), np.int8), min(max(int(most or 0), 0), len(order))
-    table, ends, limit, out = map(
-        Tensor.wrap, (rows, edges, np.array([overlap], np.float32), is_kept)
-    )
-    call = suppress(Setup(current_target()), table, ends, limit, most, out)
-    run_once(call)
-    return candidates[is_kept > 0]
-
-
-def _corners_and_areas(boxes: Array, is_centred: bool) -> Array:
-    first, second = boxes[:, :2], boxes[:, 2:]
-    if is_centred:
-        low, high = first - second / 2, first + second / 2
-    else:
-        low, high = np.minimum(first, second), np.maximum(first, second)
-    sides = high - low
-    return np.concatenate([low, high, sides[:, :1] * sides[:, 1:]], axis=1, dtype=np.float32)
 
 
 @host_operator("RoiAlign", since=16, grows=True)

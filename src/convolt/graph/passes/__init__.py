@@ -15,6 +15,7 @@ from convolt.graph.passes.fold_pad import fold_pad
 from convolt.graph.passes.fold_scale import fold_scale
 from convolt.graph.passes.fold_shapes import fold_shapes
 from convolt.graph.passes.inline_branch import inline_branch
+from convolt.graph.passes.limit_suppression import limit_suppression
 from convolt.graph.passes.pool_before_widening import pool_before_widening
 from convolt.graph.passes.remove_identity import remove_identity
 from convolt.graph.passes.restore_matmul import restore_matmul
@@ -35,6 +36,7 @@ RULES: tuple[Rule, ...] = (
     drop_dead_channels,
     convolve_before_upsampling,
     pool_before_widening,
+    limit_suppression,
 )
 
 _FOR_OUR_KERNELS = (expand_quantized, detect_activation, restore_matmul)
