@@ -15,6 +15,7 @@ from convolt.errors import ModelError, ShapeError
 from convolt.execute.native import NativeStage, Settings
 from convolt.execute.runner import Runner
 from convolt.graph import RULES, rewrite, rules_without
+from convolt.graph.variation import Variation
 from convolt.lower.fusion import FUSION
 from convolt.plan import Trace
 from convolt.plan.builder import FAST_FORMS
@@ -42,6 +43,7 @@ class Engine:
             threads,
             frozenset(disabled),
             frozenset(model.graph.outputs),
+            Variation(model.graph),
         )
         self._runner = Runner(model.graph, settings)
         self.decisions += self._runner.decisions

@@ -12,8 +12,9 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from convolt.codegen import Target
+from convolt.graph.variation import Variation
 from convolt.lower.partition import Roles, Stage
-from convolt.lower.stage import InputSpec, StageLowering
+from convolt.lower.stage import CHANNELS_LAST, InputSpec, StageLowering
 from convolt.plan import Trace
 from convolt.plan.linked import LinkedPlan
 from convolt.plan.planner import Planner, Request
@@ -32,6 +33,7 @@ class Settings:
     disabled: frozenset[str]
     returned: Collection[ir.Value]
     """The model's outputs. Only these are rounded if they are half floats."""
+    variation: Variation
 
 
 class NativeStage:
@@ -45,14 +47,21 @@ class NativeStage:
         wanted = {value for node in stage.nodes for value in roles.static_inputs(node)}
         self._is_static = [value in wanted or value in roles.static for value in self.inputs]
         self.depends_on_contents = any(self._is_static)
+        self._ports = [
+            (position, _channels_last if value in roles.channels_last else _dense)
+            for position, value in enumerate(self.inputs)
+            if not self._is_static[position]
+        ]
         self.planner = Planner(MOST_PLANS)
 
     def run(
         self, workspace: Workspace, arrays: Sequence[Any], trace: Trace | None = None
     ) -> list[Any]:
-        pairs = zip(arrays, self._is_static, strict=True)
-        ports = [_dense(x) for x, is_static in pairs if not is_static]
-        return self.plan(arrays).run(workspace, ports, trace)
+        return self.plan(arrays).run(workspace, self.ports(arrays), trace)
+
+    def ports(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:
+        """Return the arrays that a plan reads when it runs, laid out as it expects them."""
+        return [arrange(arrays[position]) for position, arrange in self._ports]
 
     def plan(self, arrays: Sequence[NDArray[Any]]) -> LinkedPlan:
         """Return the plan for inputs like these."""
@@ -73,3 +82,7 @@ class NativeStage:
 def _dense(x: NDArray[Any]) -> NDArray[Any]:
     flags = x.flags
     return x if flags.c_contiguous and flags.aligned else np.array(x, order="C")
+
+
+def _channels_last(image: NDArray[Any]) -> NDArray[Any]:
+    return _dense(image.transpose(CHANNELS_LAST))

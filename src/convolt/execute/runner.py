@@ -11,10 +11,11 @@ import onnx_ir as ir
 
 from convolt.execute.control import BranchStage, ControlStage
 from convolt.execute.native import NativeStage, Settings
+from convolt.execute.rows import RowStage
 from convolt.graph import Decision
 from convolt.graph.evaluation import HostNode
 from convolt.graph.nodes import bodies, captured, constant, is_control
-from convolt.lower.partition import Roles, partition
+from convolt.lower.partition import Kind, Roles, partition
 from convolt.plan import StepReport, Trace
 from convolt.runtime import Workspace
 
@@ -45,13 +46,16 @@ class Runner:
         self.stages: list[Runnable] = []
         self.decisions: list[Decision] = []
         self.host_nodes: list[HostNode] = []
-        roles = Roles(graph, settings.opsets)
+        roles = Roles(graph, settings.opsets, settings.variation)
         for stage in partition(graph, roles):
-            if stage.is_native:
-                self.stages.append(native := NativeStage(stage, roles, settings))
-                self.decisions += native.decisions
+            if stage.kind == Kind.PYTHON:
+                self.stages += [
+                    self._outside_kernels(node, roles, settings) for node in stage.nodes
+                ]
             else:
-                self.stages += [self._outside_kernels(node, settings) for node in stage.nodes]
+                build = RowStage if stage.kind == Kind.ROWS else NativeStage
+                self.stages.append(native := build(stage, roles, settings))
+                self.decisions += native.decisions
         read = [*(value for stage in self.stages for value in stage.inputs), *self.outputs]
         self.fresh = {value for stage in self.stages for value in _fresh_outputs(stage)}
         """The values whose arrays are new in each run, and share no memory."""
@@ -86,9 +90,11 @@ class Runner:
                 poll()
         return [values[place] for place in self._results]
 
-    def _outside_kernels(self, node: ir.Node, settings: Settings) -> Runnable:
+    def _outside_kernels(self, node: ir.Node, roles: Roles, settings: Settings) -> Runnable:
         if not is_control(node):
-            self.host_nodes.append(host := HostNode(node, settings.opsets))
+            host = HostNode(node, settings.opsets)
+            if node not in roles.placement.hosted:
+                self.host_nodes.append(host)
             return _HostStage(host)
         runners = {name: Runner(graph, settings) for name, graph in bodies(node).items()}
         for runner in runners.values():
@@ -100,7 +106,7 @@ class Runner:
 
 
 class _HostStage:
-    """A node without a kernel."""
+    """A node without a kernel, or one whose sizes vary too much to plan it."""
 
     def __init__(self, host: HostNode) -> None:
         self._host, self.inputs, self.outputs = host, host.inputs, host.outputs

@@ -5,26 +5,44 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import IntEnum
 
 import onnx_ir as ir
 
 from convolt.graph.evaluation import prefers_kernel
 from convolt.graph.nodes import NUMBERS, constant, is_control, is_deterministic, is_op, reads
+from convolt.graph.variation import Variation
 from convolt.lower import operators  # noqa: F401 (fills the registry)
 from convolt.lower.fusion import is_elementwise
+from convolt.lower.placement import Placement
 from convolt.lower.registry import Lowering, find_lowering
+
+
+class Kind(IntEnum):
+    """The kinds of stage, which take turns in this order."""
+
+    NATIVE, PYTHON, ROWS = range(3)
 
 
 class Roles:
     """How each node will be computed."""
 
-    def __init__(self, graph: ir.Graph, opsets: Mapping[str, int]) -> None:
-        self.opsets = opsets
+    def __init__(self, graph: ir.Graph, opsets: Mapping[str, int], variation: Variation) -> None:
+        self.opsets, self.placement = opsets, Placement(graph, opsets, variation)
         self.lowerings: dict[ir.Node, Lowering] = {}
         self.elementwise: set[ir.Node] = set()
         self.static: set[ir.Value] = set()
         """The values that follow from shapes and constants, and are computed when planning."""
+        self.channels_last = {
+            image
+            for node in self.placement.by_rows
+            if is_op(node, "RoiAlign") and (image := node.inputs[0]) and not image.is_graph_output()
+            if len(image.shape or ()) == 4
+        }
+        """The images that pass between stages in that layout, since many runs read a little."""
         for node in graph:
+            if node in self.placement.hosted:
+                continue
             found = find_lowering(node, self.opsets.get("", 0))
             if self._is_static(node):
                 self.static.update(node.outputs)
@@ -35,8 +53,11 @@ class Roles:
                 if is_op(node, "Shape", "Size"):
                     self.static.update(node.outputs)
 
-    def is_native(self, node: ir.Node) -> bool:
-        return node in self.lowerings or node in self.elementwise or node.outputs[0] in self.static
+    def kind(self, node: ir.Node) -> Kind:
+        if node in self.placement.by_rows:
+            return Kind.ROWS
+        has_kernel = node in self.lowerings or node in self.elementwise
+        return Kind.NATIVE if has_kernel or node.outputs[0] in self.static else Kind.PYTHON
 
     def static_inputs(self, node: ir.Node) -> list[ir.Value]:
         """Return the inputs whose contents are needed to plan the node."""
@@ -59,11 +80,11 @@ class Stage:
     nodes: list[ir.Node]
     inputs: list[ir.Value]
     outputs: list[ir.Value]
-    is_native: bool
+    kind: Kind
 
 
 def partition(graph: ir.Graph, roles: Roles) -> list[Stage]:
-    """Put each node in the earliest stage that it can run in. Even stages are native."""
+    """Put each node in the earliest stage that it can run in."""
     levels: dict[ir.Value, int] = defaultdict(int)
     members: dict[int, list[ir.Node]] = defaultdict(list)
     for node in graph:
@@ -71,19 +92,23 @@ def partition(graph: ir.Graph, roles: Roles) -> list[Stage]:
         for value in roles.static_inputs(node):
             if value.graph is graph and value.producer() is not None and value not in roles.static:
                 level = max(level, levels[value] + 1)  # planning must wait for its contents
-        level += level % 2 == roles.is_native(node)
+        level += (roles.kind(node) - level) % len(Kind)
         levels.update(dict.fromkeys(node.outputs, level))
     for node in graph:
         members[_level_of_run(node, levels, roles)].append(node)
 
     stages: list[Stage] = []
     needed = set(graph.outputs)
-    for level in sorted(members, reverse=True):
-        nodes = members[level]
+    groups = [
+        group
+        for level, nodes in sorted(members.items())
+        for group in (_connected(nodes) if level % len(Kind) == Kind.ROWS else [nodes])
+    ]
+    for nodes in reversed(groups):
         made = dict.fromkeys(value for node in nodes for value in node.outputs)
         read = dict.fromkeys(value for node in nodes for value in reads(node))
         inputs = [value for value in read if value not in made and constant(value) is None]
-        stages.append(Stage(nodes, inputs, [v for v in made if v in needed], level % 2 == 0))
+        stages.append(Stage(nodes, inputs, [v for v in made if v in needed], roles.kind(nodes[0])))
         needed.update(inputs)
     return stages[::-1]
 
@@ -97,3 +122,13 @@ def _level_of_run(node: ir.Node, levels: Mapping[ir.Value, int], roles: Roles) -
     ):
         return levels[result]
     return min((levels[reader.outputs[0]] for reader in readers), default=levels[result])
+
+
+def _connected(nodes: list[ir.Node]) -> list[list[ir.Node]]:
+    """Divide nodes into those that read each other's results. Each part has its own row count."""
+    parts: dict[ir.Node | None, list[ir.Node]] = {}
+    for node in nodes:
+        read = {id(part): part for v in reads(node) if (part := parts.get(v.producer()))}
+        joined = [member for part in read.values() for member in part] + [node]
+        parts.update(dict.fromkeys(joined, joined))
+    return list({id(part): part for part in parts.values()}.values())

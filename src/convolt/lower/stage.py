@@ -21,6 +21,8 @@ from convolt.plan.plan import Ports
 from convolt.plan.values import Planned, Static
 from convolt.runtime import Buffer, Shape, Tensor
 
+CHANNELS_LAST = (0, 2, 3, 1)
+
 
 class InputSpec(NamedTuple):
     shape: Shape
@@ -35,7 +37,7 @@ class StageLowering:
     def __init__(
         self, stage: Stage, roles: Roles, disabled: Collection[str], returned: Collection[ir.Value]
     ) -> None:
-        self._stage, self._returned = stage, returned
+        self._stage, self._returned, self._channels_last = stage, returned, roles.channels_last
         self._weights: Values = {
             value: _named(value, array)
             for node in stage.nodes
@@ -57,7 +59,8 @@ class StageLowering:
         for spec in specs:
             check_size(spec.shape)
         inputs = [
-            Tensor.empty(s.shape, s.dtype) if s.contents is None else s.contents for s in specs
+            self._new_port(name, shape, dtype) if contents is None else contents
+            for name, (shape, dtype, contents) in zip(self._stage.inputs, specs, strict=True)
         ]
         values = self._weights | dict(zip(self._stage.inputs, inputs, strict=True))
         for unit in self._units:
@@ -70,10 +73,13 @@ class StageLowering:
         taken = {port.buffer for port in ports}
         return Ports(ports, [self._output(b, x, values[x], taken) for x in self._stage.outputs])
 
+    def _new_port(self, name: ir.Value, shape: Shape, dtype: DType) -> Tensor:
+        return Tensor.empty(shape, dtype, CHANNELS_LAST if name in self._channels_last else None)
+
     def _output(
         self, builder: PlanBuilder, name: ir.Value, value: Planned, taken: set[Buffer]
     ) -> Tensor | Static:
-        """Return a value as a contiguous buffer of its own, which a run can hand to the caller."""
+        """Return a value as a dense buffer of its own, which a run can hand to the caller."""
         assert name.dtype is not None, "only typed values reach a kernel"
         dtype = name.dtype.numpy()
         if dtype == FLOAT16 and name not in self._returned:
@@ -84,8 +90,11 @@ class StageLowering:
         first, *rest = pieces = b.pieces(value)
         is_whole = first.offset == 0 and first.buffer.nbytes == first.size * dtype.itemsize
         is_free = not first.is_constant and first.buffer not in taken
-        if rest or not (is_whole and is_free and first.is_contiguous and first.dtype == dtype):
-            first = b.map(pieces, Formula().over(Tensor.empty(value.shape, dtype)), "copy")
+        is_laid_out = first.is_dense(
+            CHANNELS_LAST if name in self._channels_last else range(first.rank)
+        )
+        if rest or not (is_whole and is_free and is_laid_out and first.dtype == dtype):
+            first = b.map(pieces, Formula().over(self._new_port(name, value.shape, dtype)), "copy")
         taken.add(first.buffer)
         return first
 
