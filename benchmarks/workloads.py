@@ -74,7 +74,15 @@ TRANSFORMERS = [
     "dinov2_small",
     "detr_r50",
 ]
-DETECTORS = ["rtdetr_r18", "faster_rcnn", "mask_rcnn"]
+DETECTORS = [
+    "rtdetr_r18",
+    "faster_rcnn",
+    "mask_rcnn",
+    "faster_rcnn_sparse",
+    "mask_rcnn_sparse",
+    "keypoint_rcnn",
+    "retinanet",
+]
 # The next three lists name a model, and the form into which derive_models.py turns it.
 INT8 = [
     "resnet18_qdq",
