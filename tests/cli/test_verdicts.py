@@ -5,10 +5,13 @@ import onnx
 import pytest
 
 import convolt
+from convolt.bench.model_engines import open_onnxruntime
+from convolt.bench.models import race_model
 from convolt.cli import main
 from convolt.graph import load
 from convolt.testing import floats, ints
 from convolt.verdicts import Judge, Kind, Witnesses, kind_of
+from convolt.verdicts.kinds import QUANTISED
 from tests.support.graphs import Graph
 
 
@@ -156,6 +159,27 @@ def test_a_peer_that_agrees_with_nothing_excuses_little(rng):
 
     judge = Judge(Kind(selected=frozenset({0})), Witnesses(peer))
     assert judge.verdicts({}, peer({}), peer({}))[0].problem
+
+
+def test_classes_among_the_floats_of_a_quantised_detector_must_be_equal(rng):
+    table = np.column_stack([rng.uniform(0, 640, (8, 4)), np.arange(72, 80)]).astype(np.float32)
+    judge = Judge(Kind(QUANTISED, selected=frozenset({0})), Witnesses(lambda feeds: [table]))
+    moved = table[::-1] + floats(9, 0, 0, 0, 0)
+    assert judge.verdicts({}, [moved], [table])[0].problem is None
+    moved[3, 4] += 1
+    assert judge.verdicts({}, [moved], [table])[0].problem
+
+
+@pytest.mark.parametrize(("share", "is_consistent"), [(0.02, True), (0.2, False)])
+def test_races_use_the_same_rules(share, is_consistent):
+    def open_noisy(*given):
+        run = open_onnxruntime(*given)
+        return lambda feeds: noisy(share)(*run(feeds))
+
+    g, engines = classifier("quantised"), {"onnxruntime": open_onnxruntime, "convolt": open_noisy}
+    model = g.model().SerializeToString()
+    _, result = race_model(model, [g.feeds], 1, engines, rounds=1, seconds=0, on_skip=print)
+    assert (result.problem is None) == is_consistent
 
 
 def test_sequences_are_compared_item_by_item():

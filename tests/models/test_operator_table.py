@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 import convolt.execute  # noqa: F401 (fills the registry)
+from convolt.graph import microsoft
 from convolt.graph.borrowed import BORROWED
 from convolt.graph.nodes import has_body
 from convolt.graph.passes.expand_quantized import _EXPANSIONS
@@ -48,7 +49,7 @@ def other_table():
     on_host = {key for key, (entry, *_) in HOST_OPERATORS.items() if not entry.prefers_body}
     composite = {(s.domain, s.name) for s in onnx.defs.get_all_schemas() if has_body(s)}
     rows = {
-        "expanded": composite - on_host,
+        "expanded": (composite | set(microsoft.EXPANSIONS)) - on_host,
         "host": on_host - in_kernels,
         "borrowed": BORROWED,
     }

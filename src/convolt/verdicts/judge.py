@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from convolt.errors import InputError
 from convolt.verdicts import spread
 from convolt.verdicts.detections import problem_with_rows
 from convolt.verdicts.kinds import FLOAT32, QUANTISED, Kind
+from convolt.verdicts.rows import Array
 from convolt.verdicts.witnesses import Feeds, Outputs, Witnesses
 
 
@@ -52,50 +53,57 @@ class Judge:
 
     def verdicts(self, feeds: Feeds, actual: Outputs, expected: Outputs) -> list[Verdict]:
         """Return one for each output."""
+        if len(actual) != len(expected):
+            return [Verdict(_CONTRACT, _compare_items(list(actual), list(expected)))]
         plain = functools.cache(lambda: self._witnesses.plain(feeds))
         others = functools.cache(
             lambda: plain() + self._witnesses.nudged(feeds, self._kind.arithmetic.nudge)
         )
-        verdicts = [
-            self._of_output(position, *pair, plain, others)
-            for position, pair in enumerate(zip(actual, expected, strict=True))
-        ]
         selected = [index for index in sorted(self._kind.selected) if _is_numbers(expected[index])]
-        failed = [index for index in selected if verdicts[index].problem]
-        if failed:
-            ours, *peers = ([run[i] for i in selected] for run in (actual, expected, *others()))
-            share = self._kind.arithmetic.row_error if self._tolerance is None else self._tolerance
-            problem = problem_with_rows(ours, peers, share, _batch(feeds))
-            by_rows = Verdict(_ROWS, Comparison(problem))
-            verdicts = [by_rows if i in failed else verdict for i, verdict in enumerate(verdicts)]
-        return verdicts
+        share = self._kind.arithmetic.row_error if self._tolerance is None else self._tolerance
 
-    def _of_output(
+        def by_rows(*runs: Outputs) -> Verdict:
+            ours, *peers = ([run[i] for i in selected] for run in (actual, expected, *runs))
+            return Verdict(_ROWS, Comparison(problem_with_rows(ours, peers, share, _batch(feeds))))
+
+        alone, witnessed = functools.cache(by_rows), functools.cache(lambda: by_rows(*others()))
+
+        def attempts(position: int) -> Iterator[Verdict]:
+            pair = actual[position], expected[position]
+            strict = self._strictest(position, *pair)
+            yield strict
+            if position in selected:
+                yield alone()  # rows that only changed places need no further runs
+            if self._tolerance is None and _are_comparable(*pair):
+                yield self._with_witnesses(position, *pair, plain, others) or strict
+            if position in selected:
+                yield witnessed()
+
+        return [_first_to_pass(attempts(position)) for position in range(len(expected))]
+
+    def _strictest(self, position: int, actual: Any, expected: Any) -> Verdict:
+        if self._tolerance is None or not _are_comparable(actual, expected):
+            return Verdict(_CONTRACT, _compare_items(actual, expected))
+        is_labels = self._is_labels(position, expected)
+        within = spread.labels_within if is_labels else spread.within_tolerance
+        rule = Rule("tolerance", f"a tolerance of {self._tolerance:g}")
+        return Verdict(rule, within(actual, expected, self._tolerance))
+
+    def _with_witnesses(
         self,
         position: int,
-        actual: Any,
-        expected: Any,
+        actual: Array,
+        expected: Array,
         plain: Callable[[], Sequence[Outputs]],
         others: Callable[[], Sequence[Outputs]],
-    ) -> Verdict:
-        strict = Verdict(_CONTRACT, _compare_items(actual, expected))
-        if not (_is_numbers(actual) and _is_numbers(expected) and is_alike(actual, expected)):
-            return strict
-        arithmetic = self._kind.arithmetic
-        is_chosen = position in self._kind.labelled
-        is_steps = arithmetic == QUANTISED and expected.dtype.name in ("int8", "uint8")
-        is_labels = not is_floats(expected) and (is_chosen or not is_steps)
-        if self._tolerance is not None:
-            within = spread.labels_within if is_labels else spread.within_tolerance
-            rule = Rule("tolerance", f"a tolerance of {self._tolerance:g}")
-            return Verdict(rule, within(actual, expected, self._tolerance))
-        if strict.problem is None:
-            return strict
+    ) -> Verdict | None:
+        """Return None if the model's kind allows no rule but the contract, and that fails."""
         for run in plain():
             if (found := compare(actual, run[position])).problem is None:
                 return Verdict(_UNOPTIMISED, found)
-        if arithmetic == FLOAT32 and not (is_labels and is_chosen):
-            return strict
+        arithmetic, is_labels = self._kind.arithmetic, self._is_labels(position, expected)
+        if arithmetic == FLOAT32 and not (is_labels and position in self._kind.labelled):
+            return None
         runs = [run[position] for run in others()]
         if is_labels:
             found = spread.labels_within_spread(actual, expected, runs, arithmetic.noise)
@@ -103,6 +111,23 @@ class Judge:
         found = spread.within_spread(actual, expected, runs, arithmetic.noise)
         phrase = f"the spread of its own runs of this {arithmetic.name} model"
         return Verdict(Rule(f"{arithmetic.name} spread", phrase), found)
+
+    def _is_labels(self, position: int, expected: Array) -> bool:
+        """Integers name things, except for the bytes in which a quantised model gives amounts."""
+        is_steps = self._kind.arithmetic == QUANTISED and expected.dtype.name in ("int8", "uint8")
+        return not is_floats(expected) and (position in self._kind.labelled or not is_steps)
+
+
+def _first_to_pass(verdicts: Iterable[Verdict]) -> Verdict:
+    """Return the last if none passes."""
+    for verdict in verdicts:
+        if verdict.problem is None:
+            break
+    return verdict
+
+
+def _are_comparable(actual: Any, expected: Any) -> bool:
+    return _is_numbers(actual) and _is_numbers(expected) and is_alike(actual, expected)
 
 
 def _batch(feeds: Feeds) -> int:

@@ -64,8 +64,10 @@ def _reach(column: Array, share: float) -> Array:
     if not is_floats(column):
         return np.array(0.5)
     sizes = np.abs(np.nan_to_num(_flat(column), posinf=0, neginf=0))
-    largest = sizes.max(axis=0 if column.ndim <= 2 else None, initial=0)
-    return np.asarray(share * largest + _SMALLEST_REACH)
+    axis = 0 if column.ndim <= 2 else None
+    reach = share * sizes.max(axis=axis, initial=0) + _SMALLEST_REACH
+    is_classes = (sizes == sizes.round()).all(axis=axis)
+    return np.asarray(np.where(is_classes, np.minimum(reach, 0.5), reach))
 
 
 def _distances(row: Array, others: Array, reach: Array) -> Array:

@@ -51,6 +51,7 @@ def test_fused_matmul():
         *(g.own("FusedMatMul", left, right, **{flag: 1}) for flag in flags),
         g.own("FusedMatMul", left, right, alpha=0.3, **dict.fromkeys(flags, 1)),
         g.own("FusedMatMul", g.input(3), right, transA=1),
+        g.own("TransposeMatMul", left, right, transB=1, alpha=0.3),
     )
 
 

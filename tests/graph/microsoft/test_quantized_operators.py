@@ -40,8 +40,18 @@ def test_pools_and_softmax(opset, dtype):
     g.agrees(
         g.own("QLinearAveragePool", *x, *out, **window, count_include_pad=1),
         g.own("QLinearAveragePool", *x, *out, **window, channels_last=1),
+        g.own("NhwcMaxPool", x[0], **window, dilations=[1, 1]),
         *(g.own("QLinearGlobalAveragePool", *x, *out, channels_last=flag) for flag in (0, 1)),
         *(g.own("QLinearSoftmax", *x, *share, axis=2, opset=own) for own in (12, 13)),
+    )
+
+
+def test_pools_that_overhang():
+    g = MicrosoftGraph()
+    x, window = fed(g, np.int8, 2, 8, 9, 3), {"kernel_shape": [3, 2], "strides": [2, 2]}
+    g.agrees(
+        g.own("NhwcMaxPool", x[0], **window, dilations=[1, 2], ceil_mode=1),
+        g.own("QLinearAveragePool", *x, *x[1:], **window, channels_last=1, ceil_mode=1),
     )
 
 

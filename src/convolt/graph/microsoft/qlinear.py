@@ -185,17 +185,38 @@ def average_pool(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Value:
-    if ceil_mode and w.opset < 10:
-        raise ModelError(f"ceil_mode needs opset 10 or later, but the model has {w.opset}")
-    options = {
-        "kernel_shape": kernel_shape,
-        "strides": strides,
-        "count_include_pad": count_include_pad,
-    }
-    padding = {"auto_pad": auto_pad, "pads": pads, "ceil_mode": ceil_mode or None}
-    return in_layout(
-        w, x, channels_last, lambda image: w.op("AveragePool", image, **options, **padding)
-    )
+    window = {"kernel_shape": kernel_shape, "strides": strides, "auto_pad": auto_pad, "pads": pads}
+
+    def layer(image: Value) -> Value:
+        options = window | _since_opset_10(w, ceil_mode=ceil_mode or None)
+        return w.op("AveragePool", image, count_include_pad=count_include_pad, **options)
+
+    return in_layout(w, x, channels_last, layer)
+
+
+@expansion("NhwcMaxPool")
+def max_pool(
+    w: Writer,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str | None = None,
+    ceil_mode: _Flag = 0,
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Value:
+    window = {"kernel_shape": kernel_shape, "strides": strides, "auto_pad": auto_pad, "pads": pads}
+    gaps = dilations if set(dilations) - {1} else None
+    options = window | _since_opset_10(w, ceil_mode=ceil_mode or None, dilations=gaps)
+
+    def layer(image: Value) -> Value:
+        if w.opset >= 12:
+            return w.op("MaxPool", image, **options)
+        floats = w.op("Cast", image, to=ir.DataType.FLOAT)  # MaxPool takes no bytes yet
+        return w.op("Cast", w.op("MaxPool", floats, **options), to=x.dtype)
+
+    return in_layout(w, x, 1, layer)
 
 
 @_of_one_input("QLinearSoftmax")
@@ -208,6 +229,13 @@ def softmax(w: Writer, x: Value, *, opset: int, axis: int = -1) -> Value:
     axes = range(axis, 0 if axis < 0 else rank(x)) if opset < 13 else [axis]
     powers = w.op("Exp", w.op("Sub", x, w.reduce("ReduceMax", x, axes)))
     return w.op("Div", powers, w.reduce("ReduceSum", powers, axes))
+
+
+def _since_opset_10(w: Writer, **options: Any) -> dict[str, Any]:
+    for name, option in options.items():
+        if option is not None and w.opset < 10:
+            raise ModelError(f"{name} needs opset 10 or later, but the model has {w.opset}")
+    return options
 
 
 def _float_name(w: Writer) -> str:
