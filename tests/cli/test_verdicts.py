@@ -161,6 +161,23 @@ def test_a_peer_that_agrees_with_nothing_excuses_little(rng):
     assert judge.verdicts({}, peer({}), peer({}))[0].problem
 
 
+def test_unsteady_masks_do_not_excuse_a_wrong_box(rng):
+    boxes = rng.uniform(0, 640, (8, 4))
+
+    def peer(feeds):
+        masks = np.ones((8, 3, 3))
+        masks[0] = rng.random((3, 3))
+        return [boxes, masks]
+
+    def problem(shift):
+        judge = Judge(Kind(selected=frozenset({0, 1})), Witnesses(peer))
+        actual = [boxes + shift * np.eye(8, 4, -7), peer({})[1]]
+        return judge.verdicts({}, actual, peer({}))[1].problem
+
+    assert problem(0) is None
+    assert problem(5)
+
+
 def test_classes_among_the_floats_of_a_quantised_detector_must_be_equal(rng):
     table = np.column_stack([rng.uniform(0, 640, (8, 4)), np.arange(72, 80)]).astype(np.float32)
     judge = Judge(Kind(QUANTISED, selected=frozenset({0})), Witnesses(lambda feeds: [table]))

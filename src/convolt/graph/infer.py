@@ -186,6 +186,9 @@ class Facts:
         self, node: ir.Node, given: list[Size] | None, inferred: list[Size] | None
     ) -> list[Size] | None:
         wanted = self.contents(node.inputs[1])
+        match self.sizes(node.inputs[1]):
+            case [int(rank)] if inferred is None and rank <= HIGHEST_RANK:
+                inferred = [self._symbols.fresh() for _ in range(rank)]  # onnx leaves it open
         if wanted is None or given is None or (attributes(node).get("allowzero") and 0 in wanted):
             return inferred
         sizes = [

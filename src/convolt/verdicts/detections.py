@@ -46,9 +46,12 @@ def _problem_in_image(runs: Sequence[Run], share: float) -> str | None:
     counts = [np.ravel(lengths) for lengths in groups if lengths[0]]
     for members in groups.values():
         kept = [outputs for outputs in members if not _is_count(outputs, counts)]
-        tables = [[np.atleast_1d(x) for x in table] for table in zip(*kept, strict=True)]
-        if tables and (problem := next(_problems(tables[0], tables[1:], share), None)):
-            return problem
+        # Masks jump where a box's edge is rounded, which must not excuse wrong boxes.
+        narrow = [outputs for outputs in kept if outputs[0].ndim <= 2]
+        for columns in [narrow, kept] if len(narrow) < len(kept) else [kept]:
+            tables = [[np.atleast_1d(x) for x in table] for table in zip(*columns, strict=True)]
+            if tables and (problem := next(_problems(tables[0], tables[1:], share), None)):
+                return problem
     return None
 
 

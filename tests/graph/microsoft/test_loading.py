@@ -14,6 +14,7 @@ from convolt.accuracy import compare
 from convolt.errors import ModelError
 from convolt.testing import floats, ints, on_onnxruntime
 from tests.support.graphs import Graph, parsed
+from tests.support.microsoft import MicrosoftGraph
 
 OPSETS = '"": 17, "com.microsoft": 1, "com.microsoft.nchwc": 1, "local": 1'
 
@@ -47,6 +48,12 @@ def test_in_loops_branches_functions_and_pickles(rng):
         feeds["c"] = np.array(flag)
         (actual,), (expected,) = session.run(None, feeds), on_onnxruntime().run(model, feeds)
         assert compare(actual, expected).problem is None
+
+
+def test_a_rank_is_known_from_the_length_of_a_fed_shape():
+    g = MicrosoftGraph(12)
+    x = g.op("Reshape", g.input(24), g.feed(ints(2, 3, 4)))
+    g.agrees(g.own("FusedMatMul", x, g.random(4, 3, 5), transBatchA=1, transBatchB=1))
 
 
 def test_a_model_may_import_no_standard_opset():
