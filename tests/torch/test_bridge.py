@@ -128,6 +128,7 @@ USES = {
     "compiled_vmap": lambda f, x, w: torch.compile(
         func.vmap(f, (0, None)), backend="aot_eager", fullgraph=True
     )(torch.stack([x, -x]), w),
+    "compiled_grad": lambda f, x, w: torch.compile(func.grad(loss(f)), backend="aot_eager")(x, w),
     "grad": lambda f, x, w: func.grad(loss(f), (0, 1))(x, w),
     "vmap": lambda f, x, w: func.vmap(f, (2, None))(torch.stack([x, -x], 2), w),
     "vmap_weights": lambda f, x, w: func.vmap(f, (None, 0))(x, torch.stack([w, w + 1])),
@@ -214,3 +215,25 @@ def test_tensors_without_data_get_shapes_and_errors(hollow):
     ):
         with pytest.raises(ValueError, match=words):
             call()
+
+
+@pytest.mark.parametrize("lower", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("given", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_autocast_gives_pytorchs_types_and_values(lower, given, is_compiled):
+    def layers(module, x, w, bias):
+        y = module.conv2d(x, w, bias, padding=1)
+        return y, module.interpolate(x, scale_factor=2), module.unfold(x, 2)
+
+    def run(module, function):
+        torch.manual_seed(0)
+        kept = torch.float64 if given == torch.float64 else torch.float32
+        x = torch.randn(1, 3, 6, 6).to(given).requires_grad_()
+        w, bias = (torch.randn(s, dtype=kept, requires_grad=True) for s in ((4, 3, 3, 3), 4))
+        with torch.autocast("cpu", lower):
+            results = function(module, x, w, bias)
+        return *results, *torch.autograd.grad(results[0].sum(), (x, w, bias))
+
+    torch.compiler.reset()
+    ours = torch.compile(layers, backend="eager", fullgraph=True) if is_compiled else layers
+    torch.testing.assert_close(run(C, ours), run(F, layers), rtol=2e-2, atol=2e-2)

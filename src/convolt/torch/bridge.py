@@ -11,7 +11,9 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch._C._functorch import TransformType
 from torch._compile import _disable_dynamo
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch.autograd import forward_ad
 
 from convolt.errors import InputError, needing_extra
@@ -100,7 +102,8 @@ class Operator:
 
     def __call__(self, *arguments: Any) -> Tensor:
         needs_gradient, is_watched = False, torch.compiler.is_compiling()
-        if forward_ad._current_level >= 0 or (not is_watched and _are_transforms_active()):
+        is_transformed = _are_transforms_active() and not (is_watched and _is_only_mapped())
+        if is_transformed or forward_ad._current_level >= 0:
             return self._transformed(*arguments)
         is_watched = (
             is_watched
@@ -162,7 +165,7 @@ class Operator:
             for x in arguments[:count]
         ]
         return torch.from_numpy(
-            self._compute(*arrays, *arguments[count:], threads=_team(torch.get_num_threads()))
+            self._compute(*arrays, *arguments[count:], threads=team(torch.get_num_threads()))
         )
 
     def _remember(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -221,6 +224,12 @@ _unpack_dual: Callable[[Tensor], Any] = forward_ad.unpack_dual
 _has_function_mode = torch._C._is_torch_function_mode_enabled
 
 
+def _is_only_mapped() -> bool:
+    """Of the transforms, the registered operator follows `vmap` alone."""
+    innermost = retrieve_current_functorch_interpreter()
+    return innermost.level() == 1 and innermost.key() == TransformType.Vmap
+
+
 def _function(name: str, **methods: Callable[..., Any]) -> Callable[..., Tensor]:
     """Return what applies an autograd function with these methods."""
     static = {key: staticmethod(method) for key, method in methods.items()}
@@ -243,7 +252,7 @@ def _gpu_launch() -> Callable[..., Tensor]:
 
 
 @functools.cache
-def _team(threads: int) -> Team:
+def team(threads: int) -> Team:
     """Return PyTorch's own threads: they spin between operators, and would starve any others."""
     start = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
     return Team(threads, 0 if start is None else ctypes.cast(start, ctypes.c_void_p).value or 0)

@@ -13,7 +13,7 @@ from convolt.errors import ShapeError
 from convolt.geometry import Padding, place_columns, whole_number
 from convolt.geometry.conventions import TORCH_NEAREST
 from convolt.ops.options import plain
-from convolt.torch import operators
+from convolt.torch import autocast, operators
 from convolt.torch.tracing import traceable
 
 Numbers = int | Sequence[int]
@@ -56,14 +56,17 @@ def interpolate(
     scales = [0.0] * rank
     if size is None:
         factors = [float(factor) for factor in _listed("scale_factor", scale_factor, rank)]
-        sizes = [
-            math.floor(old * factor) for old, factor in zip(input.shape[2:], factors, strict=True)
+        sizes = [  # a whole factor keeps a symbolic size simple
+            old * int(factor) if factor.is_integer() else math.floor(old * factor)
+            for old, factor in zip(input.shape[2:], factors, strict=True)
         ]
         scales = scales if recompute_scale_factor or align_corners or kind == "area" else factors
     else:
         sizes = _each("size", size, rank)
     if any([new < 1 for new in sizes]):
         raise ShapeError(f"size must be at least 1 on every axis, got {sizes}")
+    if autocast.is_on() and kind != "area":
+        input = autocast.widened_on_gpu(input)  # noqa: A001
     if kind == "nearest":
         coordinates = TORCH_NEAREST[mode, _has_wide_pixels(input)]
     else:
@@ -180,6 +183,9 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
                 step * (taps - 1) for step, taps in zip(dilations, weight.shape[2:], strict=False)
             ]
             sides = [side for total in totals for side in (total // 2, total - total // 2)]
+        if autocast.is_on():
+            input, weight = autocast.lowered(input), autocast.lowered(weight)  # noqa: A001
+            bias = None if bias is None else autocast.lowered(bias)
         options = strides, sides, dilations, _whole("groups", groups)
         return _batched(operators.conv_on_any_device, input, rank + 2, weight, bias, *options)
 
