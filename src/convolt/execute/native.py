@@ -19,6 +19,7 @@ from convolt.plan import Trace
 from convolt.plan.linked import LinkedPlan
 from convolt.plan.planner import Planner, Request
 from convolt.runtime import Setup, Workspace
+from convolt.runtime.workers import lent_team
 
 MOST_PLANS = 32
 
@@ -76,7 +77,8 @@ class NativeStage:
         settings, describe = self._settings, functools.partial(self._lowering.describe, specs)
         # A second size suggests a stream of them, which must not keep compiling.
         setup = Setup(settings.target, fits_tiles=not self.planner.plans, threads=settings.threads)
-        return self.planner.make(key, Request(describe, setup, settings.threads, settings.disabled))
+        request = Request(describe, setup, settings.threads, settings.disabled, lent_team.get())
+        return self.planner.make(key, request)
 
 
 def _dense(x: NDArray[Any]) -> NDArray[Any]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import numbers
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from queue import SimpleQueue
 
 import numpy as np
@@ -19,6 +21,18 @@ from convolt.runtime.tensor import aligned_zeros
 MOST_THREADS = 1024
 
 _Poll = Callable[[], None] | None
+
+lent_team = ContextVar("lent_team", default=0)
+"""The address of `GOMP_parallel`, while models are to be planned for OpenMP's threads."""
+
+
+@contextmanager
+def lending(team: int) -> Iterator[None]:
+    token = lent_team.set(team)
+    try:
+        yield
+    finally:
+        lent_team.reset(token)
 
 
 class _Pool:
