@@ -92,6 +92,10 @@ class Pointer(Emitted):
         lanes = [code.extract_element(offsets.value, I32(i)) for i in range(self.emitter.lanes)]
         return self.collect([Int(self.emitter, code.sext(lane, I64)) for lane in lanes])
 
+    def look_up(self, indices: Vec) -> Vec:
+        """Read each lane from a table of 256 bytes, by an unsigned byte."""
+        return self.emitter.target.isa.look_up(self.viewed_as(_BYTE), indices)
+
     def collect(self, offsets: Sequence[Index]) -> Vec:
         """Read each lane from its own offset. Scalar loads beat most CPUs' gather instruction."""
         result = self._vector(None)

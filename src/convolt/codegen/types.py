@@ -10,9 +10,9 @@ from llvmlite import ir
 DType = np.dtype[Any]
 
 BOOL, FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("bool", "float16", "float32", "float64"))
-INT32, INT64 = map(np.dtype, ("int32", "int64"))
+UINT8, INT8, INT16, INT32, INT64 = map(np.dtype, ("uint8", "int8", "int16", "int32", "int64"))
 
-BIT, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
+BIT, I16, I32, I64 = map(ir.IntType, (1, 16, 32, 64))
 POINTER, VOID = ir.PointerType(), ir.VoidType()
 _FLOATS = {FLOAT32: ir.FloatType(), FLOAT64: ir.DoubleType()}
 

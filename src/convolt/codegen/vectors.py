@@ -93,6 +93,11 @@ class Vec(Emitted):
         kind = self.emitter.vector_type(dtype)
         return self.retyped(self.emitter.ir.bitcast(self.value, kind), dtype)
 
+    def parts(self, bits: int) -> ir.Value:
+        """Return the same bits as an LLVM vector of narrower integers."""
+        count = self.emitter.lanes * 8 * self.dtype.itemsize // bits
+        return self.emitter.ir.bitcast(self.value, ir.VectorType(ir.IntType(bits), count))
+
     def __add__(self, other: Vec | float) -> Self:
         return self._combine("fadd" if self.is_float else "add", other)
 

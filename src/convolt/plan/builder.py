@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from convolt.codegen import FLOAT32, DType
+from convolt.codegen import CACHE_LINE, FLOAT32, UINT8, DType
 from convolt.geometry import Taps
 from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.kernels.movement.elementwise import elementwise
@@ -17,16 +18,21 @@ from convolt.kernels.movement.resize import resize_planar
 from convolt.kernels.products import PRODUCTS
 from convolt.plan.bundle import Bundle
 from convolt.plan.store import WeightStore, tensors_in
-from convolt.plan.values import Gated, Planned, is_channels_last, last_channels
+from convolt.plan.values import IMAGE_TYPES, Gated, Planned, Widened, last_channels, lies_channels_last
 from convolt.runtime import Call, Filling, Setup, Shape, Tensor
 
 WINOGRAD = "winograd"
 FAST_FORMS = frozenset({WINOGRAD, *(kind.form for kind in PRODUCTS if kind.form)})
 """The algorithms that round differently, by the names under which they are switched off."""
 
+WORD_BYTES = 4
+"""Products read the channels of a quantised image in words of this size."""
+
 _T = TypeVar("_T")
-_ALIASING_PITCH = 256  # pixels this many floats apart would crowd a few cache sets
+_ALIASING_PITCH = 1024  # pixels this many bytes apart would crowd a few cache sets
 _MOST_PADDING = 1.15  # whole vectors per pixel keep loads aligned, but cost memory traffic
+
+_name = functools.cache(str)  # NumPy takes microseconds to name a type
 
 
 class Origin(NamedTuple):
@@ -49,6 +55,8 @@ class Step(NamedTuple):
     inputs: Sequence[Planned]
     result: Tensor
     flops: int
+    precision: str
+    """The type in which the operator multiplies."""
 
 
 class IndexCheck(NamedTuple):
@@ -95,6 +103,7 @@ class PlanBuilder:
         result: Mapped,
         *calls: Call,
         flops: int = 0,
+        precision: str | None = None,
     ) -> Tensor:
         """Add a step, and return its result. Inputs and flops only describe it."""
         for buffer in [b for call in calls for _, b in call.buffers if b.recipe]:
@@ -102,8 +111,8 @@ class PlanBuilder:
                 buffer.recipe = None
                 self.emit("pack", [], Formula().over(filling.tensor), *filling.calls)
         operands = [x for x in result.tensors[1:] if x.shape and 0 not in x.strides]
-        step = Step(self.origin, algorithm, calls, (*inputs, *operands), result.tensor, flops)
-        self.steps.append(step)
+        read, precision = (*inputs, *operands), precision or _name(self.setup.dtype)
+        self.steps.append(Step(self.origin, algorithm, calls, read, result.tensor, flops, precision))
         return result.tensor
 
     def derived(self, function: Callable[..., _T], *arguments: Hashable) -> _T | None:
@@ -126,24 +135,20 @@ class PlanBuilder:
         """Return what is `derived` by a function that takes any weights."""
         return cast("_T", self.derived(function, *arguments))
 
-    def new_image(self, shape: Shape) -> Tensor:
+    def new_image(self, shape: Shape, dtype: DType | None = None) -> Tensor:
         """Return a new [batch, channels, *spatial] tensor with the channels last in memory."""
-        batch, channels, *spatial = shape
-        pitch = channels
+        (batch, channels, *spatial), dtype = shape, dtype or self.setup.dtype
+        pitch = channels + (-channels % WORD_BYTES if dtype == UINT8 else 0)
         if max(spatial) > 1:
             whole = -(-channels // self.setup.lanes()) * self.setup.lanes()
-            pitch = whole if whole <= _MOST_PADDING * channels else channels
-            pitch += 16 * (pitch % _ALIASING_PITCH == 0)
-        return (
-            Tensor.empty((batch, *spatial, pitch), self.setup.dtype)
-            .move_axis(-1, 1)
-            .slice(1, 0, channels)
-        )
+            pitch = whole if whole <= _MOST_PADDING * channels else pitch
+            pitch += CACHE_LINE // dtype.itemsize * (pitch * dtype.itemsize % _ALIASING_PITCH == 0)
+        return Tensor.empty((batch, *spatial, pitch), dtype).move_axis(-1, 1).slice(1, 0, channels)
 
     def new_like(self, model: Tensor, shape: Shape, dtype: DType = FLOAT32) -> Tensor:
         """Return a new tensor whose axes lie in memory as the model's do."""
-        if dtype == FLOAT32 and len(shape) == model.rank and is_channels_last(model):
-            return self.new_image(shape)
+        if dtype in IMAGE_TYPES and len(shape) == model.rank and lies_channels_last(model):
+            return self.new_image(shape, dtype)
         is_usable = len(shape) == model.rank and 0 not in model.strides
         return Tensor.empty(shape, dtype, model.order if is_usable else None)
 
@@ -154,6 +159,8 @@ class PlanBuilder:
         if isinstance(value, Gated):
             out = Formula().then("Mul", value.gate).over(self.new_like(value.image, value.shape))
             return self.map([value.image], out)
+        if isinstance(value, Widened):
+            return self.copy(value.steps, self.new_like(value.steps, value.shape))
         if isinstance(value, Bundle):
             if value not in self._gathered:
                 self._gathered[value] = self._gather(value)
@@ -165,18 +172,30 @@ class PlanBuilder:
 
     def floats(self, value: Planned, adjacent: int | None = None) -> Tensor:
         """Return a value in the vectors' type, with stride 1 along any adjacent axis named."""
-        x, dtype = self.tensor(value), self.setup.dtype
+        return self.arranged(value, self.setup.dtype, adjacent)
+
+    def arranged(self, value: Planned, dtype: DType, adjacent: int | None = None) -> Tensor:
+        """Return a value in a type, with stride 1 along any adjacent axis named."""
+        x = value.steps if isinstance(value, Widened) else self.tensor(value)
         is_arranged = adjacent is None or x.strides[adjacent] == 1 or x.shape[adjacent] == 1
         if is_arranged:
             return x if x.dtype == dtype else self.copy(x, self.new_like(x, x.shape, dtype))
         if adjacent == 1 and x.rank > 2:
-            return self.copy(x, self.new_image(x.shape))
+            return self.copy(x, self.new_image(x.shape, dtype))
         order = [axis for axis in range(x.rank) if axis != cast("int", adjacent) % x.rank]
         return self.copy(x, Tensor.empty(x.shape, dtype, [*order, cast("int", adjacent)]))
 
+    def readable(self, value: Planned, adjacent: int | None = None) -> Tensor:
+        """Return `floats`, or the bytes that stand for them, for a kernel that converts itself."""
+        dtype = value.steps.dtype if isinstance(value, Widened) else self.setup.dtype
+        return self.arranged(value, dtype, adjacent)
+
     def channels_last(self, value: Planned) -> Bundle:
         """Return an image as parts that have adjacent channels, in any order."""
-        return value if isinstance(value, Bundle) else Bundle.of(self.floats(value, adjacent=1))
+        if isinstance(value, Bundle):
+            return value
+        dtype = UINT8 if value.dtype == UINT8 else self.setup.dtype
+        return Bundle.of(self.arranged(value, dtype, adjacent=1))
 
     def pieces(self, value: Planned) -> list[Tensor]:
         """Return tensors that give the value when joined along axis 1."""
@@ -207,10 +226,10 @@ class PlanBuilder:
     def _gather(self, bundle: Bundle) -> Tensor:
         joined = bundle.parts[0]
         if len(bundle.parts) > 1:
-            joined = self.map(bundle.parts, Formula().over(self.new_image(bundle.shape)), "concat")
+            joined = self.map(bundle.parts, Formula().over(self.new_image(bundle.shape, bundle.dtype)), "concat")
         if bundle.is_in_order:
             return joined
-        out = Formula().over(self.new_image(bundle.shape))
+        out = Formula().over(self.new_image(bundle.shape, bundle.dtype))
         pixels, channels = Taps.picking(range(joined.shape[-1])), Taps.picking(bundle.order)
         call = resize_planar(
             self.setup, last_channels(joined), out.viewed(last_channels), pixels, channels

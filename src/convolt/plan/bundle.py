@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from convolt.codegen import FLOAT32
+from convolt.codegen import DType
 from convolt.runtime import Shape, Tensor
 
 
@@ -16,8 +16,6 @@ class Bundle:
 
     parts: tuple[Tensor, ...]
     order: tuple[int, ...] | range
-
-    dtype = FLOAT32
 
     @staticmethod
     def of(image: Tensor | Bundle) -> Bundle:
@@ -32,6 +30,10 @@ class Bundle:
             return Bundle(parts, range(total))
         pairs = zip(starts, bundles, strict=True)
         return Bundle(parts, tuple(start + i for start, bundle in pairs for i in bundle.order))
+
+    @property
+    def dtype(self) -> DType:
+        return self.parts[0].dtype
 
     @property
     def shape(self) -> Shape:

@@ -11,6 +11,7 @@ from convolt.kernels.epilogue.mapped import Mapped
 from convolt.kernels.products import Packed, Problem, Product, ranked
 from convolt.kernels.products.packing import pack_panels
 from convolt.plan.builder import PlanBuilder
+from convolt.plan.quantized import corrected, filter_totals, padding
 from convolt.runtime import Call, Setup, Tensor
 
 
@@ -22,10 +23,11 @@ def product_call(
     window: Window | None = None,
     pads: Sequence[int] = (),
     gate: Tensor | None = None,
+    zero: Tensor | None = None,
 ) -> tuple[Call, Product]:
     """Tensors are as `direct` takes them. Gate has a factor for each element of the depth.
 
-    The weights come in parts of [groups, *depth axes, channels].
+    The weights come in parts of [groups, *depth axes, channels]. Bytes have a zero point.
     """
     groups, *grid, channels = out.shape
     problem = Problem(
@@ -36,13 +38,19 @@ def product_call(
         unit=math.gcd(*[part.shape[-2] for part in parts]),
         is_gathered=window is not None or len(sources) > 1,
         inside=_share_inside(window, grid[1:]) if window else 1,
+        integers=zero and parts[0].dtype,
     )
     for _, kind in ranked(b.setup, problem, b.disabled):
         product = kind.fitted(b.setup, problem)
         if (weights := b.derived(pack_matrices, product, *parts)) is not None:
             weights = weights if gate is None else product.gated(b.setup, weights, gate)
-            return direct(b.setup, product, sources, weights, out, window, pads), product
-    raise AssertionError("plain multiply-adds take any weights")
+            pixel = None
+            if zero and product.dot:
+                totals = b.packed(filter_totals, (0, -1), *parts)
+                out = corrected(b, out, (0, -1), totals, zero, product.dot.offset(b.setup.target))
+                pixel = window and padding(b, zero, max([source.shape[-1] for source in sources]))
+            return direct(b.setup, product, sources, weights, out, window, pads, pixel), product
+    raise AssertionError("the plain products take any weights")
 
 
 def pack_matrices(setup: Setup, product: Product, *parts: Tensor) -> Packed:

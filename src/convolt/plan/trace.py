@@ -24,6 +24,8 @@ class StepReport:
     """The traffic that cannot be avoided: inputs, weights and result, once each."""
     native: bool
     seconds: float
+    precision: str = ""
+    """The type in which a kernel's operator multiplies."""
 
     @staticmethod
     def of(step: Step, seconds: float) -> StepReport:
@@ -50,6 +52,7 @@ class StepReport:
             traffic,
             True,
             seconds,
+            step.precision,
         )
 
 

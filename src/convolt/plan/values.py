@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from convolt.codegen import FLOAT32, DType
+from convolt.codegen import FLOAT32, UINT8, DType
 from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.plan.bundle import Bundle
 from convolt.runtime import Shape, Tensor
 
 Static = NDArray[Any]
 """A value that is known when planning, such as the result of arithmetic on shapes."""
+
+IMAGE_TYPES = (FLOAT32, UINT8)
+"""Those in which images stay channels-last between steps."""
 
 
 class Gated(NamedTuple):
@@ -31,7 +34,21 @@ class Gated(NamedTuple):
         return self.image.dtype
 
 
-Planned = Tensor | Bundle | Gated | Static
+class Widened(NamedTuple):
+    """Bytes that stand for floats of the same values, which some kernels convert as they read."""
+
+    steps: Tensor
+
+    @property
+    def shape(self) -> Shape:
+        return self.steps.shape
+
+    @property
+    def dtype(self) -> DType:
+        return FLOAT32
+
+
+Planned = Tensor | Bundle | Gated | Widened | Static
 
 
 class Unwritten(NamedTuple):
@@ -43,21 +60,23 @@ class Unwritten(NamedTuple):
     """What the operator itself applies as it stores."""
     is_shuffled: bool = False
     """Whether its channels are stored in another order, to which no operand would correspond."""
+    is_retypable: bool = False
+    """Whether `write` gives its epilogue the result's type, and takes a result of any other."""
 
     def takes(self, epilogue: Formula, dtype: DType) -> bool:
         """Return whether an epilogue, with results of a type, can be applied in the same place."""
         shape = () if self.is_shuffled else self.result.shape
-        return dtype == self.result.dtype and all(
-            [_fits(x.shape, shape) for x in epilogue.operands]
-        )
+        is_storable = dtype == self.result.dtype or (self.is_retypable and dtype in IMAGE_TYPES)
+        return is_storable and all([_fits(x.shape, shape) for x in epilogue.operands])
 
-    def written(self, epilogue: Formula | None = None) -> Planned:
+    def written(self, epilogue: Formula | None = None, result: Tensor | None = None) -> Planned:
+        """Emit the steps, into a result of another type if one is given."""
         formula = self.own
         if epilogue is not None:
-            if self.result.dtype.kind != "f":  # the kernel may compute it as a float
+            if self.result.dtype.kind != "f" and not self.is_retypable:  # it may be computed as a float
                 formula = formula.then("Cast", to=self.result.dtype.name)
             formula += epilogue
-        return self.write(formula.over(self.result))
+        return self.write(formula.over(result or self.result))
 
 
 def last_channels(image: Tensor) -> Tensor:
@@ -67,8 +86,12 @@ def last_channels(image: Tensor) -> Tensor:
 
 def is_channels_last(value: Planned) -> bool:
     if not isinstance(value, Tensor):
-        return isinstance(value, Bundle)
-    if value.rank < 3 or value.dtype != FLOAT32 or value.strides[1] != 1 or value.shape[1] < 2:
+        return isinstance(value, Bundle) or (isinstance(value, Widened) and is_channels_last(value.steps))
+    return value.dtype in IMAGE_TYPES and lies_channels_last(value)
+
+
+def lies_channels_last(value: Tensor) -> bool:
+    if value.rank < 3 or value.strides[1] != 1 or value.shape[1] < 2:
         return False
     # A transposed view can have adjacent channels by accident, with its pixels in another order.
     strides = [s for s, size in zip(value.strides[2:], value.shape[2:], strict=True) if size > 1]

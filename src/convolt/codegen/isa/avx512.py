@@ -11,6 +11,7 @@ from convolt.codegen.isa.x86 import X86
 from convolt.codegen.types import I32
 
 if TYPE_CHECKING:
+    from convolt.codegen.memory import Pointer
     from convolt.codegen.vectors import Vec
 
 _ROUND_DOWN, _CURRENT_ROUNDING = 9, 4
@@ -34,6 +35,22 @@ class Avx512(X86):
         return of_fraction(fraction).called(
             "llvm.x86.avx512.mask.scalef.ps.512", x.value, *unmasked
         )
+
+    def look_up(self, table: Pointer, indices: Vec) -> Vec:
+        emitter, code = indices.emitter, indices.emitter.ir
+        if not emitter.target.has("avx512vbmi"):
+            return super().look_up(table, indices)
+        register, own = ir.VectorType(ir.IntType(8), 64), indices.value
+        lanes = [*range(emitter.lanes), *[ir.Undefined] * (64 - emitter.lanes)]
+        wide = code.shuffle_vector(own, own, ir.VectorType(I32, 64)([I32(lane) for lane in lanes]))
+        quarters = [code.load((table + 64 * i).value, align=1, typ=register) for i in range(4)]
+        low, high = (
+            emitter.call("llvm.x86.avx512.vpermi2var.qi.512", register, [first, wide, second])
+            for first, second in (quarters[:2], quarters[2:])
+        )
+        found = code.select(code.icmp_signed("<", wide, register(None)), high, low)
+        kept = ir.VectorType(I32, emitter.lanes)(lanes[: emitter.lanes])
+        return indices.rebound(code.shuffle_vector(found, found, kept))
 
 
 # To LLVM, a CPU that hides one of the last three has no AVX-512 either.

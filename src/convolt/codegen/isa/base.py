@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, ClassVar
 
 from llvmlite import ir
 
-from convolt.codegen.types import FLOAT16, FLOAT32, I32
+from convolt.codegen.types import FLOAT16, FLOAT32, I32, INT32
 
 if TYPE_CHECKING:
     from convolt.codegen.builder import Builder
+    from convolt.codegen.memory import Pointer
+    from convolt.codegen.target import Target
     from convolt.codegen.vectors import Vec
 
 
@@ -23,6 +25,8 @@ class Isa(ABC):
     """How LLVM's names for the systems that may have it begin."""
     register_class: ClassVar[str]
     """The letter for a vector register in inline assembly."""
+    byte_offset: ClassVar[int] = 0
+    """What `dot_bytes` takes from each unsigned byte before it multiplies."""
 
     name: str
     required: tuple[str, ...]
@@ -59,6 +63,27 @@ class Isa(ABC):
         clamped = x.at_least(-127).at_most(128)
         whole = clamped.intrinsic("floor")
         return of_fraction(clamped - whole) * whole.power_of_two()
+
+    def dots_bytes(self, target: Target) -> bool:
+        """Return whether `dot_bytes` can be used."""
+        return False
+
+    def dot_bytes(self, total: Vec, unsigned: Vec, signed: Vec) -> Vec:
+        """Add to each lane of total the four products of the bytes in that lane of the others."""
+        raise TypeError(f"{self.name} has no dot product of bytes")
+
+    def dot_shorts(self, total: Vec, left: Vec, right: Vec) -> Vec:
+        """Add to each lane of total the two products of the int16 in that lane of the others."""
+        code, lanes = total.emitter.ir, total.emitter.lanes
+        wide = ir.VectorType(I32, 2 * lanes)
+        products = code.mul(*(code.sext(x.parts(16), wide) for x in (left, right)))
+        picks = (ir.VectorType(I32, lanes)(list(range(first, 2 * lanes, 2))) for first in (0, 1))
+        halves = (code.shuffle_vector(products, products, pick) for pick in picks)
+        return total + total.rebound(code.add(*halves))
+
+    def look_up(self, table: Pointer, indices: Vec) -> Vec:
+        """Read each lane from a table of 256 bytes, by an unsigned byte."""
+        return table.gather(indices.cast(INT32))
 
     def widen_half(self, x: Vec) -> Vec:
         code, lanes = x.emitter.ir, x.emitter.lanes

@@ -11,13 +11,24 @@ from convolt.codegen.types import I32, I64, VOID
 
 if TYPE_CHECKING:
     from convolt.codegen.builder import Builder
+    from convolt.codegen.target import Target
+    from convolt.codegen.vectors import Vec
 
 _FLUSH_DENORMALS = 1 << 24  # FPCR's FZ bit
+_SIGN_BITS = 0x80808080 - 2**32
 
 
 class Neon(Isa):
     triples = ("aarch64", "arm64")
     register_class = "w"
+    byte_offset = 128  # sdot takes signed bytes on both sides
+
+    def dots_bytes(self, target: Target) -> bool:
+        return target.has("dotprod")
+
+    def dot_bytes(self, total: Vec, unsigned: Vec, signed: Vec) -> Vec:
+        shifted = unsigned ^ _SIGN_BITS
+        return total.called("llvm.aarch64.neon.sdot.v4i32.v16i8", shifted.parts(8), signed.parts(8))
 
     def pause(self, k: Builder) -> None:
         k.call("llvm.aarch64.isb", VOID, [I32(15)])

@@ -12,9 +12,11 @@ from convolt.codegen.types import I64, VOID
 
 if TYPE_CHECKING:
     from convolt.codegen.builder import Builder
+    from convolt.codegen.target import Target
     from convolt.codegen.vectors import Vec
 
 _FLUSH_DENORMALS = 0x8040  # MXCSR's flush-to-zero and denormals-are-zero bits
+_PAIR_SUMS = {16: "sse2.pmadd.wd", 32: "avx2.pmadd.wd", 64: "avx512.pmaddw.d.512"}
 
 
 class X86(Isa):
@@ -39,3 +41,18 @@ class X86(Isa):
         k.call("llvm.x86.sse.ldmxcsr", VOID, [flushing.value])
         yield
         k.call("llvm.x86.sse.ldmxcsr", VOID, [saved.value])
+
+    def dots_bytes(self, target: Target) -> bool:
+        # Without VNNI there is only pmaddubsw, which saturates at 16 bits.
+        return target.has("avx512vnni" if self.vector_bytes == 64 else "avxvnni")
+
+    def dot_bytes(self, total: Vec, unsigned: Vec, signed: Vec) -> Vec:
+        name = f"llvm.x86.avx512.vpdpbusd.{8 * self.vector_bytes}"
+        return total.called(name, unsigned.value, signed.value)
+
+    def dot_shorts(self, total: Vec, left: Vec, right: Vec) -> Vec:
+        if self.dots_bytes(total.emitter.target):
+            name = f"llvm.x86.avx512.vpdpwssd.{8 * self.vector_bytes}"
+            return total.called(name, left.value, right.value)
+        name, factors = f"llvm.x86.{_PAIR_SUMS[self.vector_bytes]}", [left.parts(16), right.parts(16)]
+        return (total + total.rebound(total.emitter.call(name, total.value.type, factors))).pinned()

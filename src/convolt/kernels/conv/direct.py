@@ -44,13 +44,16 @@ def direct(
     out: Mapped,
     window: Window | None = None,
     pads: Sequence[int] = (),
+    padding: Tensor | None = None,
 ) -> Call:
     """Multiply. Sources and out are [groups, batch, *spatial, channels], with adjacent channels.
 
     The input is the sources joined along their channels. The weights' depth is ordered by source,
-    tap and channel.
+    tap and channel. Bytes come in whole words, with a pixel of padding unless that is zero.
     """
-    reading = read_pixels(setup, sources, out, window, pads)
+    if product.dot:
+        sources, padding = list(map(product.dot.viewed, sources)), padding and product.dot.viewed(padding)
+    reading = read_pixels(sources, out, window, pads, padding)
     groups, *grid, channels = reading.out.shape
     pixels, widths = math.prod(grid), [source.shape[-1] for source in sources]
     depth, rows = sum(widths) * (window.taps if window else 1), product.rows(setup, pixels)
@@ -118,9 +121,8 @@ def _direct(
         if schedule.is_one_piece:
             yield Segment([pixels.sources.row(0).at(group, *p) for p in points], depth, k.lanes)
         elif schedule.joins_pieces:
-            yield _joined(
-                k, pixels.segments(k, group, points), k.scratch + block * size, rows, depth
-            )
+            spare = (k.scratch + block * size).viewed_as(pixels.padding.pointer.dtype)
+            yield _joined(k, pixels.segments(k, group, points), spare, rows, depth)
         else:
             yield from pixels.segments(k, group, points)
 

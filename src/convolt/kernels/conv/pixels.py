@@ -1,6 +1,7 @@
 """Implicit im2col: where a run of output pixels finds its inputs, in a channels-last image.
 
-Tensors are [groups, batch, *spatial, channels]. A tap in the padding points at zeros.
+Tensors are [groups, batch, *spatial, channels]. A tap in the padding points at a pixel
+of zeros, or of the zero point if it is quantised.
 """
 
 from __future__ import annotations
@@ -24,16 +25,18 @@ from convolt.kernels.epilogue.mapped import Formula, Mapped, MappedArray, Place,
 from convolt.kernels.filler import filler
 from convolt.kernels.products import Segment
 from convolt.kernels.sweeps import pixel_sweep, window_rows
-from convolt.runtime import Composite, Setup, Sweep, Tensor
+from convolt.runtime import Composite, Setup, Shape, Sweep, Tensor
 
 
 class Pixels(NamedTuple):
     """The input of a convolution, inside a kernel."""
 
+    is_padding_zero: bool
     sources: Table[Array]
     axes: Sequence[tuple[Int, Int, Int, Int]]
     """The taps, stride, dilation and padding of each spatial axis. A matrix product has none."""
-    zeros: Array
+    padding: Array
+    """A pixel of zeros, or of zero points."""
 
     def segments(
         self, k: Builder, group: Int, points: Sequence[Sequence[Int]]
@@ -64,10 +67,11 @@ class Pixels(NamedTuple):
                     for corner in corners
                 ]
                 inputs = [
-                    fits.select(origin + offset, self.zeros.pointer)
+                    fits.select(origin + offset, self.padding.pointer)
                     for fits, origin in zip(inside, origins, strict=True)
                 ]
-                yield Segment(inputs, source.shape[-1], k.lanes, some(inside))
+                matters = some(inside) if self.is_padding_zero else None
+                yield Segment(inputs, source.shape[-1], k.lanes, matters)
 
 
 class Reading(NamedTuple):
@@ -90,18 +94,25 @@ class Reading(NamedTuple):
 
 
 def read_pixels(
-    setup: Setup,
     sources: Sequence[Tensor],
     out: Mapped,
     window: Window | None,
     pads: Sequence[int],
+    padding: Tensor | None,
 ) -> Reading:
     axes = tuple(zip(*window, pads, strict=True)) if window else ()
     if window is None:
         out, *merged = coalesce_mapped([out, *map(Formula().over, sources)], 1, len(out.shape) - 1)
         sources = [item.tensor for item in merged]
-    zeros = filler(setup.dtype, 0.0, max([source.shape[-1] for source in sources]) if window else 0)
-    return Reading(Composite(Pixels, (), (list(sources), axes, zeros)), out, sources, window, pads)
+    return Reading(pixels_argument(sources, axes, padding), out, sources, window, pads)
+
+
+def pixels_argument(
+    sources: Sequence[Tensor], axes: tuple[Shape, ...], padding: Tensor | None
+) -> Composite:
+    """Return what becomes `Pixels`. The padding is zeros unless it is given."""
+    zeros = filler(sources[0].dtype, 0.0, max([x.shape[-1] for x in sources]) if axes else 0)
+    return Composite(Pixels, (padding is None,), (list(sources), axes, padding or zeros))
 
 
 def consecutive(first: Int, count: int, grid: Sequence[Int]) -> list[list[Int]]:

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -24,9 +24,12 @@ from convolt.codegen import (
     Variable,
     Vec,
     ceil_div,
+    stacked,
 )
 from convolt.geometry import Window
 from convolt.kernels.conv.patch import as_volume, output_patch, volume_pads
+from convolt.kernels.conv.stacks import Stacks
+from convolt.kernels.products.dots import Dot
 from convolt.kernels.epilogue.mapped import Mapped, MappedArray
 from convolt.kernels.filler import filler
 from convolt.kernels.products.packing import pack_panels
@@ -52,12 +55,23 @@ class SlidingSchedule:
     is wider than the image."""
     is_ragged: bool
     prefetches: bool
+    stacks: Stacks | None
+    """How bytes are multiplied."""
 
     @staticmethod
     def derive(
-        setup: Setup, window: Window, group_size: int, shape: Sequence[int], padding: int
+        setup: Setup,
+        x: Tensor,
+        shape: Sequence[int],
+        window: Window,
+        pads: Sequence[int],
+        group_size: int = 1,
+        dot: Dot | None = None,
     ) -> SlidingSchedule:
-        *_, height, width, channels = shape
+        """Both x and the result's shape are [batch, *spatial, channels]."""
+        window, (*_, height, width, channels) = window.lifted(3), (1, *shape[1:])
+        past_right = (width - 1) * window.strides[2] + window.spans[2] - pads[-1] - x.shape[-2]
+        padding = max(pads[-1], past_right)
         _, down, across = window.kernel
         if down * across * group_size > _MOST_UNROLLED // group_size:
             down = 1
@@ -68,9 +82,16 @@ class SlidingSchedule:
         rows = 2 if reuses_rows and height > 1 and (is_roomy or across <= 3) else 1
         is_wide = is_roomy and across <= (5 if window.strides[2] == 1 else 3)
         columns = 8 if is_wide or (rows == 1 and across * group_size <= 5) else 4
+
+        def stacks(rows: int) -> Stacks | None:
+            downs = readers(rows, down, window.strides[1], window.dilations[1])
+            return dot and Stacks.of(dot, downs, group_size)
+
+        if (single := stacks(1)) and (double := stacks(rows)) and len(double.uses) > rows * len(single.uses):
+            rows = 1  # the second row's taps would straddle two words
         tiles = [(rows, columns)]
         if columns == 8 and setup.fits_tiles:
-            has_third_row = is_roomy and rows == 2 and across * group_size <= 3
+            has_third_row = is_roomy and rows == 2 and across * group_size <= 3 and not dot
             tiles += [(rows, 7), (3, 7)] if has_third_row else [(rows, 7)]
 
         def cycles(tile: tuple[int, int]) -> float:
@@ -81,7 +102,7 @@ class SlidingSchedule:
         columns = setup.schedule.tile_rows or columns
         margin = window.spans[2] // 2
         is_large = (
-            setup.itemsize * math.prod(shape) * math.prod(window.strides)
+            x.dtype.itemsize * math.prod(shape) * math.prod(window.strides)
             > 2 * setup.target.l2_bytes
         )
         return SlidingSchedule(
@@ -91,7 +112,15 @@ class SlidingSchedule:
             margin if width >= columns and padding <= margin else None,
             channels % setup.lanes() != 0,
             is_large or not setup.fits_tiles,
+            stacks(rows),
         )
+
+
+class SlidingFilters(NamedTuple):
+    packed: Tensor
+    """From `pack_sliding`, or from `pack_stacks` if the schedule has stacks."""
+    group_size: int
+    schedule: SlidingSchedule
 
 
 def fits_in_lanes(setup: Setup, group_inputs: int, group_outputs: int) -> bool:
@@ -113,21 +142,21 @@ def sliding(
     out: Mapped,
     window: Window,
     pads: Sequence[int],
-    weights: Tensor | None = None,
+    filters: SlidingFilters | None = None,
+    padding: Tensor | None = None,
 ) -> Call:
-    """Slide over [batch, *spatial, channels], with adjacent channels."""
-    rows = window_rows(window, pads)
+    """Slide over [batch, *spatial, channels], with adjacent channels.
+
+    Bytes that are convolved come with a pixel of padding.
+    """
+    rows, group_size = window_rows(window, pads), filters.group_size if filters else 1
+    schedule = filters.schedule if filters else SlidingSchedule.derive(setup, x, out.shape, window, pads)
     x, out, window = as_volume(x), out.viewed(as_volume), window.lifted(3)
-    group_size = 1 if weights is None else weights.shape[2] // window.taps
     batch, depth, height, width, channels = out.shape
-    past_right = (width - 1) * window.strides[2] + window.spans[2] - pads[-1] - x.shape[3]
-    schedule = SlidingSchedule.derive(
-        setup, window, group_size, out.shape, max(pads[-1], past_right)
-    )
     tile, across = (schedule.rows, schedule.columns), ceil_div(width, schedule.columns)
     tasks = batch * depth * ceil_div(height, schedule.rows) * across
     vectors = tasks * schedule.rows * schedule.columns * ceil_div(channels, setup.lanes())
-    fill = filler(x.dtype, _neutral(operation, x.dtype), channels)
+    fill = padding or filler(x.dtype, _neutral(operation, x.dtype), channels)
     return _sliding.call(
         setup,
         Work(
@@ -140,7 +169,7 @@ def sliding(
         window,
         schedule,
         x=x,
-        weights=fill if weights is None else weights,
+        weights=filters.packed if filters else fill,
         out=out.argument(),
         pads=volume_pads(pads),
         fill=fill,
@@ -179,39 +208,66 @@ def _sliding(
         size // part for size, part in zip(window.kernel, (1, *schedule.unrolled), strict=True)
     ]
     tap_size = group_size * k.lanes
-    is_long = operation != "max" and window.taps * group_size > _MOST_PLAIN_TERMS
+    is_long = operation != "max" and k.dtype.kind == "f" and window.taps * group_size > _MOST_PLAIN_TERMS
+
+    # Only the outer columns can lie in the padding, and read fill.
+    margin = math.inf if schedule.margin is None else schedule.margin
+
+    def walk(row: Pointer, step: Int, left: Int, fill_at: Pointer) -> Iterator[Pointer]:
+        """Give a row's pixel for each of the tile's input columns."""
+        reached = 0
+        for across in acrosses:
+            row, reached = (row + step * (across - reached)).opaque(), across
+            is_outer = min(across, max(acrosses) - across) < margin
+            yield (left + across).within(x.shape[3]).select(row, fill_at) if is_outer else row
 
     def gather(
-        sums: list[Variable[Vec]],
-        image: Int,
-        corner: Sequence[Int],
-        tap: Sequence[Int],
-        channel: Int,
-        mask: Mask | None,
+        sums: list[Variable[Vec]], origin: list[Int], tap: list[Int], channel: Int, mask: Mask | None
     ) -> None:
-        z, top, left = (
-            at * stride - pad + shift * dilation
-            for at, stride, pad, shift, dilation in zip(
-                corner, window.strides, pads, tap, window.dilations, strict=True
-            )
-        )
+        """Add some taps. Rows in the padding are skipped."""
+        image, z, top, left = origin
         number = (tap[0] * window.kernel[1] + tap[1]) * window.kernel[2] + tap[2]
         filters = weights.pointer + channel * (window.taps * group_size) + number * tap_size
-        # Rows in the padding are skipped. Only the outer columns can lie in it, and read fill.
-        margin = math.inf if schedule.margin is None else schedule.margin
         for down, readers_down in downs.items():
             with k.when(z.within(x.shape[1]) & (top + down).within(x.shape[2])):
-                pixel, reached = x.at(image, z, top + down, left) + channel, 0
-                for across, readers_across in acrosses.items():
-                    pixel, reached = (pixel + x.strides[3] * (across - reached)).opaque(), across
-                    source = pixel
-                    if min(across, max(acrosses) - across) < margin:
-                        source = (left + across).within(x.shape[3]).select(pixel, fill.pointer)
+                start = x.at(image, z, top + down, left) + channel
+                sources = walk(start, x.strides[3], left, fill.pointer)
+                for source, readers_across in zip(sources, acrosses.values(), strict=True):
                     members = _group_members(source.load(mask).cast(k.dtype), group_size)
                     for (row, i), (column, j) in itertools.product(readers_down, readers_across):
                         total = sums[row * columns + column]
                         own = filters + (i * window.kernel[2] + j) * tap_size
                         total.set(_combine(operation, total.get(), members, own))
+
+    def gather_stacks(
+        sums: list[Variable[Vec]], origin: list[Int], tap: list[Int], channel: Int, mask: Mask | None
+    ) -> None:
+        assert schedule.stacks is not None
+        (image, z, top, left), (dot, words, uses) = origin, schedule.stacks
+        count, number = schedule.unrolled[1], (tap[0] * looped[1] + tap[1]) * looped[2] + tap[2]
+        filters = weights.pointer + channel * weights.shape[2] + number * (len(uses) * count * k.lanes)
+
+        def line(down: int) -> Iterator[Pointer]:
+            is_inside = z.within(x.shape[1]) & (top + down).within(x.shape[2])
+            start = is_inside.select(x.at(image, z, top + down, left) + channel, fill.pointer)
+            return walk(start, is_inside.select(x.strides[3], k.integer(0)), left, fill.pointer)
+
+        for index, slots in enumerate(words):
+            lines = {down: line(down) for down, _ in slots}
+            own = [(use, row) for use, (word, row, _) in enumerate(uses) if word == index]
+            taps = {
+                (row, j): (filters + (use * count + j) * k.lanes).load()
+                for (use, row), j in itertools.product(own, range(count))
+            }
+            for readers_across in acrosses.values():
+                members = {
+                    down: _group_members(next(sources).load(mask), group_size)
+                    for down, sources in lines.items()
+                }
+                inputs = stacked([members[down][member] for down, member in slots])
+                for (_, row), (column, j) in itertools.product(own, readers_across):
+                    total = sums[row * columns + column]
+                    total.set(dot(inputs, taps[row, j], total.get()))
 
     def next_rows(image: Int, z: Int, top: Int, left: Int) -> list[tuple[Pointer, int]]:
         """Return the runs of pixels that the next tile is the first to touch, and their lengths."""
@@ -234,7 +290,7 @@ def _sliding(
         streams = next_rows(image, *corner) if schedule.prefetches else []
         for channel, mask in k.vectors(channels, ragged=schedule.is_ragged):
             for number, (pointer, count) in enumerate(streams):
-                for line in range(0, count * k.lanes, CACHE_LINE // k.dtype.itemsize):
+                for line in range(0, count * k.lanes, CACHE_LINE // pointer.dtype.itemsize):
                     (pointer + channel * count + line).prefetch(to_write=number < rows)
             has_bias = operation == "convolve" and out.is_biased
             neutral = k.constant(_neutral(operation, x.pointer.dtype))
@@ -242,7 +298,9 @@ def _sliding(
             sums = [Variable(start) for _ in places]
             guard = guard_sums(k, sums, is_long=is_long)
             for tap in k.grid(looped):
-                gather(sums, image, corner, tap, channel, mask)
+                axes = zip(corner, window.strides, pads, tap, window.dilations, strict=True)
+                origin = [image, *(at * s - pad + shift * d for at, s, pad, shift, d in axes)]
+                (gather_stacks if schedule.stacks else gather)(sums, origin, tap, channel, mask)
                 guard.count(math.prod(schedule.unrolled) * group_size)
             guard.finish()
             totals = [total.get() for total in sums]

@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convolt.codegen import FLOAT16, FLOAT32, Vec, elementary
+from convolt.codegen import FLOAT16, FLOAT32, INT8, INT32, UINT8, Pointer, Vec, elementary
 
 Emit = Callable[..., Vec]
+
+_ROUNDER = 1.5 * 2**23  # adding this rounds to even, and leaves the integer in the lowest bits
 
 
 class Function(NamedTuple):
@@ -105,6 +107,23 @@ function("ToByte")(
 )
 generic("Square")(lambda x: x * x)
 generic("Cube")(lambda x: x * x * x)
+generic("Dequantize")(lambda x, scale, zero: (x.cast(FLOAT32) - zero) * scale)
+generic("Quantize")(lambda x, scale, zero: _saturated(x / scale + _ROUNDER, zero))
+generic("Requantize")(lambda x, factor, zero: _saturated(x.fma(factor, _ROUNDER), zero))
+generic("FlipSign")(lambda x: (x ^ -128).reinterpreted(INT8 if x.dtype == UINT8 else UINT8))
+generic("Recentre")(lambda total, zero, offset: total * (offset - zero.cast(INT32)))
+
+
+@generic("LookUp")
+def look_up(x: Vec, table: Pointer) -> Vec:
+    return table.look_up(x)
+
+
+def _saturated(rounded: Vec, zero: Vec) -> Vec:
+    """Turn steps plus `_ROUNDER` into unsigned bytes. NaN becomes 0."""
+    lowest = _ROUNDER - zero
+    steps = (rounded > lowest).select(rounded, lowest).reinterpreted(INT32)
+    return (steps - lowest.reinterpreted(INT32)).reinterpreted(np.dtype("u4")).at_most(255).cast(UINT8)
 
 
 @function("Affine")

@@ -12,7 +12,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, cast
+
+import numpy as np
 
 from convolt.codegen import (
     FLOAT16,
@@ -30,6 +32,9 @@ from convolt.codegen import (
 )
 from convolt.kernels.epilogue.functions import FUNCTIONS
 from convolt.runtime import Composite, Tensor, coalesce
+
+TABLE = np.dtype("V256")
+"""The type of an operand that is one table, which a function gets as a pointer."""
 
 _INTERLEAVED = 5  # epilogues; more would run out of registers
 
@@ -65,6 +70,11 @@ class Formula(NamedTuple):
         expression = _chained(self.expression, len(self.operands), following.expression)
         return Formula(expression, self.operands + following.operands)
 
+    @property
+    def starts_with_bias(self) -> bool:
+        """Whether all the rest depends only on the sum of the value and the first operand."""
+        return _starts_with_bias(self.expression)
+
     def over(self, tensor: Tensor) -> Mapped:
         """Attach to a tensor, to whose shape the operands must broadcast."""
         operands = [
@@ -90,6 +100,10 @@ class Mapped(NamedTuple):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.tensors[0].shape
+
+    @property
+    def formula(self) -> Formula:
+        return Formula(self.expression, self.tensors[1:])
 
     def viewed(self, view: Callable[[Tensor], Tensor]) -> Mapped:
         """Take the same view of the tensor and of each operand."""
@@ -175,9 +189,7 @@ class MappedArray:
     @property
     def is_biased(self) -> bool:
         """Whether the expression begins by adding a bias, from which a sum can start instead."""
-        reads_own = [0 in call.arguments for call in self.expression]
-        is_first = self.expression[:1] == (Apply("Add", (0, -1)),) and not any(reads_own[1:])
-        return is_first and self.accesses[1].is_fixed
+        return _starts_with_bias(self.expression) and self.accesses[1].is_fixed
 
     def bias(self, origin: Place, offset: Int, mask: Mask | None) -> Vec:
         return self.column(origin, offset, mask).fixed[1]
@@ -259,6 +271,8 @@ class Column:
         (place[0] + self._offset).store(value.cast(place[0].dtype), self._mask)
 
     def _read(self, place: Place, index: int) -> Vec:
+        if place[index].dtype == TABLE:
+            return cast("Vec", place[index])
         stored = self._stored(place, index)
         return stored.cast(working_type(stored.dtype))
 
@@ -278,6 +292,11 @@ class Column:
 
 def working_type(stored: DType) -> DType:
     return FLOAT32 if stored == FLOAT16 else stored
+
+
+def _starts_with_bias(expression: Expression) -> bool:
+    later = {argument for call in expression[1:] for argument in call.arguments}
+    return expression[:1] == (Apply("Add", (0, -1)),) and later.isdisjoint((0, -1))
 
 
 def _access(tensor: Tensor, fixed_axes: int) -> _Access:

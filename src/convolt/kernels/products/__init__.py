@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import math
 
+from convolt.kernels.products.bytes import Bytes
+from convolt.kernels.products.shorts import PairedShorts, Shorts
 from convolt.kernels.products.fma import Fma
 from convolt.kernels.products.paired import Paired
 from convolt.kernels.products.product import Packed, Problem, Product, Segment, Strip
@@ -15,6 +17,9 @@ __all__ = ["PRODUCTS", "Fma", "Packed", "Problem", "Product", "Segment", "Strip"
 PRODUCTS: tuple[type[Product], ...] = (
     Fma,
     Paired,
+    Bytes,
+    Shorts,
+    PairedShorts,
 )
 
 

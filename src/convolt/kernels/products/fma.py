@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -35,6 +36,8 @@ class Fma(Product):
 
     @classmethod
     def estimate(cls, setup: Setup, problem: Problem) -> float:
+        if problem.integers is not None:
+            return math.inf
         # A few channels are folded, and so waste no lanes. Taps in the padding are skipped.
         vectors = ceil_div(problem.channels, setup.lanes())
         used = max(1, problem.channels / setup.lanes()) if vectors <= 3 else vectors
@@ -52,7 +55,7 @@ class Fma(Product):
             panels = Panels.derive(setup, problem.channels, 2)
         else:
             panels = panels.folded(setup, problem.channels, problem.unit)
-        return cls(panels, problem.depth > LONGEST_PLAIN_RUN)
+        return cls(panels, problem.depth > LONGEST_PLAIN_RUN and setup.dtype.kind == "f")
 
     def rows(self, setup: Setup, pixels: int, *, is_plane: bool = False) -> int:
         most = _MOST_PLANE_ROWS if is_plane else MOST_ROW_POINTERS
@@ -115,7 +118,8 @@ class _Strip(Strip):
             for start, length in guard.runs(depth):
                 with contextlib.nullcontext() if is_inside is None else k.when(is_inside):
                     run = [pointer + start for pointer in pointers]
-                    tile.accumulate(run, row.get() + start * stride, length, stride, prefetchers)
+                    filters = row.get() + start * stride
+                    tile.accumulate(run, filters, length, stride, prefetchers, self.product.dot)
             row.set(row.get() + depth * stride)
         guard.finish()
 

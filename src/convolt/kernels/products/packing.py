@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
+from convolt.codegen import INT32
 from convolt.kernels.epilogue.mapped import Formula
 from convolt.kernels.filler import filler
 from convolt.kernels.movement.elementwise import elementwise
 from convolt.kernels.products.tile import Panels
-from convolt.runtime import Setup, Tensor, filled_by
+from convolt.runtime import Setup, Shape, Tensor, filled_by
 
 
 class UnfitWeightsError(Exception):
@@ -20,12 +24,13 @@ def pack_panels(setup: Setup, panels: Panels, parts: Sequence[Tensor]) -> Tensor
     """Join parts of [groups, *depth axes, channels] into [groups, panels, depth, pitch]."""
     groups, channels, fold = parts[0].shape[0], parts[0].shape[-1], panels.fold
     depths = [math.prod(part.shape[1:-1]) for part in parts]
-    packed = Tensor.empty((groups, panels.count(channels), sum(depths), panels.pitch), setup.dtype)
+    dtype = INT32 if parts[0].dtype == INT32 else setup.dtype
+    packed = Tensor.empty((groups, panels.count(channels), sum(depths), panels.pitch), dtype)
     whole, rest = divmod(channels, panels.width)
     calls = []
     if rest:
         last = packed.slice(1, whole, 1)
-        zeros = filler(setup.dtype, 0.0).view(last.shape, (0,) * 4)
+        zeros = filler(dtype, 0.0).view(last.shape, (0,) * 4)
         calls.append(elementwise(setup, zeros, Formula().over(last)))
     filled = 0
     for part, depth in zip(parts, depths, strict=True):
@@ -41,3 +46,11 @@ def pack_panels(setup: Setup, panels: Panels, parts: Sequence[Tensor]) -> Tensor
                 calls.append(elementwise(setup, source, Formula().over(place)))
         filled += depth
     return filled_by(packed, *calls)
+
+
+def pack_words(
+    setup: Setup, panels: Panels, shape: Shape, make: Callable[[], NDArray[np.int32]]
+) -> Tensor:
+    """Pack words of [groups, *depth axes, channels], which are made only when they are needed."""
+    words = Tensor.deferred(shape, INT32, lambda: np.ascontiguousarray(make()))
+    return pack_panels(setup, panels, [words])

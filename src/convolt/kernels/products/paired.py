@@ -28,6 +28,7 @@ from convolt.kernels.epilogue.mapped import Formula
 from convolt.kernels.movement.elementwise import elementwise
 from convolt.kernels.products.packing import UnfitWeightsError
 from convolt.kernels.products.product import Packed, Problem, Product, Segment, Strip
+from convolt.kernels.products.strips import InterleavedStrip, deal_to_steps, pairing_cycles, pairing_panels, pairing_rows
 from convolt.kernels.products.survey import IGNORED, SMALLEST_SQUARE, margin, most_ignored, survey
 from convolt.kernels.products.tile import LONGEST_PLAIN_RUN, Panels, Prefetcher, Tile, best_rows
 from convolt.runtime import (
@@ -75,21 +76,16 @@ class Paired(Product):
 
     @classmethod
     def fitted(cls, setup: Setup, problem: Problem) -> Self:
-        vectors = ceil_div(problem.channels, setup.lanes())
-        widest = 3 if vectors % 2 and vectors % 3 == 0 else 2
-        return cls(Panels.derive(setup, problem.channels, widest))
+        return cls(pairing_panels(setup, problem.channels))
 
     def rows(self, setup: Setup, pixels: int, *, is_plane: bool = False) -> int:
-        # Registers hold three rows of weights, three inputs and two sums of one with the other.
-        tallest = max(1, (setup.target.registers - 6) // self.panels.vectors - 3)
-        return best_rows(setup, min(10, self.panels.lanes, tallest), pixels, self.channel_cycles)
+        return pairing_rows(setup, self.panels, pixels)
 
     def channel_cycles(self, rows: int) -> float:
-        vectors = self.panels.vectors
-        return (max(rows * vectors, 1.6 * (rows + vectors), 8) + 0.5) / 3  # two loads a cycle
+        return pairing_cycles(self.panels, rows)
 
     def staging(self, channels: int) -> Panels:
-        return Panels(channels, 1, 1, is_ragged=False)
+        return Panels.single(channels)
 
     def pack(self, setup: Setup, staged: Tensor) -> Packed:
         *_, count, depth, channels = staged.shape
@@ -109,7 +105,7 @@ class Paired(Product):
         return Packed(weights.panels, (scaled, needed))
 
     def strip_size(self, depth: int, rows: int) -> int:
-        return (ceil_div(depth, self.panels.lanes) * rows + 2) * self.panels.lanes
+        return InterleavedStrip.size(depth, rows, self.panels.lanes)
 
     def strip(self, k: KernelBuilder, start: Pointer, rows: int, depth: Index) -> Strip:
         return _Strip(k, start, rows, depth, self.panels.width)
@@ -146,9 +142,7 @@ def _arranged(scaled: _Floats, scales: _Floats, width: int) -> _Floats:
     padded = np.zeros((3 * steps + 2, width), np.float32)
     rows = padded[:, :channels]
     firsts, seconds = scaled[0 : 2 * steps : 2], scaled[1 : 2 * steps : 2]
-    rows[0:-2:3], rows[1:-2:3] = firsts, seconds
-    # The first plain channels may be in a pair already, and keep their weights of zero.
-    rows[2 + 3 * (3 * steps - depth) : -2 : 3] = scaled[2 * steps :]
+    deal_to_steps(scaled, rows[:-2])
     rows[-2], rows[-1] = -np.einsum("sc,sc->c", firsts, seconds), scales
     return padded
 
@@ -177,33 +171,18 @@ def _balanced(weights: _Floats) -> tuple[_Floats, _Floats, _Floats]:
     return scaled, gains, scales
 
 
-class _Strip(Strip):
-    """The scaled inputs of one register tile: a vector of offsets, one of scales, and the channels.
+class _Strip(InterleavedStrip):
+    """The inputs are scaled. Before them come a vector of offsets and one of scales.
 
-    Each vector of channels follows the same one of the row before. The first two thirds of the
-    channels form the pairs, and the last third is multiplied plainly. A negative scale marks
-    a row that is multiplied plainly throughout.
+    A negative scale marks a row that is multiplied plainly throughout.
     """
 
-    def __init__(
-        self, k: KernelBuilder, start: Pointer, rows: int, depth: Index, width: int
-    ) -> None:
-        self._k, self._start, self._rows, self._depth = k, start, rows, k.integer(depth)
-        self._steps, self._width = ceil_div(self._depth, 3), width
-        self._offsets, self._scales = start, start + k.lanes
-
-    def at(self, channel: Int, row: Index = 0) -> Pointer:
-        lanes = self._k.lanes
-        vector = channel // lanes * (self._rows * lanes)
-        return self._start + (vector + channel % lanes) + (row + 2) * lanes
-
-    def written(self, last_row: Int | None = None) -> Iterator[Segment]:
-        rows = [row if last_row is None else last_row.at_most(row) for row in range(self._rows)]
-        starts = [self.at(self._k.integer(0), row) for row in rows]
-        yield Segment(starts, self._depth, self._rows * self._k.lanes)
+    @property
+    def _scales(self) -> Pointer:
+        return self.start + self.k.lanes
 
     def prepare(self, inputs: Iterable[Segment], extras: Sequence[Pointer]) -> None:
-        k, rows, (gains, needed) = self._k, range(self._rows), extras
+        k, rows, (gains, needed) = self.k, range(self.rows), extras
         squares, products = ([Variable(k.constant(0)) for _ in rows] for _ in range(2))
         filled, neighbours = Variable(k.integer(0)), [lane ^ 1 for lane in range(k.lanes)]
         for sources, channels, spread, _ in inputs:
@@ -211,7 +190,7 @@ class _Strip(Strip):
             for vector in k.range(ceil_div(count, k.lanes)):
                 channel = filled.get() + vector * k.lanes
                 is_real = k.lanes_below(count - vector * k.lanes)
-                is_paired = k.lanes_below(2 * self._steps - channel)
+                is_paired = k.lanes_below(2 * self.steps - channel)
                 gain, target = (gains + channel).load(is_real), self.at(channel)
                 # Backwards, since in place a surplus row reads one that comes before it.
                 for row in reversed(rows):
@@ -227,14 +206,14 @@ class _Strip(Strip):
         (all_squares,), (twice_products,) = (
             run_sums([v.get() for v in sums], k.lanes) for sums in (squares, products)
         )
-        size = all_squares.fma(1 / k.to_float(self._depth), SMALLEST_SQUARE)
+        size = all_squares.fma(1 / k.to_float(self.depth), SMALLEST_SQUARE)
         k.report(Status.OUT_OF_RANGE, (size.is_nan() | (size > _LARGEST_SQUARE)).any())
         twos = (size.exponent() * 0.5).intrinsic("ceil")
         inverse = (-twos).power_of_two()
-        self._offsets.store(0 - twice_products * 0.5 * inverse)
+        self.start.store(0 - twice_products * 0.5 * inverse)
         shrinks = [inverse.shuffle([row] * k.lanes) for row in rows]
         mattering = [Variable(k.constant(0)) for _ in rows]
-        for vector in k.range(ceil_div(self._depth, k.lanes)):
+        for vector in k.range(ceil_div(self.depth, k.lanes)):
             for row, shrink, total in zip(rows, shrinks, mattering, strict=True):
                 place = self.at(vector * k.lanes, row)
                 place.store(x := place.load() * shrink)
@@ -251,43 +230,33 @@ class _Strip(Strip):
         row_stride: Int,
         prefetchers: Sequence[Prefetcher],
     ) -> None:
-        k, steps, width = self._k, self._steps, self._width
-        columns = [index * k.lanes for index in range(len(tile.sums[0]))]
-        offsets = [(weights + steps * (3 * width) + column).load() for column in columns]
+        k, steps = self.k, self.steps
+        offsets = self.filter_row(tile, weights, 3 * steps)
         for sums in tile.sums:
             for total, offset in zip(sums, offsets, strict=True):
                 total.set(offset)
         scales = self._scales.load()
-        for step in k.range((scales > 0).any().select(steps, k.integer(0))):
-            filters = [
-                [(weights + step * (3 * width) + (part * width + c)).load() for part in range(3)]
-                for c in columns
-            ]
-            pair, plain = self.at(2 * step), self.at(self._depth - steps + step)
-            for row, sums in enumerate(tile.sums):
-                x0, x1, x2 = ((x + row * k.lanes).broadcast() for x in (pair, pair + 1, plain))
-                for total, (w0, w1, w2) in zip(sums, filters, strict=True):
-                    total.set((x0 + w1).fma(x1 + w0, x2.fma(w2, total.get())).pinned())
-            for prefetcher in prefetchers:
-                prefetcher.advance()
+        needed = (scales > 0).any().select(steps, k.integer(0))
+        for total, (x0, x1, x2), (w0, w1, w2) in self.pairs(tile, weights, needed, prefetchers):
+            total.set((x0 + w1).fma(x1 + w0, x2.fma(w2, total.get())).pinned())
         for row, sums in enumerate(tile.sums):
-            scale, offset = (self._scales + row).broadcast(), (self._offsets + row).broadcast()
+            scale, offset = (self._scales + row).broadcast(), (self.start + row).broadcast()
             for total in sums:
                 total.set(total.get().fma(scale, offset).pinned())
         with k.when((scales < 0).any()):
             self._redo(tile, weights)
-        tile.scales = [(weights + (steps * 3 + 1) * width + column).load() for column in columns]
+        tile.scales = self.filter_row(tile, weights, 3 * steps + 1)
 
     def _redo(self, tile: Tile, weights: Pointer) -> None:
         """Multiply plainly, and take the marked rows from that: no row depends on its tile."""
-        k, steps, width = self._k, self._steps, self._width
-        kept = k.local(self._rows * width).opaque()  # or they would compete for the registers
+        k, steps, width = self.k, self.steps, self.width
+        kept = k.local(self.rows * width).opaque()  # or they would compete for the registers
         tile.spill(kept, width)
         for total in tile.totals:
             total.set(k.constant(0))
         for step, part in k.grid([steps, 3]):
-            first = self.at((part < 2).select(2 * step + part, self._depth - steps + step))
-            inputs = [first + row * k.lanes for row in range(self._rows)]
+            first = self.at((part < 2).select(2 * step + part, self.depth - steps + step))
+            inputs = [first + row * k.lanes for row in range(self.rows)]
             tile.step(inputs, weights + (3 * step + part) * width)
         for row, sums in enumerate(tile.sums):
             scale = (self._scales + row).broadcast()

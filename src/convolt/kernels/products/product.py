@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
-from convolt.codegen import Bool, Index, Int, Pointer
+from convolt.codegen import Bool, DType, Index, Int, Pointer
+from convolt.kernels.products.dots import Dot
 from convolt.kernels.products.tile import Panels, Prefetcher, Tile
 from convolt.runtime import KernelBuilder, Setup, Tensor
 
@@ -30,6 +31,13 @@ class Problem(NamedTuple):
     """Whether it is one of Winograd's, whose inputs are written straight into their strips."""
     is_ragged: bool = False
     """Whether those are written in pieces that are not whole vectors."""
+    integers: DType | None = None
+    """The type that holds the weights, if they are integers and the inputs bytes."""
+
+    def in_words(self, dot: Dot) -> Problem:
+        """Return the same work on floats, one for each word."""
+        depth, unit = self.depth // dot.value, self.unit // dot.value
+        return self._replace(depth=depth, unit=unit, inside=1, integers=None)
 
 
 class Packed(NamedTuple):
@@ -64,6 +72,8 @@ class Product(ABC):
     """Whether `Strip.prepare` copies them. Otherwise they are multiplied where they lie."""
     rounds: ClassVar[int] = 1
     """How many rows of weights one step of its loop takes."""
+    dot: ClassVar[Dot | None] = None
+    """How it multiplies integers. Once its weights are packed, its depth counts words."""
 
     panels: Panels
 
@@ -92,9 +102,9 @@ class Product(ABC):
     def pack(self, setup: Setup, staged: Tensor) -> Packed:
         """Pack [groups, panels, matrices, depth, pitch]. Its recipes may find them unfit."""
 
-    @abstractmethod
     def gated(self, setup: Setup, weights: Packed, gate: Tensor) -> Packed:
         """Return weights that also multiply each input channel by a factor."""
+        raise TypeError("only products of floats take a gate")
 
     @abstractmethod
     def strip_size(self, depth: int, rows: int) -> int:

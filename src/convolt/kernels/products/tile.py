@@ -18,6 +18,7 @@ from convolt.codegen import (
     run_sums,
 )
 from convolt.kernels.epilogue.mapped import MappedArray, Place
+from convolt.kernels.products.dots import Dot
 from convolt.runtime import Schedule, Setup, Tensor
 
 LONGEST_PLAIN_RUN = 5120
@@ -57,6 +58,11 @@ class Panels:
         if setup.schedule.tile_vectors and needed > _MOST_FOLDED:
             vectors = min(setup.schedule.tile_vectors, needed)
         return Panels(lanes, vectors, needed % vectors or vectors, channels % lanes != 0)
+
+    @staticmethod
+    def single(channels: int) -> Panels:
+        """Return one panel for all channels, which is a plain matrix."""
+        return Panels(channels, 1, 1, is_ragged=False)
 
     @functools.lru_cache(maxsize=1024)  # noqa: B019 (these are small, shared values)
     def folded(self, setup: Setup, channels: int, depth_unit: int) -> Panels:
@@ -186,14 +192,14 @@ class Tile:
             for sums in self.sums:
                 sums[index].set(bias)
 
-    def step(self, inputs: Sequence[Pointer], weights: Pointer, *, is_packed: bool = True) -> None:
+    def step(self, inputs: Sequence[Pointer], weights: Pointer, dot: Dot | None = None, *, is_packed: bool = True) -> None:
         """Add the products of one input element per pixel, or a fold of them, and their weights."""
         masks = [None] * len(self.sums[0]) if is_packed else self._masks
         filters = [(weights + index * self._k.lanes).load(mask) for index, mask in enumerate(masks)]
         for pointer, sums in zip(inputs, self.sums, strict=True):
             element = pointer.broadcast(self._fold)
             for vector, total in zip(filters, sums, strict=True):
-                total.set(element.fma(vector, total.get()))
+                total.set((dot or Vec.fma)(element, vector, total.get()))
 
     def accumulate(
         self,
@@ -202,12 +208,13 @@ class Tile:
         depth: Index,
         row_stride: Index,
         prefetchers: Sequence[Prefetcher] = (),
+        dot: Dot | None = None,
     ) -> None:
         """Take depth adjacent input elements. Packed weights have a constant row stride."""
 
         def step(index: Int) -> None:
             row = weights + index * row_stride
-            self.step([p + index for p in inputs], row, is_packed=isinstance(row_stride, int))
+            self.step([p + index for p in inputs], row, dot, is_packed=isinstance(row_stride, int))
             for prefetcher in prefetchers:
                 prefetcher.advance()
 

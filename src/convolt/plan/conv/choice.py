@@ -17,6 +17,7 @@ CANDIDATES: tuple[Callable[[PlanBuilder, Layer], Remaining], ...] = (
     thin.by_sliding,
     thin.by_phases,
     thin.by_stem,
+    divided.in_words,
     dense.by_winograd,
     dense.directly,
 )

@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from typing import NamedTuple
 
-from convolt.codegen import ceil_div
+from convolt.codegen import INT16, DType, ceil_div
+from convolt.kernels.conv.winograd.whole import fits_planes
 from convolt.kernels.conv.winograd.form import Form, tile_sizes
 from convolt.kernels.products import Problem, ranked
 from convolt.kernels.products.tile import LONGEST_PLAIN_RUN
@@ -20,45 +22,60 @@ _WORTH_A_STEP = 5_000
 _SUM_DEPTH = 32  # adding up partial results costs as much as this many more input channels
 
 
-def plane_problem(form: Form, filter_shape: Shape, is_constant: bool, is_ragged: bool) -> Problem:
-    """Return the product that each of a form's planes is."""
-    groups, filters, channels, *_ = filter_shape
-    is_fixed, depth = is_constant and groups == 1, channels * form.summed_taps
-    return Problem(depth, filters, 0, is_fixed, channels, is_plane=True, is_ragged=is_ragged)
+class Outline(NamedTuple):
+    """What the choice among Winograd's forms depends on."""
+
+    filter_shape: Shape
+    strides: Shape
+    out_shape: Shape
+    is_constant: bool
+    is_ragged: bool
+    """Whether some part of the input is not whole vectors."""
+    is_in_parts: bool
+    integers: DType | None
+
+    def problem(self, form: Form) -> Problem:
+        """Return the product that each of a form's planes is."""
+        groups, filters, channels, *_ = self.filter_shape
+        is_fixed, depth = self.is_constant and groups == 1, channels * form.summed_taps
+        problem = Problem(depth, filters, 0, is_fixed, channels, is_plane=True, is_ragged=self.is_ragged)
+        if self.integers is None:
+            return problem
+        if form.planes == 1:
+            return problem._replace(is_plane=False, is_ragged=False, integers=self.integers)
+        is_joined = self.is_in_parts or form.summed_taps > 1
+        return problem._replace(is_ragged=self.is_ragged and is_joined, integers=INT16)
 
 
 @functools.lru_cache(maxsize=1024)
-def winograd_form(
-    setup: Setup,
-    filter_shape: Shape,
-    strides: Shape,
-    out_shape: Shape,
-    disabled: frozenset[str],
-    *,
-    is_constant: bool,
-    is_ragged: bool,
-) -> Form | None:
-    """Return the best form of Winograd's algorithm, or None if direct convolution is faster."""
-    groups, filters, channels, *kernel = filter_shape
-    grid, outputs = (out_shape[0], *out_shape[2:]), ceil_div(filters, setup.lanes())
+def winograd_forms(setup: Setup, layer: Outline, disabled: frozenset[str]) -> list[Form]:
+    """Return the forms of Winograd's algorithm that beat direct convolution, best first."""
+    (groups, filters, channels, *kernel), integers = layer.filter_shape, layer.integers
+    grid, outputs = (layer.out_shape[0], *layer.out_shape[2:]), ceil_div(filters, setup.lanes())
 
     def cycles(form: Form) -> float:
-        problem = plane_problem(form, filter_shape, is_constant, is_ragged)
-        if problem.depth > LONGEST_PLAIN_RUN and form.planes > 1:
+        problem = layer.problem(form)
+        fits = fits_planes(form, integers) if integers else problem.depth <= LONGEST_PLAIN_RUN
+        options = ranked(setup, problem, disabled)
+        if form.planes > 1 and not (fits and options):
             return math.inf
-        inputs = ceil_div(channels, setup.lanes()) * form.summed_taps
-        count, vectors = form.tiles(grid) * form.planes, form.planes * problem.depth * outputs
-        products = count * ranked(setup, problem, disabled)[0][0]
+        (pixel_cycles, product), count = options[0], form.tiles(grid) * form.planes
+        per_word = product.dot.value if product.dot else 1
+        inputs = ceil_div(channels, setup.lanes() * per_word) * form.summed_taps
+        products, vectors = count * pixel_cycles, form.planes * problem.depth * outputs / per_word
         streaming = vectors * setup.target.vector_bytes / _WEIGHT_BYTES_PER_CYCLE
         extra = 0.0 if form.sides == [6, 6] else _WORTH_A_VARIANT / groups
         if form.planes > 1:
             extra += count * (inputs + outputs) * _TRANSFORM_CYCLES
-            extra += 0 if is_constant else streaming + _PACKING_CYCLES * vectors
+            extra += 0 if layer.is_constant else streaming + _PACKING_CYCLES * vectors
         return extra + max(products, streaming) + min(products, streaming) / 4
 
-    sizes = itertools.product(*map(tile_sizes, kernel[-2:], strides))
-    best = min((Form((down, across), tuple(kernel), strides) for down, across in sizes), key=cycles)
-    return best if best.planes > 1 else None
+    sizes = itertools.product(*map(tile_sizes, kernel[-2:], layer.strides))
+    forms = [
+        Form((down, across), tuple(kernel), layer.strides, is_whole=integers is not None)
+        for down, across in sizes
+    ]
+    return list(itertools.takewhile(lambda form: form.planes > 1, sorted(forms, key=cycles)))
 
 
 def splitting_taps_pays(setup: Setup, depth: int, out_shape: Shape, taps: int, inside: int) -> bool:

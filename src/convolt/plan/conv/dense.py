@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from convolt.kernels.conv.winograd import whole
+from convolt.kernels.products.dots import Dot
 from convolt.kernels.conv.winograd.form import Form, suits_winograd
 from convolt.kernels.conv.winograd.kernel import winograd
 from convolt.kernels.conv.winograd.weights import WinogradWeights, pack_winograd
 from convolt.kernels.products import Product, ranked
 from convolt.plan.builder import WINOGRAD, PlanBuilder
 from convolt.plan.bundle import Bundle
-from convolt.plan.conv.costs import plane_problem, winograd_form
+from convolt.plan.conv.costs import Outline, winograd_forms
 from convolt.plan.conv.layer import Layer, Remaining, reordered
 from convolt.plan.products import product_call
 from convolt.plan.values import last_channels
@@ -24,10 +26,9 @@ class Winograd(NamedTuple):
 
     def call(self, b: PlanBuilder, layer: Layer) -> Call:
         sources = [last_channels(part) for part in _image(b, layer).parts]
-        out = layer.out.viewed(last_channels)
-        return winograd(
-            b.setup, self.form, self.product, sources, self.weights, out, layer.window, layer.pads
-        )
+        out = layer.from_offset(b, whole.OFFSET).viewed(last_channels)
+        geometry = layer.window, layer.pads, layer.padding(b)
+        return winograd(b.setup, self.form, self.product, sources, self.weights, out, *geometry)
 
     def __str__(self) -> str:
         return f"{self.form}{self.product.label}"
@@ -38,33 +39,27 @@ def by_winograd(b: PlanBuilder, layer: Layer) -> Remaining:
     return chosen and layer.done_by(b, str(chosen), chosen.call(b, layer))
 
 
-def fastest_form(b: PlanBuilder, layer: Layer) -> Form | None:
-    """Return the form of Winograd's algorithm to use, if any beats direct convolution."""
-    if WINOGRAD in b.disabled or not suits_winograd(layer.window):
-        return None
-    filters, strides = layer.filters, layer.window.strides[-2:]
-    return winograd_form(
-        b.setup,
-        filters.shape,
-        strides,
-        layer.out.shape,
-        b.disabled,
-        is_constant=filters.is_constant,
-        is_ragged=_is_ragged(b, layer),
-    )
+def faster_forms(b: PlanBuilder, layer: Layer) -> list[Form]:
+    """Return the forms of Winograd's algorithm that beat direct convolution, best first."""
+    is_possible = b.setup.dtype.kind == "f" or layer.zero is not None
+    if WINOGRAD in b.disabled or not (is_possible and suits_winograd(layer.window)):
+        return []
+    return winograd_forms(b.setup, _outline(b, layer), b.disabled)
 
 
 def choose_winograd(b: PlanBuilder, layer: Layer, rim: int = 0) -> Winograd | None:
-    """Return None also if the padding or the weights would keep the rounding from staying local."""
-    form = fastest_form(b, layer)
-    if form is None or not _has_witnesses(layer, form := form._replace(rim=rim)):
-        return None
-    filters = _stored_filters(b, layer)
-    problem = plane_problem(form, filters.shape, filters.is_constant, _is_ragged(b, layer))
-    for _, kind in ranked(b.setup, problem, b.disabled):
-        product = kind.fitted(b.setup, problem)
-        if (weights := b.derived(pack_winograd, filters, form, product)) is not None:
-            return Winograd(form, product, weights)
+    """Return None also if the padding or the weights would keep the rounding from staying local.
+
+    Integers whose sums might overflow in one form try the next.
+    """
+    for form in faster_forms(b, layer)[: None if layer.zero else 1]:
+        if not (layer.zero or _has_witnesses(layer, form := form._replace(rim=rim))):
+            return None
+        filters, problem = _stored_filters(b, layer), _outline(b, layer).problem(form)
+        for _, kind in ranked(b.setup, problem, b.disabled):
+            product = kind.fitted(b.setup, problem)
+            if (weights := b.derived(pack_winograd, filters, form, product)) is not None:
+                return Winograd(form, product, weights)
     return None
 
 
@@ -96,6 +91,7 @@ def directly(b: PlanBuilder, layer: Layer) -> Remaining:
         None if is_pointwise else window,
         layer.pads,
         layer.gate,
+        layer.zero,
     )
     algorithm = "grouped" if groups > 1 else "direct" if window.taps > 1 else "pointwise"
     return layer.done_by(b, algorithm + product.label, call)
@@ -113,8 +109,12 @@ def _stored_filters(b: PlanBuilder, layer: Layer) -> Tensor:
     return b.packed(reordered, layer.filters, 2, x.order)
 
 
-def _is_ragged(b: PlanBuilder, layer: Layer) -> bool:
-    return any([part.shape[1] % b.setup.lanes() for part in Bundle.of(layer.x).parts])
+def _outline(b: PlanBuilder, layer: Layer) -> Outline:
+    filters, widths = layer.filters, tuple([part.shape[1] for part in Bundle.of(layer.x).parts])
+    strides, integers = layer.window.strides[-2:], layer.zero and filters.dtype
+    lanes = b.setup.lanes() * (Dot.SHORTS.value if integers else 1)
+    is_ragged = any([width % lanes for width in widths])
+    return Outline(filters.shape, strides, layer.out.shape, filters.is_constant, is_ragged, len(widths) > 1, integers)
 
 
 def _has_witnesses(layer: Layer, form: Form) -> bool:

@@ -9,9 +9,11 @@ import numpy as np
 
 from convolt.geometry import Window
 from convolt.kernels.epilogue.mapped import Formula
-from convolt.plan.builder import PlanBuilder
+from convolt.plan.builder import WORD_BYTES, PlanBuilder
+from convolt.plan.bundle import Bundle
+from convolt.plan.quantized import as_words, in_whole_words, minus_zero, widened, zero_filled
 from convolt.plan.conv.costs import splitting_taps_pays
-from convolt.plan.conv.dense import fastest_form
+from convolt.plan.conv.dense import faster_forms
 from convolt.plan.conv.layer import Layer, Remaining
 from convolt.runtime import Tensor
 
@@ -41,7 +43,7 @@ def by_groups(b: PlanBuilder, layer: Layer) -> Remaining:
     is_wide = min(layer.inputs, layer.outputs) >= 2 * b.setup.lanes()
     if not (is_wide and 1 < layer.groups <= _MOST_SEPARATE_GROUPS):
         return None
-    image = b.floats(layer.x, adjacent=1)
+    image = layer.image(b)
     return [
         layer._replace(
             x=image.slice(1, group * layer.inputs, layer.inputs),
@@ -50,6 +52,21 @@ def by_groups(b: PlanBuilder, layer: Layer) -> Remaining:
         )
         for group in range(layer.groups)
     ]
+
+
+def in_words(b: PlanBuilder, layer: Layer) -> Remaining:
+    """Bring bytes into whole words, for each part and group, as the products read them."""
+    if layer.zero is None:
+        return None
+    if layer.groups > 1 and layer.inputs % WORD_BYTES:
+        wide = b.packed(widened, layer.filters)
+        return [layer._replace(x=minus_zero(b, layer.image(b), layer.zero), filters=wide, zero=None)]
+    parts = Bundle.of(layer.x).parts if layer.groups == 1 else [b.tensor(layer.x)]
+    if all([(view := in_whole_words(x, 1)) and view.shape == x.shape for x in parts]):
+        return None if layer.groups == 1 or parts[0] is layer.x else [layer._replace(x=parts[0])]
+    x = as_words(b, b.tensor(layer.x), 1)
+    filters = b.packed(zero_filled, layer.filters, 2, x.shape[1] // layer.groups)
+    return [layer._replace(x=x, filters=filters)]
 
 
 def by_subgrids(b: PlanBuilder, layer: Layer) -> Remaining:
@@ -65,8 +82,8 @@ def by_subgrids(b: PlanBuilder, layer: Layer) -> Remaining:
         pays = smallest >= 4 and is_large and isinstance(layer.x, Tensor)
     else:
         one = plain._replace(out=layer.out.sliced(2, 0, sides[0]).sliced(3, 0, sides[1]))
-        pays = smallest >= 7 and layer.groups == 1 and fastest_form(b, one) is not None
-    return _subgrids(b.floats(layer.x, adjacent=1), plain, dilations) if pays else None
+        pays = smallest >= 7 and layer.groups == 1 and bool(faster_forms(b, one))
+    return _subgrids(layer.image(b), plain, dilations) if pays else None
 
 
 def _subgrids(x: Tensor, layer: Layer, dilations: tuple[int, ...]) -> Iterator[Layer]:
@@ -88,7 +105,7 @@ def by_taps(b: PlanBuilder, layer: Layer) -> Remaining:
         return None
     inside = math.prod(sum(map(len, reached)) for reached in layer.reached())
     pays = splitting_taps_pays(b.setup, layer.inputs, layer.out.shape, layer.window.taps, inside)
-    return _taps(b, b.floats(layer.x, adjacent=1), layer) if pays else None
+    return _taps(b, layer.image(b), layer) if pays else None
 
 
 def _taps(b: PlanBuilder, x: Tensor, layer: Layer) -> Iterator[Layer]:
@@ -104,6 +121,6 @@ def _taps(b: PlanBuilder, x: Tensor, layer: Layer) -> Iterator[Layer]:
             picked = picked.slice(3 + axis, tap, 1)
         if part.size:
             term, single = b.new_image(part.shape), Window.checked(picked.shape[3:])
-            yield Layer(source, picked, single, (0,) * len(kernel), Formula().over(term))
+            yield Layer(source, picked, single, (0,) * len(kernel), Formula().over(term), zero=layer.zero)
             b.map([term], Formula().then("Add", part).over(part))
     b.map([total], layer.out)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convolt.codegen import UINT8
+from convolt.plan.quantized import QUANTIZED, corrected, filter_totals, padding
 from convolt.geometry import Window, tap_outputs
 from convolt.kernels.epilogue.mapped import Mapped
 from convolt.plan.builder import PlanBuilder
@@ -30,6 +32,8 @@ class Layer(NamedTuple):
     """For a pointwise layer on one tensor: a factor for each input channel."""
     idle_taps: int = 0
     """Those that were dropped, which still count as the operator's work."""
+    zero: Tensor | None = None
+    """If x is unsigned bytes, its zero point. The filters are then constant, and have none."""
 
     @property
     def groups(self) -> int:
@@ -50,9 +54,24 @@ class Layer(NamedTuple):
         axes = enumerate(zip(self.x.shape[2:], self.out.shape[2:], self.pads, strict=True))
         return [tap_outputs(size, n, axis, self.window, pad) for axis, (size, n, pad) in axes]
 
+    def from_offset(self, b: PlanBuilder, offset: int) -> Mapped:
+        """Return out for a kernel that takes an offset from bytes, and not their zero point."""
+        if self.zero is None:
+            return self.out
+        totals = b.packed(filter_totals, (0, 1), self.filters)
+        return corrected(b, self.out, [1], totals, self.zero, offset)
+
+    def padding(self, b: PlanBuilder) -> Tensor | None:
+        return self.zero and padding(b, self.zero, self.x.shape[1])
+
+    def image(self, b: PlanBuilder, adjacent: int = 1) -> Tensor:
+        """Return x as one tensor that has stride 1 along an axis."""
+        return b.arranged(self.x, UINT8 if self.zero else b.setup.dtype, adjacent)
+
     def done_by(self, b: PlanBuilder, algorithm: str, *calls: Call) -> Remaining:
         flops = 2 * self.out.tensor.size * self.inputs * (self.window.taps + self.idle_taps)
-        b.emit(algorithm, [self.x, self.filters], self.out, *calls, flops=flops)
+        inputs, precision = [self.x, self.filters], self.zero and QUANTIZED
+        b.emit(algorithm, inputs, self.out, *calls, flops=flops, precision=precision)
         return ()
 
 

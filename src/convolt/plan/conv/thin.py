@@ -5,8 +5,11 @@ from __future__ import annotations
 from convolt.codegen import ceil_div
 from convolt.geometry import Window
 from convolt.kernels.conv.phases import phased_filters, phased_taps, split_phases
-from convolt.kernels.conv.sliding import fits_in_lanes, pack_sliding, sliding
-from convolt.kernels.conv.stem import stem, suits_stem
+from convolt.kernels.conv.sliding import SlidingFilters, SlidingSchedule, fits_in_lanes, pack_sliding, sliding
+from convolt.kernels.conv.stacks import pack_stacks
+from convolt.kernels.epilogue.mapped import Mapped
+from convolt.kernels.products.dots import Dot
+from convolt.kernels.conv.stem import pack_stem, stem, suits_stem
 from convolt.kernels.products.packing import pack_panels
 from convolt.kernels.products.tile import Panels
 from convolt.plan.builder import PlanBuilder, split_like
@@ -22,12 +25,19 @@ def by_sliding(b: PlanBuilder, layer: Layer) -> Remaining:
         return None
     filters = b.reshape(layer.filters, (layer.out.shape[1], *layer.filters.shape[2:]))
     pieces = b.pieces(layer.x) if layer.inputs == 1 else [b.tensor(layer.x)]
-    image = Bundle.joined([b.floats(piece, adjacent=1) for piece in pieces])
-    calls, results = [], split_like(layer.out, image.parts)
+    image = Bundle.joined([layer._replace(x=piece).image(b) for piece in pieces])
+    dot, window, pads = _dot(b, layer), layer.window, layer.pads
+    calls, results = [], split_like(_out(b, layer), image.parts)
     for start, part, result in zip(image.starts, image.parts, results, strict=True):
-        weights = b.packed(pack_sliding, filters.slice(0, start, part.shape[1]))
         source, out = last_channels(part), result.viewed(last_channels)
-        calls.append(sliding(b.setup, "convolve", source, out, layer.window, layer.pads, weights))
+        schedule = SlidingSchedule.derive(b.setup, source, out.shape, window, pads, layer.inputs, dot)
+        own = filters.slice(0, start, part.shape[1])
+        if schedule.stacks:
+            packed = b.packed(pack_stacks, own, schedule.stacks, window.lifted(3), schedule.unrolled)
+        else:
+            packed = b.packed(pack_sliding, own)
+        weights = SlidingFilters(packed, layer.inputs, schedule)
+        calls.append(sliding(b.setup, "convolve", source, out, window, pads, weights, layer.padding(b)))
     return layer.done_by(b, "small groups" if layer.inputs > 1 else "depthwise", *calls)
 
 
@@ -35,7 +45,7 @@ def by_phases(b: PlanBuilder, layer: Layer) -> Remaining:
     """Run a first layer with stride 2 by Winograd's algorithm, if its kernel is large."""
     (kernel, strides, dilations), pads = layer.window, layer.pads
     is_large = strides[-2:] == (2, 2) and min(kernel[-2:]) >= 5
-    if not (is_large and layer.filters.is_constant and _is_first(layer)):
+    if not (is_large and layer.filters.is_constant and _is_first(layer)) or b.setup.dtype.kind != "f":
         return None
     batch, channels, *depth, height, width = layer.x.shape
     pitch = ceil_div(4 * channels, b.setup.lanes()) * b.setup.lanes()
@@ -57,11 +67,21 @@ def by_phases(b: PlanBuilder, layer: Layer) -> Remaining:
 def by_stem(b: PlanBuilder, layer: Layer) -> Remaining:
     if not _is_first(layer):
         return None
-    x, panels = b.floats(layer.x, adjacent=-1), Panels.derive(b.setup, layer.outputs)
-    weights = b.packed(pack_panels, panels, (layer.filters.move_axis(1, -1),))
-    out = layer.out.viewed(last_channels)
-    call = stem(b.setup, last_channels(x), weights, panels, out, layer.window, layer.pads)
+    x, panels = last_channels(layer.image(b, adjacent=-1)), Panels.derive(b.setup, layer.outputs)
+    filters, dot = layer.filters.move_axis(1, -1), _dot(b, layer)
+    weights = b.packed(pack_stem, panels, filters, dot)
+    out = _out(b, layer).viewed(last_channels)
+    call = stem(b.setup, x, weights, panels, out, layer.window, layer.pads, dot, layer.zero)
     return layer.done_by(b, "first layer", call)
+
+
+def _dot(b: PlanBuilder, layer: Layer) -> Dot | None:
+    return layer.zero and Dot.fastest(b.setup.target, layer.filters.dtype)
+
+
+def _out(b: PlanBuilder, layer: Layer) -> Mapped:
+    dot = _dot(b, layer)
+    return layer.from_offset(b, dot.offset(b.setup.target)) if dot else layer.out
 
 
 def _is_first(layer: Layer) -> bool:

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from convolt.codegen import UINT8
 from convolt.geometry import Placement, Window, transposed_phases
 from convolt.kernels.epilogue.mapped import Mapped
 from convolt.limits import MOST_PHASES, check_limit
@@ -19,11 +20,11 @@ from convolt.runtime import Setup, Tensor
 
 
 def convolve_transposed(
-    b: PlanBuilder, x: Image, filters: Tensor, window: Window, placement: Placement, out: Mapped
+    b: PlanBuilder, x: Image, filters: Tensor, window: Window, placement: Placement, out: Mapped, zero: Tensor | None = None
 ) -> Tensor:
-    """Run one plain convolution for each phase of the stride. Filters are as in `Layer`."""
+    """Run one plain convolution for each phase of the stride. The rest is as in `Layer`."""
     check_limit("the product of the strides", math.prod(window.strides), MOST_PHASES)
-    rank, image = len(window.kernel), x if isinstance(x, Bundle) else b.floats(x, adjacent=1)
+    rank, image = len(window.kernel), x if isinstance(x, Bundle) else b.arranged(x, UINT8 if zero else b.setup.dtype, 1)
     tiled = tuple(size * stride for size, stride in zip(x.shape[2:], window.strides, strict=True))
     is_tiling = (
         window.kernel == window.strides == window.spans
@@ -38,7 +39,7 @@ def convolve_transposed(
         and isinstance(image, Tensor)
         and filters.is_constant
     ):
-        _by_rows(b, image, filters, out)
+        _by_rows(b, image, filters, out, zero)
         return out.tensor
     for phases in itertools.product(
         *(transposed_phases(axis, window, placement) for axis in range(rank))
@@ -50,13 +51,13 @@ def convolve_transposed(
         _, _, taps, spacings, before = zip(*phases, strict=True)
         if all(taps):
             plain = Window(picked.shape[3:], (1,) * rank, spacings)
-            convolve(b, Layer(image, picked, plain, before, part))
+            convolve(b, Layer(image, picked, plain, before, part, zero=zero))
         else:
             b.map([b.scalar(0)], part)
     return out.tensor
 
 
-def _by_rows(b: PlanBuilder, x: Tensor, filters: Tensor, out: Mapped) -> None:
+def _by_rows(b: PlanBuilder, x: Tensor, filters: Tensor, out: Mapped, zero: Tensor | None) -> None:
     """Where windows tile the output, each row of one is a wider pointwise layer."""
     _, channels, inputs, *kernel = filters.shape
     shape, ones = (x.shape[0], kernel[-1] * channels, *x.shape[2:]), (1,) * len(kernel)
@@ -81,7 +82,8 @@ def _by_rows(b: PlanBuilder, x: Tensor, filters: Tensor, out: Mapped) -> None:
         row = b.reshape(by_row, (math.prod(kernel[:-1]), shape[1], inputs, *ones)).slice(
             0, number, 1
         )
-        convolve(b, Layer(x, row, Window.checked(ones), (0,) * len(kernel), part.viewed(widened)))
+        pads = (0,) * len(kernel)
+        convolve(b, Layer(x, row, Window.checked(ones), pads, part.viewed(widened), zero=zero))
 
 
 def _taps_first(setup: Setup, filters: Tensor) -> Tensor:

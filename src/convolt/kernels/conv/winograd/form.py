@@ -22,6 +22,8 @@ class Form(NamedTuple):
     """Down and across."""
     rim: int = 0
     """The taps at each end of both axes that have no weights for some channels."""
+    is_whole: bool = False
+    """Whether it works on integers, and so is exact."""
 
     @property
     def taps(self) -> list[int]:
@@ -37,7 +39,8 @@ class Form(NamedTuple):
 
     @property
     def matrices(self) -> list[Transforms]:
-        return list(map(transforms, self.sizes, self.taps, self.strides))
+        axes = zip(self.sizes, self.taps, self.strides, strict=True)
+        return [transforms(*axis, self.is_whole) for axis in axes]
 
     @property
     def planes(self) -> int:

@@ -5,7 +5,8 @@ output channels, every plane is one matrix product, and the products are collect
 tiles. The taps of a third axis, and of one whose tile is 1, join the channels: they are summed
 directly, which takes more arithmetic but fewer weights.
 
-The transforms spread each input's rounding error over its tile: see `winograd_guard`.
+The transforms spread each input's rounding error over its tile: see `guard`. Integers have
+no such error, but must stay in range: see `whole`.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from convolt.codegen import (
     Array,
+    Halves,
     Index,
     Int,
     Pointer,
@@ -29,7 +31,8 @@ from convolt.codegen import (
 )
 from convolt.geometry import Window
 from convolt.kernels.conv.patch import as_volume, input_patch, output_patch, volume_pads
-from convolt.kernels.conv.pixels import Pixels
+from convolt.kernels.conv.pixels import Pixels, pixels_argument
+from convolt.kernels.conv.winograd import whole
 from convolt.kernels.conv.winograd.form import Form
 from convolt.kernels.conv.winograd.guard import Guard, guard_argument
 from convolt.kernels.conv.winograd.schedule import Division, WinogradSchedule
@@ -52,14 +55,18 @@ def winograd(
     out: Mapped,
     window: Window,
     pads: Sequence[int],
+    padding: Tensor | None = None,
 ) -> Call:
     """Convolve [batch, *spatial, channels]. The sources are joined along their channels.
 
-    With several groups there is one source.
+    With several groups there is one source. Bytes are as `direct` takes them.
     """
     rows, (ignored, packed, filters), panels = window_rows(window, pads), weights, product.panels
+    if product.dot:
+        sources, padding = list(map(product.dot.viewed, sources)), padding and product.dot.viewed(padding)
     sources, out, window = list(map(as_volume, sources)), out.viewed(as_volume), window.lifted(3)
-    (groups, _, inputs, *_), planes = filters.shape, form.planes
+    groups, planes = filters.shape[0], form.planes
+    inputs = sum([source.shape[-1] for source in sources]) // groups
     panel_count, depth = packed.panels.shape[1], form.summed_taps * inputs
     by_group = [source.split_axis(-1, groups).move_axis(-2, 0) for source in sources]
     tiles = form.tiles(out.shape[:-1])
@@ -88,10 +95,10 @@ def winograd(
         work,
         schedule,
         any(source.shape[-1] % panels.lanes for source in by_group),
-        pixels=Composite(Pixels, (), (by_group, axes, filler(setup.dtype, 0.0, depth))),
+        pixels=pixels_argument(by_group, axes, padding),
         weights=packed.panels,
         extras=packed.extras,
-        guard=guard_argument(setup, form, filters, ignored),
+        guards=() if ignored is None else (guard_argument(setup, form, filters, ignored),),
         out=out.argument(),
         blocks=blocks,
         turns=turns,
@@ -108,7 +115,7 @@ def _winograd(
     pixels: Pixels,
     weights: Array,
     extras: Sequence[Array],
-    guard: Guard,
+    guards: Sequence[Guard],
     out: MappedArray,
     blocks: Int,
     turns: Int,
@@ -117,11 +124,12 @@ def _winograd(
     groups, panel_count, *_ = weights.shape
     channels = all_channels // groups
     form, panels = schedule.form, schedule.product.panels
-    (down, across), matrices = form.sizes, form.matrices
+    down, across = form.sizes
     steps = down * form.strides[0], across * form.strides[1]
     grid = batch, slices, ceil_div(height, down), ceil_div(width, across)
     summed = [math.prod(form.kernel[:-2]), *map(operator.floordiv, form.kernel[-2:], form.taps)]
-    products, needed = k.scratch + schedule.products_start, guard.needed_channels(k)
+    products = k.scratch + schedule.products_start
+    checks = [(guard, guard.needed_channels(k)) for guard in guards]
     # Whether each tile of the block is uneven, after their count.
     uneven = (k.scratch + form.planes * schedule.spread_plane).viewed_as("int32")
 
@@ -137,7 +145,7 @@ def _winograd(
             corner = [image, *map(operator.add, starts, tap)]
             for source in k.rows(pixels.sources):
                 own = Array(source.at(group), source.shape[1:], source.strides[1:])
-                patch = input_patch(k, own, corner, form.sides, pixels.zeros.pointer)
+                patch = input_patch(k, own, corner, form.sides, pixels.padding.pointer)
                 for channel, mask in k.vectors(source.shape[-1], ragged=has_ragged_input):
                     start = _strip(k, schedule, 0, index).at(
                         filled.get() + channel, index % schedule.rows
@@ -151,19 +159,19 @@ def _winograd(
                         for pixel in row[-steps[1] :]:
                             (pixel + channel + own.strides[3] * (2 * steps[1])).prefetch(2)
                     square = [[(pixel + channel).load(mask) for pixel in row] for row in patch]
-                    inputs = itertools.chain(*zip(*square, strict=True))
-                    for total, x in zip(itertools.cycle(squares), inputs):
+                    for total, x in zip(itertools.cycle(squares if guards else []), itertools.chain(*zip(*square, strict=True))):
                         total.set(x.fma(x, total.get()))
-                    values = _both_axes(spread_inputs, [m.inputs for m in matrices], square)
+                    values = _spread(form, square)
                     for place, value in zip(places, values, strict=True):
                         place.store(value)
                 filled.set(filled.get() + source.shape[-1])
         energy = squares[0].get() + squares[1].get()
-        is_uneven = guard.is_uneven(
-            k, pixels, group, [image, *point], energy, needed, is_ragged=has_ragged_input
-        )
-        (uneven + 1 + index).write(flag := is_uneven.select(k.integer(1), k.integer(0)))
-        uneven.write(uneven.read() + flag)
+        for guard, needed in checks:
+            is_uneven = guard.is_uneven(
+                k, pixels, group, [image, *point], energy, needed, is_ragged=has_ragged_input
+            )
+            (uneven + 1 + index).write(flag := is_uneven.select(k.integer(1), k.integer(0)))
+            uneven.write(uneven.read() + flag)
 
     def uneven_tiles(first: Int, count: Int) -> Iterator[list[Int]]:
         for index in k.range(count):
@@ -181,7 +189,7 @@ def _winograd(
             square = [
                 [next(planes).load() for _ in range(form.sides[1])] for _ in range(form.sides[0])
             ]
-            values = _both_axes(collect_outputs, [m.outputs for m in matrices], square)
+            values = _collect(form, square)
             out.column(places[0], first_channel + offset, mask).store_tile(k, places, values)
 
     tiles = product_of(grid)
@@ -219,11 +227,12 @@ def _winograd(
             for index in k.range(count):
                 source = products_of(panel, 0) + index * panels.width
                 collect_tile(first + index, source, channel_range)
-        with k.when(uneven.read() > 0):
-            for channel in k.range(
-                start * panels.width, (stop * panels.width).at_most(channels), k.lanes
-            ):
-                guard.redo(k, pixels, group, uneven_tiles(first, count), out, channel, products)
+        for guard in guards:
+            with k.when(uneven.read() > 0):
+                for channel in k.range(
+                    start * panels.width, (stop * panels.width).at_most(channels), k.lanes
+                ):
+                    guard.redo(k, pixels, group, uneven_tiles(first, count), out, channel, products)
 
 
 def _strip(k: KernelBuilder, schedule: WinogradSchedule, plane: Index, tile: Int) -> Strip:
@@ -250,6 +259,18 @@ def _multiply(
             tile, strip = Tile(k, rows, panels, masks), _strip(k, schedule, plane, first)
             strip.multiply(tile, strip.written(), filters, k.integer(panels.pitch), ahead)
             tile.spill(products + first * panels.width, panels.width)
+
+
+def _spread(form: Form, square: Sequence[Sequence[Vec]]) -> list[Vec]:
+    if form.is_whole:
+        square = [list(map(Halves.of, row)) for row in square]
+    values = _both_axes(spread_inputs, [m.inputs for m in form.matrices], square)
+    return whole.centred(form, values) if form.is_whole else values
+
+
+def _collect(form: Form, square: Sequence[Sequence[Vec]]) -> list[Vec]:
+    values = _both_axes(collect_outputs, [m.outputs for m in form.matrices], square)
+    return [whole.divided(form, value) for value in values] if form.is_whole else values
 
 
 def _both_axes(

@@ -6,7 +6,9 @@ With the points p and infinity: outputs = A @ ((G @ filter) * (B @ inputs)).
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -16,27 +18,49 @@ from numpy.typing import NDArray
 from convolt.codegen import Vec
 
 Matrix = NDArray[np.float64]
+_Points = dict[int, tuple[float, ...]]
 
 # Those besides 0, by the size of the tile. All are exact in binary, and lie around 1 to keep the
 # transforms' gain, and with it the rounding error, low.
 _POINTS = {3: (1.0,), 4: (1.0, -1.0), 6: (0.625, -0.625, 1.5, -1.5)}
+_WHOLE_POINTS = _POINTS | {6: (1.0, -1.0, 2.0, -2.0)}
+_WHOLE_FILTER_GAIN = 12  # on both axes, that leaves room in int16 to add a weight to an input
 
 
 class Transforms(NamedTuple):
     inputs: Matrix
     filters: Matrix
     outputs: Matrix
+    multiple: int = 1
+    """How many times too large the outputs come out."""
 
 
 @functools.cache
-def transforms(outputs: int, taps: int, stride: int = 1) -> Transforms:
-    """Return B, G and A of F(outputs, taps)."""
+def transforms(outputs: int, taps: int, stride: int = 1, is_whole: bool = False) -> Transforms:
+    """Return B, G and A of F(outputs, taps), of whole numbers if that is asked for."""
+    matrices = _transforms(outputs, taps, stride, _WHOLE_POINTS if is_whole else _POINTS)
+    return _scaled_to_whole(matrices) if is_whole else matrices
+
+
+def _scaled_to_whole(matrices: Transforms) -> Transforms:
+    """Clear G's fractions. What would make one of its rows too large goes to A's column."""
+    multiple = math.lcm(*(Fraction(x).limit_denominator().denominator for x in matrices.filters.flat))
+    filters = np.rint(matrices.filters * multiple).astype(int)
+    common, gains = np.gcd.reduce(filters, 1), abs(filters).sum(1)
+    moved = np.array([
+        next(n for n in range(1, most + 1) if most % n == 0 and (gain <= n * _WHOLE_FILTER_GAIN or n == most))
+        for most, gain in zip(common, gains, strict=True)
+    ])
+    return Transforms(matrices.inputs, filters / moved[:, None], matrices.outputs * moved, multiple)
+
+
+def _transforms(outputs: int, taps: int, stride: int, choices: _Points) -> Transforms:
     if outputs == 1 or taps == 1:
         return Transforms(np.eye(outputs), np.ones((outputs, 1)), np.eye(outputs))
     if stride > 1:
-        return _by_phases(outputs, taps, stride)
+        return _by_phases(outputs, taps, stride, choices)
     size = outputs + taps - 1
-    points = [0.0, *_POINTS[size]]
+    points = [0.0, *choices[size]]
     spread, gains = np.zeros((size, size)), np.ones(size)
     for row, point in enumerate(points):
         others = polyfromroots([other for other in points if other != point])
@@ -49,10 +73,10 @@ def transforms(outputs: int, taps: int, stride: int = 1) -> Transforms:
     return Transforms(spread, evaluation(taps) / gains[:, None], evaluation(outputs).T)
 
 
-def _by_phases(outputs: int, taps: int, stride: int) -> Transforms:
+def _by_phases(outputs: int, taps: int, stride: int, choices: _Points) -> Transforms:
     """Every stride-th tap, on every stride-th input, is a shorter filter with stride 1."""
     inputs, filters = np.eye((outputs - 1) * stride + taps), np.eye(taps)
-    phases = [transforms(outputs, len(filters[first::stride])) for first in range(stride)]
+    phases = [_transforms(outputs, len(filters[first::stride]), 1, choices) for first in range(stride)]
     return Transforms(
         np.vstack([phase.inputs @ inputs[first::stride] for first, phase in enumerate(phases)]),
         np.vstack([phase.filters @ filters[first::stride] for first, phase in enumerate(phases)]),

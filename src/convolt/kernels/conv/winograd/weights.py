@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from convolt.codegen import DType
 from convolt.kernels.conv.direct import matrix_product
 from convolt.kernels.conv.winograd.form import Form
+from convolt.kernels.conv.winograd.whole import fits_sums
 from convolt.kernels.epilogue.mapped import Formula
 from convolt.kernels.products import Packed, Product
 from convolt.kernels.products.packing import UnfitWeightsError, pack_panels
@@ -21,8 +22,8 @@ from convolt.runtime import Setup, Tensor, filled_by
 
 
 class WinogradWeights(NamedTuple):
-    ignored: Tensor
-    """The survey of the filters."""
+    ignored: Tensor | None
+    """The survey of the filters, unless they are integers."""
     packed: Packed
     filters: Tensor
     """[groups, outputs, inputs, *kernel], for the tiles that are computed directly."""
@@ -32,6 +33,9 @@ def pack_winograd(setup: Setup, filters: Tensor, form: Form, product: Product) -
     """Constant filters are judged as they are packed. Others are judged by the kernel."""
     panels = product.staging(filters.shape[1])
     taps = pack_panels(setup, panels, [filters.permute([0, *_tap_order(form), 2, 1])])
+    if form.is_whole:
+        planes = _proven(filters, form, _transformed(setup, taps, form))
+        return WinogradWeights(None, product.pack(setup, planes), filters)
     ignored = counts = _survey(setup, taps, form, panels)
 
     def judged() -> NDArray[np.float32]:
@@ -42,6 +46,17 @@ def pack_winograd(setup: Setup, filters: Tensor, form: Form, product: Product) -
     if filters.is_constant:
         ignored = Tensor.deferred(counts.shape, counts.dtype, judged)
     return WinogradWeights(ignored, product.pack(setup, _transformed(setup, taps, form)), filters)
+
+
+def _proven(filters: Tensor, form: Form, planes: Tensor) -> Tensor:
+    """Return the planes, which float32 holds exactly, once no sum is known to overflow."""
+
+    def make() -> NDArray[np.float32]:
+        if not fits_sums(form, filters.contents()):
+            raise UnfitWeightsError
+        return planes.contents()
+
+    return Tensor.deferred(planes.shape, planes.dtype, make)
 
 
 def _survey(setup: Setup, taps: Tensor, form: Form, panels: Panels) -> Tensor:

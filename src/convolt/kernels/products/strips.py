@@ -1,0 +1,93 @@
+"""What the products that copy their inputs share: the strip's layout, and the paired tile."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from convolt.codegen import Index, Int, Pointer, Variable, Vec, ceil_div
+from convolt.kernels.products.product import Segment, Strip
+from convolt.kernels.products.tile import Panels, Prefetcher, Tile, best_rows
+from convolt.runtime import KernelBuilder, Setup
+
+
+class InterleavedStrip(Strip):
+    """Two vectors with a number for each row, and then the inputs.
+
+    Each vector of inputs follows the same one of the row before. If they are paired, the first two
+    thirds form the pairs, and the last third is multiplied plainly.
+    """
+
+    def __init__(
+        self, k: KernelBuilder, start: Pointer, rows: int, depth: Index, width: int
+    ) -> None:
+        self.k, self.start, self.rows, self.width = k, start, rows, width
+        self.depth = k.integer(depth)
+        self.steps = ceil_div(self.depth, 3)
+
+    @staticmethod
+    def size(depth: int, rows: int, lanes: int) -> int:
+        return (ceil_div(depth, lanes) * rows + 2) * lanes
+
+    def at(self, channel: Int, row: Index = 0) -> Pointer:
+        lanes = self.k.lanes
+        vector = channel // lanes * (self.rows * lanes)
+        return self.start + (vector + channel % lanes) + (row + 2) * lanes
+
+    def written(self, last_row: Int | None = None) -> Iterator[Segment]:
+        rows = [row if last_row is None else last_row.at_most(row) for row in range(self.rows)]
+        starts = [self.at(self.k.integer(0), row) for row in rows]
+        yield Segment(starts, self.depth, self.rows * self.k.lanes)
+
+    def filter_row(self, tile: Tile, weights: Pointer, row: Int) -> list[Vec]:
+        """Return one row of a panel."""
+        start = weights + row * self.width
+        return [(start + index * self.k.lanes).load() for index in range(len(tile.sums[0]))]
+
+    def pairs(
+        self, tile: Tile, weights: Pointer, steps: Int, prefetchers: Sequence[Prefetcher]
+    ) -> Iterator[tuple[Variable[Vec], Sequence[Vec], Sequence[Vec]]]:
+        """Loop over the steps, giving each sum of the tile with its three inputs and weights."""
+        k, width = self.k, self.width
+        for step in k.range(steps):
+            first = weights + step * (3 * width)
+            filters = [
+                [(first + (part * width + index * k.lanes)).load() for part in range(3)]
+                for index in range(len(tile.sums[0]))
+            ]
+            pair, plain = self.at(2 * step), self.at(self.depth - self.steps + step)
+            for row, sums in enumerate(tile.sums):
+                inputs = [(x + row * k.lanes).broadcast() for x in (pair, pair + 1, plain)]
+                for total, three in zip(sums, filters, strict=True):
+                    yield total, inputs, three
+            for prefetcher in prefetchers:
+                prefetcher.advance()
+
+
+def deal_to_steps(weights: NDArray[Any], rows: NDArray[Any]) -> None:
+    """Copy [..., depth, channels] into zeros that have three rows for each step."""
+    depth, steps = weights.shape[-2], rows.shape[-2] // 3
+    for part in range(2):
+        rows[..., part::3, :] = weights[..., part : 2 * steps : 2, :]
+    # The first plain channels may be in a pair already, and keep their weights of zero.
+    rows[..., 2 + 3 * (3 * steps - depth) :: 3, :] = weights[..., 2 * steps :, :]
+
+
+def pairing_panels(setup: Setup, channels: int) -> Panels:
+    vectors = ceil_div(channels, setup.lanes())
+    return Panels.derive(setup, channels, 3 if vectors % 2 and vectors % 3 == 0 else 2)
+
+
+def pairing_rows(setup: Setup, panels: Panels, pixels: int) -> int:
+    # Registers hold three rows of weights, three inputs and two sums of one with the other.
+    tallest = max(1, (setup.target.registers - 6) // panels.vectors - 3)
+    cycles = functools.partial(pairing_cycles, panels)
+    return best_rows(setup, min(10, panels.lanes, tallest), pixels, cycles)
+
+
+def pairing_cycles(panels: Panels, rows: int) -> float:
+    """Estimate a tile's time per element of its depth. It loads two vectors a cycle."""
+    return (max(rows * panels.vectors, 1.6 * (rows + panels.vectors), 8) + 0.5) / 3
