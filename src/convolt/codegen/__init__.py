@@ -5,23 +5,37 @@ from convolt.codegen.jit import compile_function
 from convolt.codegen.memory import CACHE_LINE, Array, Pointer, Table
 from convolt.codegen.scalars import Bool, Index, Int, ceil_div, every, product_of, some, unravel
 from convolt.codegen.target import Target, current_target, runnable_targets
-from convolt.codegen.types import BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, DType
+from convolt.codegen.types import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    UINT8,
+    DType,
+)
 from convolt.codegen.vectors import Mask, Vec, run_sums, transposed
 from convolt.codegen.words import Halves, stacked
 
 __all__ = [
-    "INT8", "INT16", "UINT8", "Halves", "stacked",
     "BOOL",
     "CACHE_LINE",
     "FLOAT16",
     "FLOAT32",
     "FLOAT64",
+    "INT8",
+    "INT16",
     "INT32",
     "INT64",
+    "UINT8",
     "Array",
     "Bool",
     "Builder",
     "DType",
+    "Halves",
     "Index",
     "Int",
     "Mask",
@@ -38,6 +52,7 @@ __all__ = [
     "run_sums",
     "runnable_targets",
     "some",
+    "stacked",
     "transposed",
     "unravel",
 ]

@@ -18,6 +18,15 @@ from convolt.graph.rules import Rule
 
 _FIRST_IR_WITH_FUNCTIONS = 8
 
+_SATURATE = """
+    rounder = Constant<value = float {12582912.0}>()
+    one = Constant<value = float {1.0}>()
+    raised = Add(steps, rounder)
+    rounded = Sub(raised, rounder)
+    shifted = Add(rounded, zero)
+    y = QuantizeLinear(shifted, one)
+"""
+
 # These use only operators that mean the same in every supported opset.
 _FUNCTIONS = {
     "ChannelShuffle": """ChannelShuffle (x, groups) => (y) {
@@ -50,6 +59,44 @@ _FUNCTIONS = {
         halved = Mul(erf, half)
         gate = Add(halved, half)
         y = Mul(x, gate)
+    }""",
+    # The rest need opset 10, as all quantised models do.
+    "Quantize": f"Quantize (x, scale, zero) => (y) {{ steps = Div(x, scale) {_SATURATE} }}",
+    "Requantize": f"Requantize (x, factor, zero) => (y) {{ steps = Mul(x, factor) {_SATURATE} }}",
+    "Dequantize": """Dequantize (x, scale, zero) => (y) {
+        steps = Cast<to = 1>(x)
+        centred = Sub(steps, zero)
+        y = Mul(centred, scale)
+    }""",
+    "MulAdd": """MulAdd (x, factor, addend) => (y) {
+        scaled = Mul(x, factor)
+        y = Add(scaled, addend)
+    }""",
+    "LookUp": """LookUp (x, table) => (y) {
+        indices = Cast<to = 7>(x)
+        y = Gather(table, indices)
+    }""",
+    "FlipSign": """FlipSign<to> (x) => (y) {
+        middle = Constant<value = int32 {128}>()
+        wide = Cast<to = 6>(x)
+        shifted = Add(wide, middle)
+        y = Cast<to: int = @to>(shifted)
+    }""",
+    "ConvTransposeInteger": """ConvTransposeInteger
+    <auto_pad, dilations, group, kernel_shape, output_padding, output_shape, pads, strides>
+    (x, w, x_zero, w_zero) => (y) {
+        x_steps = Cast<to = 1>(x)
+        x_shift = Cast<to = 1>(x_zero)
+        w_steps = Cast<to = 1>(w)
+        w_shift = Cast<to = 1>(w_zero)
+        image = Sub(x_steps, x_shift)
+        filters = Sub(w_steps, w_shift)
+        sums = ConvTranspose<
+            auto_pad: string = @auto_pad, dilations: ints = @dilations, group: int = @group,
+            kernel_shape: ints = @kernel_shape, output_padding: ints = @output_padding,
+            output_shape: ints = @output_shape, pads: ints = @pads, strides: ints = @strides
+        >(image, filters)
+        y = Cast<to = 6>(sums)
     }""",
 }
 

@@ -22,7 +22,18 @@ from convolt.limits import HIGHEST_RANK, check_limit
 
 _LONGEST_SHAPE = 64  # larger constants are weights, whose contents do not affect shapes
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
-_WINDOWED = ("Conv", "MaxPool", "AveragePool", "LpPool")
+_OWN_TYPES = {
+    "Quantize": ir.DataType.UINT8,
+    "Requantize": ir.DataType.UINT8,
+    "Dequantize": ir.DataType.FLOAT,
+    "ConvTransposeInteger": ir.DataType.INT32,
+}
+_SHAPED_LIKE = {
+    "MulAdd": ("Sum", 3),
+    "Requantize": ("Sum", 3),
+    "ConvTransposeInteger": ("ConvTranspose", 2),
+}
+_WINDOWED = ("Conv", "ConvInteger", "MaxPool", "AveragePool", "LpPool")
 # Engines take inputs of these that onnx's inference refuses: a scalar k, axes of 32 bits, and empty
 # sizes or words. The operators check for themselves.
 _LAX = ("TopK", "Pad", "Resize", "StringNormalizer")
@@ -113,11 +124,7 @@ class Facts:
     def _infer(self, node: ir.Node) -> None:
         with blaming(node):
             if node.domain == OWN_DOMAIN:
-                # So far these all keep their input's type and shape.
-                node.outputs[0].type, node.outputs[0].shape = (
-                    reads(node)[0].type,
-                    reads(node)[0].shape,
-                )
+                self._infer_own(node)
                 return
             self._infer_by_schema(node, has_sizes=True)
             for value in node.outputs:
@@ -131,6 +138,23 @@ class Facts:
                     limits.min <= n <= limits.max for n in contents if isinstance(n, int)
                 ):
                     self._contents[result] = contents
+
+    def _infer_own(self, node: ir.Node) -> None:
+        """The result has the first input's shape, or that of a standard operator on floats."""
+        model, result = reads(node)[0], node.outputs[0]
+        dtype = attributes(node).get("to") or _OWN_TYPES.get(node.op_type, model.dtype)
+        if node.op_type in _SHAPED_LIKE:
+            op_type, count = _SHAPED_LIKE[node.op_type]
+            floats = ir.TensorType(ir.DataType.FLOAT)
+            inputs = [
+                ir.Value(name=x.name, type=floats, shape=x.shape) for x in node.inputs[:count] if x
+            ]
+            standard = ir.node(op_type, inputs, dict(node.attributes), name=node.name)
+            model = standard.outputs[0]
+            model.name = result.name
+            self._infer_by_schema(standard, has_sizes=True)
+            self.describe(model, None, self._refined(standard, self.sizes(model)))
+        result.type, result.shape = dtype and ir.TensorType(ir.DataType(dtype)), model.shape
 
     def _infer_by_schema(self, node: ir.Node, *, has_sizes: bool) -> None:
         inputs = reads(node)

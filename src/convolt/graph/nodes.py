@@ -33,6 +33,10 @@ def is_op(node: ir.Node | None, *op_types: str) -> bool:
     return node is not None and node.domain == "" and node.op_type in op_types
 
 
+def is_own(node: ir.Node | None, *op_types: str) -> bool:
+    return node is not None and node.domain == OWN_DOMAIN and node.op_type in op_types
+
+
 def feeder(node: ir.Node | None) -> ir.Node | None:
     """Return the node that makes a node's first input."""
     first = node.inputs[0] if node is not None and node.inputs else None

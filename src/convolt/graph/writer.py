@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from convolt.errors import ModelError
-from convolt.graph.nodes import INTEGRAL
+from convolt.graph.nodes import INTEGRAL, OWN_DOMAIN
 from convolt.graph.rules import Replace, new_constant
 
 Value = ir.Value
@@ -51,6 +51,12 @@ class Writer:
 
     def op(self, op_type: str, *inputs: Operand, **options: Any) -> Value:
         return self.ops(op_type, 1, *inputs, **options)[0]
+
+    def own(self, op_type: str, *inputs: Operand, **options: Any) -> Value:
+        """Write one of convolt's own operators."""
+        result = self.op(op_type, *inputs, **options)
+        self._nodes[-1].domain = OWN_DOMAIN
+        return result
 
     def replacement(self, results: Sequence[Value]) -> Replace:
         """Return the nodes that the results need, and let go of the others."""

@@ -11,9 +11,11 @@ from convolt.errors import ShapeError
 from convolt.geometry import resolve_axis
 from convolt.host.arrays import Array, DType, along, check_broadcast, expect_shape
 from convolt.host.casting import converted, is_integer, numpy_type
-from convolt.host.conv import conv
+from convolt.host.conv import conv, conv_transpose
 from convolt.host.matmul import matmul
 from convolt.host.registry import host_operator
+
+_BYTE = np.dtype(np.uint8)
 
 
 @host_operator("QuantizeLinear")
@@ -56,7 +58,7 @@ def dequantize(
 
 @host_operator("DynamicQuantizeLinear")
 def quantize_dynamically(x: Array) -> tuple[Array, Array, Array]:
-    low, high = x.min(initial=0), x.max(initial=0)
+    low, high = (extreme.reduce(x, None, initial=0) for extreme in (np.fmin, np.fmax))
     scale = np.asarray((high - low) / 255 if high > low else 1, np.float32)
     zero = _stored(-low / scale, None, np.dtype(np.uint8))
     return _stored(x / scale, zero, zero.dtype), scale, zero
@@ -117,6 +119,29 @@ def linear_conv(
     sums = conv(_centred(x, x_zero, 1), _centred(filters, filter_zero, 0), bias, **attributes)
     factors = _per_line(x_scale, sums, 1) * _per_line(filter_scale, sums, 1)
     return _stored(sums * factors / _per_line(scale, sums, 1), _per_line(zero, sums, 1), zero.dtype)
+
+
+@host_operator("ConvTransposeInteger", grows=True, forwards_to=conv_transpose)
+def integer_conv_transpose(
+    x: Array, filters: Array, x_zero: Array, filter_zero: Array, **attributes: Any
+) -> Array:
+    sums = conv_transpose(_centred(x, x_zero, 1), _centred(filters, filter_zero, 1), **attributes)
+    return sums.astype(np.int64).astype(np.int32)
+
+
+# The form that rewrites give to quantisers, whose parameters are floats that broadcast.
+host_operator("Quantize")(lambda x, scale, zero: _stored(x / scale, zero, _BYTE))
+host_operator("Requantize")(
+    lambda x, factor, zero: _stored(x.astype(np.float64) * factor, zero, _BYTE)
+)
+host_operator("Dequantize")(lambda x, scale, zero: (x.astype(np.float32) - zero) * scale)
+host_operator("MulAdd")(lambda x, factor, addend: x.astype(np.float64) * factor + addend)
+host_operator("LookUp")(lambda x, table: table[x])
+
+
+@host_operator("FlipSign")
+def flip_sign(x: Array, *, to: int) -> Array:
+    return (x.astype(np.int32) + 128).astype(numpy_type(to))
 
 
 def _spread(name: str, parameter: Array, x: Array, axis: int, block_size: int = 0) -> Array:

@@ -17,4 +17,4 @@ def filler(dtype: DType, value: float, channels: int = 0) -> Tensor:
 def _filler(dtype: DType, value: float, size: int) -> Tensor:
     pixel = aligned_empty((size,), dtype)
     pixel.fill(value)
-    return Tensor.wrap(pixel)
+    return Tensor.wrap(pixel, f"filler:{dtype}:{value}:{size}")

@@ -17,6 +17,8 @@ from convolt.graph.nodes import (
     constant,
     describe,
     is_op,
+    is_own,
+    reads,
     single_number,
 )
 from convolt.kernels.epilogue.functions import FUNCTIONS
@@ -49,12 +51,22 @@ class Group:
         uses = self.tail[0].outputs[0].uses()
         return len(uses) == 1 and all(is_op(node, "Conv") and not index for node, index in uses)
 
+    @property
+    def is_widening(self) -> bool:
+        """Whether it is one Cast of unsigned bytes to float32, which one node reads."""
+        if self.head is not None or [node.op_type for node in self.tail] != ["Cast"]:
+            return False
+        (source,), result = reads(self.tail[0]), self.tail[0].outputs[0]
+        types = source.dtype, result.dtype
+        return types == (ir.DataType.UINT8, ir.DataType.FLOAT) and len(result.uses()) == 1
+
     def expression(self) -> tuple[ir.Value, Expression, list[ir.Value]]:
         """Return the value that the tail starts from, what it computes, and its operands."""
         computed = [node.outputs[0] for node in self.tail]
         read = [value for node in self.tail for value in _arguments(node) if value is not None]
         operands = list(dict.fromkeys(value for value in read if value not in computed))
-        start = self.head.outputs[0] if self.head else max(operands, key=_bulk)
+        candidates = [value for value in operands if not is_table(value)]
+        start = self.head.outputs[0] if self.head else max(candidates, key=_bulk)
         operands.remove(start)
         numbers: dict[ir.Value | None, int | None] = {None: None, start: 0}
         numbers.update({value: number for number, value in enumerate(computed, 1)})
@@ -64,6 +76,10 @@ class Group:
             for node in self.tail
         )
         return start, expression, operands
+
+
+def is_table(value: ir.Value) -> bool:
+    return any(position and is_own(reader, "LookUp") for reader, position in value.uses())
 
 
 def is_elementwise(node: ir.Node) -> bool:
@@ -105,6 +121,11 @@ def group_nodes(
         if readers and (can_lead or node in elementwise):
             reason = _why_not(node, groups[readers[0]], is_head=can_lead)
             decisions[node] = Decision(FUSION, describe(node), reason)
+            if reason and can_lead:
+                group.tail = _up_to_bytes(node, groups[readers[0]])
+                for taken in group.tail:
+                    groups[taken].tail.remove(taken)
+                    groups[taken] = group
             group = group if reason else groups[readers[0]]
             if can_lead and (rival := group.head) is not None:
                 groups[rival] = Group(rival)
@@ -126,6 +147,22 @@ def _extended(group: Group, node: ir.Node, elementwise: set[ir.Node]) -> Group:
     else:
         group.head = node
     return group
+
+
+def _up_to_bytes(head: ir.Node, group: Group) -> list[ir.Node]:
+    """Return the nodes that narrow a head's result to bytes, which are much less to store."""
+    chain, value = [], head.outputs[0]
+    while len(value.uses()) == 1 and not value.is_graph_output():
+        (node,) = value.consumers()
+        if node not in group.tail[:-1] or any(
+            x is not value and constant(x) is None for x in reads(node)
+        ):
+            break
+        chain.append(node)
+        value = node.outputs[0]
+        if value.dtype == ir.DataType.UINT8:
+            return chain
+    return []
 
 
 def _why_not(node: ir.Node, group: Group, *, is_head: bool) -> str | None:
@@ -167,7 +204,10 @@ def _function_name(node: ir.Node) -> str:
 
 
 def _options(node: ir.Node) -> tuple[tuple[str, float | str], ...]:
-    if node.op_type == "Cast":  # its other attributes concern types that no kernel has
+    if node.op_type in (
+        "Cast",
+        "FlipSign",
+    ):  # Cast's other attributes concern types that no kernel has
         return (("to", ir.DataType(attributes(node)["to"]).numpy().name),)
     return tuple(attributes(node).items())
 

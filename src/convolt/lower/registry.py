@@ -12,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from convolt.graph.nodes import FLOATS, NUMBERS, OWN_DOMAIN, attributes
+from convolt.host.registry import keywords_of
 from convolt.plan.values import Planned, Static, Unwritten
 from convolt.runtime import Tensor
 
@@ -62,8 +63,12 @@ def lowering(
     before: int = 1000,
     dtypes: frozenset[ir.DataType] = FLOATS,
     condition: Condition = has_one_output,
+    forwards_to: Callable[..., object] | None = None,
 ) -> Callable[[_Lower], _Lower]:
-    """Register a lowering for some opsets, and for the types of the first input."""
+    """Register a lowering for some opsets, and for the types of the first input.
+
+    If it hands its attributes on to another function, the keywords of that one count too.
+    """
 
     def register(lower: _Lower) -> _Lower:
         signature = inspect.signature(lower, eval_str=True)
@@ -72,7 +77,7 @@ def lowering(
             returned := signature.return_annotation,
             *typing.get_args(returned),
         )
-        keywords = frozenset(p.name for p in parameters if p.kind == p.KEYWORD_ONLY)
+        keywords = frozenset(keywords_of(forwards_to, lower))
         static = {
             position: kind
             for position, parameter in enumerate(parameters)

@@ -13,13 +13,13 @@ from convolt.errors import ModelError
 from convolt.geometry import broadcast_shape
 from convolt.graph.evaluation import HostNode
 from convolt.graph.exactness import is_exact
-from convolt.graph.nodes import attributes
-from convolt.kernels.epilogue.mapped import Formula
+from convolt.graph.nodes import FLOATS, attributes
+from convolt.kernels.epilogue.mapped import TABLE, Formula
 from convolt.limits import HIGHEST_RANK, check_limit, check_memory
-from convolt.lower.fusion import Group
+from convolt.lower.fusion import Group, is_table
 from convolt.lower.partition import Roles
 from convolt.plan.builder import Origin, PlanBuilder
-from convolt.plan.values import Gated, Planned, Static, Unwritten, is_channels_last
+from convolt.plan.values import Gated, Planned, Static, Unwritten, Widened, is_channels_last
 from convolt.runtime import Shape, Tensor
 
 Values = dict[ir.Value, Planned]
@@ -34,7 +34,7 @@ class Unit:
             names=tuple(node.name or str(node.outputs[0].name) for node in group.nodes),
             operators=tuple(node.op_type for node in group.nodes),
             is_final=is_final,
-            is_exact=is_exact(self.first.outputs[0]),
+            is_exact=is_exact(self.first.outputs[0]) and self.first.outputs[0].dtype in FLOATS,
         )
         self._lowering = roles.lowerings.get(self.first)
         self._options = attributes(self.first)
@@ -45,6 +45,8 @@ class Unit:
         self._tail = group.expression() if group.tail else None
         self._result, self._dtype = last.outputs[0], _storage(last) if group.tail else FLOAT32
         self._is_gate = fuses and group.is_gate and not is_final
+        self._is_widening = fuses and group.is_widening and not is_final
+        self._tables = [is_table(value) for value in self._tail[2]] if self._tail else []
 
     def lower(self, builder: PlanBuilder, values: Values) -> None:
         """Emit the steps, and add the results to the values."""
@@ -54,10 +56,20 @@ class Unit:
             values.update({name: _written(result) for name, result in results.items()})
             return
         name, expression, operands = self._tail
-        tail = Formula(expression, tuple([b.tensor(values[value]) for value in operands]))
+        tensors = [b.tensor(values[value]) for value in operands]
+        pairs = zip(tensors, self._tables, strict=True)
+        tail = Formula(
+            expression,
+            tuple([Tensor(x.buffer, TABLE, (), ()) if is_table else x for x, is_table in pairs]),
+        )
         start = results[name] if results else values[name]
         if isinstance(start, Unwritten) and start.takes(tail, self._dtype):
-            values[self._result] = start.written(tail)
+            model, result = start.result, None
+            if self._dtype != model.dtype:
+                result = b.new_like(model, model.shape, self._dtype)
+            values[self._result] = start.written(tail, result)
+        elif self._is_widening and isinstance(start, Tensor):
+            values[self._result] = Widened(start)
         elif gated := self._is_gate and _as_gated(start, *tail.operands):
             values[self._result] = gated
         else:

@@ -18,7 +18,14 @@ from convolt.kernels.movement.resize import resize_planar
 from convolt.kernels.products import PRODUCTS
 from convolt.plan.bundle import Bundle
 from convolt.plan.store import WeightStore, tensors_in
-from convolt.plan.values import IMAGE_TYPES, Gated, Planned, Widened, last_channels, lies_channels_last
+from convolt.plan.values import (
+    IMAGE_TYPES,
+    Gated,
+    Planned,
+    Widened,
+    last_channels,
+    lies_channels_last,
+)
 from convolt.runtime import Call, Filling, Setup, Shape, Tensor
 
 WINOGRAD = "winograd"
@@ -112,7 +119,9 @@ class PlanBuilder:
                 self.emit("pack", [], Formula().over(filling.tensor), *filling.calls)
         operands = [x for x in result.tensors[1:] if x.shape and 0 not in x.strides]
         read, precision = (*inputs, *operands), precision or _name(self.setup.dtype)
-        self.steps.append(Step(self.origin, algorithm, calls, read, result.tensor, flops, precision))
+        self.steps.append(
+            Step(self.origin, algorithm, calls, read, result.tensor, flops, precision)
+        )
         return result.tensor
 
     def derived(self, function: Callable[..., _T], *arguments: Hashable) -> _T | None:
@@ -140,7 +149,8 @@ class PlanBuilder:
         (batch, channels, *spatial), dtype = shape, dtype or self.setup.dtype
         pitch = channels + (-channels % WORD_BYTES if dtype == UINT8 else 0)
         if max(spatial) > 1:
-            whole = -(-channels // self.setup.lanes()) * self.setup.lanes()
+            lanes = self.setup.lanes(max(dtype.itemsize, WORD_BYTES))
+            whole = -(-channels // lanes) * lanes
             pitch = whole if whole <= _MOST_PADDING * channels else pitch
             pitch += CACHE_LINE // dtype.itemsize * (pitch * dtype.itemsize % _ALIASING_PITCH == 0)
         return Tensor.empty((batch, *spatial, pitch), dtype).move_axis(-1, 1).slice(1, 0, channels)
@@ -226,7 +236,9 @@ class PlanBuilder:
     def _gather(self, bundle: Bundle) -> Tensor:
         joined = bundle.parts[0]
         if len(bundle.parts) > 1:
-            joined = self.map(bundle.parts, Formula().over(self.new_image(bundle.shape, bundle.dtype)), "concat")
+            joined = self.map(
+                bundle.parts, Formula().over(self.new_image(bundle.shape, bundle.dtype)), "concat"
+            )
         if bundle.is_in_order:
             return joined
         out = Formula().over(self.new_image(bundle.shape, bundle.dtype))

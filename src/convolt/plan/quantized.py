@@ -43,7 +43,9 @@ def corrected(
     shape = tuple([size if axis in kept else 1 for axis, size in enumerate(out.shape)])
     totals, formula = b.reshape(totals, shape), out.formula
     bias = formula.operands[0].broadcast_to(out.shape) if formula.starts_with_bias else None
-    if bias is None or any([s and size < n for s, size, n in zip(bias.strides, shape, out.shape, strict=True)]):
+    if bias is None or any(
+        [s and size < n for s, size, n in zip(bias.strides, shape, out.shape, strict=True)]
+    ):
         correction = b.packed(_correction, totals, zero, offset)
         return (Formula().then("Add", correction) + formula).over(out.tensor)
     merged = b.packed(_correction, totals, zero, offset, bias.view(shape, bias.strides))
@@ -82,7 +84,9 @@ def minus_zero(b: PlanBuilder, x: Tensor, zero: Tensor) -> Tensor:
 
 
 def widened(setup: Setup, weights: Tensor) -> Tensor:
-    return Tensor.deferred(weights.shape, INT32, lambda: weights.contents().astype(INT32, order="C"))
+    return Tensor.deferred(
+        weights.shape, INT32, lambda: weights.contents().astype(INT32, order="C")
+    )
 
 
 def in_whole_words(x: Tensor, axis: int) -> Tensor | None:
@@ -105,7 +109,9 @@ def as_words(b: PlanBuilder, x: Tensor, axis: int) -> Tensor:
     if (view := in_whole_words(x, axis)) is not None:
         return view
     *lead, count = x.move_axis(axis, -1).shape
-    whole = Tensor.empty((*lead, ceil_div(count, WORD_BYTES) * WORD_BYTES), UINT8).move_axis(-1, axis)
+    whole = Tensor.empty((*lead, ceil_div(count, WORD_BYTES) * WORD_BYTES), UINT8).move_axis(
+        -1, axis
+    )
     b.copy(x, whole.slice(axis, 0, count))
     return whole
 

@@ -73,7 +73,9 @@ class Unwritten(NamedTuple):
         """Emit the steps, into a result of another type if one is given."""
         formula = self.own
         if epilogue is not None:
-            if self.result.dtype.kind != "f" and not self.is_retypable:  # it may be computed as a float
+            if (
+                self.result.dtype.kind != "f" and not self.is_retypable
+            ):  # it may be computed as a float
                 formula = formula.then("Cast", to=self.result.dtype.name)
             formula += epilogue
         return self.write(formula.over(result or self.result))
@@ -86,7 +88,9 @@ def last_channels(image: Tensor) -> Tensor:
 
 def is_channels_last(value: Planned) -> bool:
     if not isinstance(value, Tensor):
-        return isinstance(value, Bundle) or (isinstance(value, Widened) and is_channels_last(value.steps))
+        return isinstance(value, Bundle) or (
+            isinstance(value, Widened) and is_channels_last(value.steps)
+        )
     return value.dtype in IMAGE_TYPES and lies_channels_last(value)
 
 

@@ -54,5 +54,8 @@ class X86(Isa):
         if self.dots_bytes(total.emitter.target):
             name = f"llvm.x86.avx512.vpdpwssd.{8 * self.vector_bytes}"
             return total.called(name, left.value, right.value)
-        name, factors = f"llvm.x86.{_PAIR_SUMS[self.vector_bytes]}", [left.parts(16), right.parts(16)]
+        name, factors = (
+            f"llvm.x86.{_PAIR_SUMS[self.vector_bytes]}",
+            [left.parts(16), right.parts(16)],
+        )
         return (total + total.rebound(total.emitter.call(name, total.value.type, factors))).pinned()

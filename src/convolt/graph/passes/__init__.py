@@ -16,10 +16,16 @@ from convolt.graph.passes.fold_scale import fold_scale
 from convolt.graph.passes.fold_shapes import fold_shapes
 from convolt.graph.passes.inline_branch import inline_branch
 from convolt.graph.passes.limit_suppression import limit_suppression
+from convolt.graph.passes.move_bytes import move_bytes
+from convolt.graph.passes.multiply_integers import dequantize_weights, multiply_integers
 from convolt.graph.passes.pool_before_widening import pool_before_widening
 from convolt.graph.passes.remove_identity import remove_identity
+from convolt.graph.passes.requantize import requantize
 from convolt.graph.passes.restore_matmul import restore_matmul
+from convolt.graph.passes.tabulate import tabulate
 from convolt.graph.rules import Rule
+
+_QUANTIZED = (multiply_integers, dequantize_weights, move_bytes, tabulate, requantize)
 
 RULES: tuple[Rule, ...] = (
     inline_branch,
@@ -27,6 +33,7 @@ RULES: tuple[Rule, ...] = (
     fold_shapes,
     expand_quantized,
     fold_constants,
+    *_QUANTIZED,
     fold_batch_norm,
     fold_scale,
     fold_pad,
@@ -39,7 +46,7 @@ RULES: tuple[Rule, ...] = (
     limit_suppression,
 )
 
-_FOR_OUR_KERNELS = (expand_quantized, detect_activation, restore_matmul)
+_FOR_OUR_KERNELS = (expand_quantized, *_QUANTIZED, detect_activation, restore_matmul)
 PORTABLE_RULES = tuple(rule for rule in RULES if rule not in _FOR_OUR_KERNELS)
 """The rules that help any engine. Others have integer kernels, find activations and prefer Gemm."""
 

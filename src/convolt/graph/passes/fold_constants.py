@@ -10,6 +10,7 @@ from convolt.graph.evaluation import HostNode, can_evaluate, prefers_kernel
 from convolt.graph.infer import Facts
 from convolt.graph.nodes import attributes, blaming, constant, is_deterministic, is_op, reads
 from convolt.graph.rules import Declined, Replace, Verdict, new_constant
+from convolt.graph.steps import is_packed_weight
 from convolt.limits import MOST_FOLDED_BYTES, check_limit
 
 _KEPT_QUANTISED = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT32)
@@ -19,6 +20,8 @@ def fold_constants(node: ir.Node, facts: Facts) -> Verdict:
     """Fold any operator that gives numeric tensors and is not random."""
     if any(constant(value) is None for value in reads(node)):
         return None
+    if is_packed_weight(node):
+        return None  # its readers decide
     if prefers_kernel(node):
         return Declined("it is left to its kernel")
     if not can_evaluate(node, facts.opsets):

@@ -52,7 +52,10 @@ def direct(
     tap and channel. Bytes come in whole words, with a pixel of padding unless that is zero.
     """
     if product.dot:
-        sources, padding = list(map(product.dot.viewed, sources)), padding and product.dot.viewed(padding)
+        sources, padding = (
+            list(map(product.dot.viewed, sources)),
+            padding and product.dot.viewed(padding),
+        )
     reading = read_pixels(sources, out, window, pads, padding)
     groups, *grid, channels = reading.out.shape
     pixels, widths = math.prod(grid), [source.shape[-1] for source in sources]

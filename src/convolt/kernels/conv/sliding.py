@@ -29,9 +29,9 @@ from convolt.codegen import (
 from convolt.geometry import Window
 from convolt.kernels.conv.patch import as_volume, output_patch, volume_pads
 from convolt.kernels.conv.stacks import Stacks
-from convolt.kernels.products.dots import Dot
 from convolt.kernels.epilogue.mapped import Mapped, MappedArray
 from convolt.kernels.filler import filler
+from convolt.kernels.products.dots import Dot
 from convolt.kernels.products.packing import pack_panels
 from convolt.kernels.products.tile import Panels
 from convolt.kernels.sums import guard_sums
@@ -87,7 +87,11 @@ class SlidingSchedule:
             downs = readers(rows, down, window.strides[1], window.dilations[1])
             return dot and Stacks.of(dot, downs, group_size)
 
-        if (single := stacks(1)) and (double := stacks(rows)) and len(double.uses) > rows * len(single.uses):
+        if (
+            (single := stacks(1))
+            and (double := stacks(rows))
+            and len(double.uses) > rows * len(single.uses)
+        ):
             rows = 1  # the second row's taps would straddle two words
         tiles = [(rows, columns)]
         if columns == 8 and setup.fits_tiles:
@@ -150,7 +154,9 @@ def sliding(
     Bytes that are convolved come with a pixel of padding.
     """
     rows, group_size = window_rows(window, pads), filters.group_size if filters else 1
-    schedule = filters.schedule if filters else SlidingSchedule.derive(setup, x, out.shape, window, pads)
+    schedule = (
+        filters.schedule if filters else SlidingSchedule.derive(setup, x, out.shape, window, pads)
+    )
     x, out, window = as_volume(x), out.viewed(as_volume), window.lifted(3)
     batch, depth, height, width, channels = out.shape
     tile, across = (schedule.rows, schedule.columns), ceil_div(width, schedule.columns)
@@ -208,7 +214,9 @@ def _sliding(
         size // part for size, part in zip(window.kernel, (1, *schedule.unrolled), strict=True)
     ]
     tap_size = group_size * k.lanes
-    is_long = operation != "max" and k.dtype.kind == "f" and window.taps * group_size > _MOST_PLAIN_TERMS
+    is_long = (
+        operation != "max" and k.dtype.kind == "f" and window.taps * group_size > _MOST_PLAIN_TERMS
+    )
 
     # Only the outer columns can lie in the padding, and read fill.
     margin = math.inf if schedule.margin is None else schedule.margin
@@ -222,7 +230,11 @@ def _sliding(
             yield (left + across).within(x.shape[3]).select(row, fill_at) if is_outer else row
 
     def gather(
-        sums: list[Variable[Vec]], origin: list[Int], tap: list[Int], channel: Int, mask: Mask | None
+        sums: list[Variable[Vec]],
+        origin: list[Int],
+        tap: list[Int],
+        channel: Int,
+        mask: Mask | None,
     ) -> None:
         """Add some taps. Rows in the padding are skipped."""
         image, z, top, left = origin
@@ -240,12 +252,18 @@ def _sliding(
                         total.set(_combine(operation, total.get(), members, own))
 
     def gather_stacks(
-        sums: list[Variable[Vec]], origin: list[Int], tap: list[Int], channel: Int, mask: Mask | None
+        sums: list[Variable[Vec]],
+        origin: list[Int],
+        tap: list[Int],
+        channel: Int,
+        mask: Mask | None,
     ) -> None:
         assert schedule.stacks is not None
         (image, z, top, left), (dot, words, uses) = origin, schedule.stacks
         count, number = schedule.unrolled[1], (tap[0] * looped[1] + tap[1]) * looped[2] + tap[2]
-        filters = weights.pointer + channel * weights.shape[2] + number * (len(uses) * count * k.lanes)
+        filters = (
+            weights.pointer + channel * weights.shape[2] + number * (len(uses) * count * k.lanes)
+        )
 
         def line(down: int) -> Iterator[Pointer]:
             is_inside = z.within(x.shape[1]) & (top + down).within(x.shape[2])

@@ -126,7 +126,9 @@ def _stem(
         corner = [
             at * s - pad for at, s, pad in zip((z, y, left), window.strides, pads, strict=True)
         ]
-        _copy_lines(k, x, zeros, image, corner, (count - 1) * stride + window.spans[2], window, schedule)
+        _copy_lines(
+            k, x, zeros, image, corner, (count - 1) * stride + window.spans[2], window, schedule
+        )
         start = out.at(image, z, y)
         for panel in k.range(weights.shape[1]):
             for masks in schedule.panels.masks(k, channels - panel * panel_width):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convolt.codegen import FLOAT16, FLOAT32, INT8, INT32, UINT8, Pointer, Vec, elementary
+from convolt.codegen import FLOAT16, FLOAT32, INT32, UINT8, Pointer, Vec, elementary
 
 Emit = Callable[..., Vec]
 
@@ -95,7 +95,7 @@ for _prefix in ("", "Bitwise"):
     generic(f"{_prefix}Xor")(lambda x, y: x ^ y)
 
 # Not operators of ONNX, but parts of them.
-function("MulAdd")(lambda x, factor, addend: x.fma(factor, addend))
+generic("MulAdd")(lambda x, factor, addend: x.fma(factor, addend))
 function("AddMul")(lambda x, addend, factor: addend.fma(factor, x))
 function("Replace")(lambda x, condition, y: condition.select(y, x))
 function("IndexOf")(lambda x, best, index: (x.equals(best) | x.is_nan()).select(index, math.inf))
@@ -110,7 +110,7 @@ generic("Cube")(lambda x: x * x * x)
 generic("Dequantize")(lambda x, scale, zero: (x.cast(FLOAT32) - zero) * scale)
 generic("Quantize")(lambda x, scale, zero: _saturated(x / scale + _ROUNDER, zero))
 generic("Requantize")(lambda x, factor, zero: _saturated(x.fma(factor, _ROUNDER), zero))
-generic("FlipSign")(lambda x: (x ^ -128).reinterpreted(INT8 if x.dtype == UINT8 else UINT8))
+generic("FlipSign")(lambda x, *, to: (x ^ -128).reinterpreted(np.dtype(to)))
 generic("Recentre")(lambda total, zero, offset: total * (offset - zero.cast(INT32)))
 
 
@@ -123,7 +123,9 @@ def _saturated(rounded: Vec, zero: Vec) -> Vec:
     """Turn steps plus `_ROUNDER` into unsigned bytes. NaN becomes 0."""
     lowest = _ROUNDER - zero
     steps = (rounded > lowest).select(rounded, lowest).reinterpreted(INT32)
-    return (steps - lowest.reinterpreted(INT32)).reinterpreted(np.dtype("u4")).at_most(255).cast(UINT8)
+    return (
+        (steps - lowest.reinterpreted(INT32)).reinterpreted(np.dtype("u4")).at_most(255).cast(UINT8)
+    )
 
 
 @function("Affine")

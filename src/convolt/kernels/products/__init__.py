@@ -6,10 +6,10 @@ import functools
 import math
 
 from convolt.kernels.products.bytes import Bytes
-from convolt.kernels.products.shorts import PairedShorts, Shorts
 from convolt.kernels.products.fma import Fma
 from convolt.kernels.products.paired import Paired
 from convolt.kernels.products.product import Packed, Problem, Product, Segment, Strip
+from convolt.kernels.products.shorts import PairedShorts, Shorts
 from convolt.runtime import Setup
 
 __all__ = ["PRODUCTS", "Fma", "Packed", "Problem", "Product", "Segment", "Strip", "ranked"]

@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -28,9 +28,15 @@ from convolt.kernels.epilogue.mapped import Formula
 from convolt.kernels.movement.elementwise import elementwise
 from convolt.kernels.products.packing import UnfitWeightsError
 from convolt.kernels.products.product import Packed, Problem, Product, Segment, Strip
-from convolt.kernels.products.strips import InterleavedStrip, deal_to_steps, pairing_cycles, pairing_panels, pairing_rows
+from convolt.kernels.products.strips import (
+    InterleavedStrip,
+    deal_to_steps,
+    pairing_cycles,
+    pairing_panels,
+    pairing_rows,
+)
 from convolt.kernels.products.survey import IGNORED, SMALLEST_SQUARE, margin, most_ignored, survey
-from convolt.kernels.products.tile import LONGEST_PLAIN_RUN, Panels, Prefetcher, Tile, best_rows
+from convolt.kernels.products.tile import LONGEST_PLAIN_RUN, Panels, Prefetcher, Tile
 from convolt.runtime import (
     KernelBuilder,
     Setup,

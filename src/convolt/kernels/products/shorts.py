@@ -18,7 +18,13 @@ from convolt.codegen import INT32, Halves, Index, Int, Pointer, Variable, ceil_d
 from convolt.kernels.products.dots import Dot
 from convolt.kernels.products.packing import pack_words
 from convolt.kernels.products.product import Packed, Problem, Product, Segment, Strip
-from convolt.kernels.products.strips import InterleavedStrip, deal_to_steps, pairing_cycles, pairing_panels, pairing_rows
+from convolt.kernels.products.strips import (
+    InterleavedStrip,
+    deal_to_steps,
+    pairing_cycles,
+    pairing_panels,
+    pairing_rows,
+)
 from convolt.kernels.products.tile import Panels, Prefetcher, Tile, tile_cycles, tile_rows
 from convolt.runtime import KernelBuilder, Setup, Tensor
 
@@ -110,7 +116,9 @@ class PairedShorts(Shorts):
         rows = np.zeros((*lead, 3 * steps + 1, channels), np.int32)
         deal_to_steps(self.dot.words(matrices, -2), rows[..., :-1, :])
         pairs = matrices[..., : 4 * steps, :].astype(np.int32).reshape(*lead, steps, 2, 2, channels)
-        rows[..., -1, :] = -np.einsum("...shc,...shc->...c", pairs[..., 0, :, :], pairs[..., 1, :, :])
+        rows[..., -1, :] = -np.einsum(
+            "...shc,...shc->...c", pairs[..., 0, :, :], pairs[..., 1, :, :]
+        )
         return rows
 
 

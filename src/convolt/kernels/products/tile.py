@@ -192,7 +192,14 @@ class Tile:
             for sums in self.sums:
                 sums[index].set(bias)
 
-    def step(self, inputs: Sequence[Pointer], weights: Pointer, dot: Dot | None = None, *, is_packed: bool = True) -> None:
+    def step(
+        self,
+        inputs: Sequence[Pointer],
+        weights: Pointer,
+        dot: Dot | None = None,
+        *,
+        is_packed: bool = True,
+    ) -> None:
         """Add the products of one input element per pixel, or a fold of them, and their weights."""
         masks = [None] * len(self.sums[0]) if is_packed else self._masks
         filters = [(weights + index * self._k.lanes).load(mask) for index, mask in enumerate(masks)]

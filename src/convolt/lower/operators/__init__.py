@@ -9,6 +9,7 @@ from convolt.lower.operators import (
     normalization,
     padding,
     pool,
+    quantized,
     recurrent,
     reduce,
     resize,

@@ -1,12 +1,14 @@
-"""Conv and ConvTranspose."""
+"""Conv and ConvTranspose, of floats and of integers."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import onnx_ir as ir
 
+from convolt.codegen import INT32
 from convolt.errors import ShapeError
 from convolt.geometry import (
     Window,
@@ -18,6 +20,7 @@ from convolt.geometry import (
 )
 from convolt.graph.nodes import attributes
 from convolt.kernels.epilogue.mapped import Formula, Mapped
+from convolt.lower.integers import BYTES, factors
 from convolt.lower.registry import Constant, lowering
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.bundle import Bundle
@@ -36,12 +39,12 @@ def has_up_to_three_axes(node: ir.Node) -> bool:
     return len(node.outputs) == 1 and max(rank, len(attributes(node).get("kernel_shape", ()))) <= 3
 
 
-@lowering("Conv", condition=has_up_to_three_axes)
-def conv(
+def _convolved(
     b: PlanBuilder,
     x: Planned,
-    filters: Constant,
-    bias: Constant | None = None,
+    filters: Tensor,
+    bias: Tensor | None,
+    zero: Tensor | None,
     *,
     auto_pad: str = "NOTSET",
     dilations: Sequence[int] | None = None,
@@ -59,7 +62,11 @@ def conv(
     if isinstance(x, Gated) and is_pointwise and gate_folds(b.setup, x.shape, shape[1], b.disabled):
         gate, x = b.reshape(b.floats(x.gate, adjacent=1), x.shape[1:2]), x.image
     image, formula = x if isinstance(x, Bundle) else b.tensor(x), _bias_formula(bias, shape)
-    if isinstance(x, Bundle) and not x.is_in_order and group == x.shape[1] == shape[1] > 1:
+    if (
+        isinstance(x, Bundle)
+        and not (x.is_in_order or zero)
+        and group == x.shape[1] == shape[1] > 1
+    ):
         # Nothing here tells channels apart but the weights, so the result can stay shuffled.
         order, image = x.order, Bundle(x.parts, range(group))
         filters = b.packed(reordered, filters, 0, order)
@@ -67,18 +74,20 @@ def conv(
     by_group = filters.split_axis(0, group)
 
     def write(out: Mapped) -> Planned:
-        result = convolve(b, Layer(image, by_group, window, placement.before, out, gate))
+        result = convolve(b, Layer(image, by_group, window, placement.before, out, gate, zero=zero))
         return result if order is None else Bundle((result,), order)
 
-    return _unless_thin(b, Unwritten(b.new_image(shape), write, formula, order is not None))
+    return _unless_thin(
+        b, Unwritten(b.new_image(shape), write, formula, order is not None, is_retypable=True)
+    )
 
 
-@lowering("ConvTranspose", condition=has_up_to_three_axes)
-def conv_transpose(
+def _transposed(
     b: PlanBuilder,
     x: Planned,
-    filters: Constant,
-    bias: Constant | None = None,
+    filters: Tensor,
+    bias: Tensor | None,
+    zero: Tensor | None,
     *,
     auto_pad: str = "NOTSET",
     dilations: Sequence[int] | None = None,
@@ -100,8 +109,54 @@ def conv_transpose(
     shape = (x.shape[0], forward[0], *placement.output)
     image = x if isinstance(x, Bundle) else b.tensor(x)
     by_group = filters.split_axis(0, group).move_axis(1, 2)
-    write = functools.partial(convolve_transposed, b, image, by_group, window, placement)
-    return _unless_thin(b, Unwritten(b.new_image(shape), write, _bias_formula(bias, shape)))
+    write = functools.partial(convolve_transposed, b, image, by_group, window, placement, zero=zero)
+    return _unless_thin(
+        b, Unwritten(b.new_image(shape), write, _bias_formula(bias, shape), is_retypable=True)
+    )
+
+
+@lowering("Conv", condition=has_up_to_three_axes, forwards_to=_convolved)
+def conv(
+    b: PlanBuilder, x: Planned, filters: Constant, bias: Constant | None = None, **options: Any
+) -> Unwritten | Planned:
+    return _convolved(b, x, filters, bias, None, **options)
+
+
+@lowering("ConvInteger", dtypes=BYTES, condition=has_up_to_three_axes, forwards_to=_convolved)
+def integer_conv(
+    b: PlanBuilder,
+    x: Planned,
+    filters: Planned,
+    x_zero: Planned | None = None,
+    filter_zero: Planned | None = None,
+    **options: Any,
+) -> Unwritten | Planned:
+    b = b.computing_in(INT32)
+    image, weights, zero = factors(b, (x, filters), (x_zero, filter_zero), (1, 0))
+    return _convolved(b, image, weights, None, zero, **options)
+
+
+@lowering("ConvTranspose", condition=has_up_to_three_axes, forwards_to=_transposed)
+def conv_transpose(
+    b: PlanBuilder, x: Planned, filters: Constant, bias: Constant | None = None, **options: Any
+) -> Unwritten | Planned:
+    return _transposed(b, x, filters, bias, None, **options)
+
+
+@lowering(
+    "ConvTransposeInteger", dtypes=BYTES, condition=has_up_to_three_axes, forwards_to=_transposed
+)
+def integer_conv_transpose(
+    b: PlanBuilder,
+    x: Planned,
+    filters: Planned,
+    x_zero: Planned,
+    filter_zero: Planned,
+    **options: Any,
+) -> Unwritten | Planned:
+    b = b.computing_in(INT32)
+    image, weights, zero = factors(b, (x, filters), (x_zero, filter_zero), (1, 1))
+    return _transposed(b, image, weights, None, zero, **options)
 
 
 def _window(filter_shape: Shape, *attributes: Sequence[int] | None) -> Window:

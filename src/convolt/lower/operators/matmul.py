@@ -6,6 +6,7 @@ import functools
 import math
 
 from convolt.codegen import ceil_div
+from convolt.codegen import INT32
 from convolt.errors import ShapeError
 from convolt.geometry import broadcast_shape
 from convolt.kernels.conv.direct import matrix_product
@@ -13,9 +14,11 @@ from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.kernels.products import Problem, Product, ranked
 from convolt.kernels.products.tile import LONGEST_PLAIN_RUN
 from convolt.kernels.sums import RUN
+from convolt.lower.integers import BYTES, factors
 from convolt.lower.registry import lowering
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.products import product_call
+from convolt.plan.quantized import QUANTIZED, as_words, zero_filled
 from convolt.plan.values import Planned, Unwritten
 from convolt.runtime import Call, Tensor
 
@@ -48,25 +51,46 @@ def gemm(
         if broadcast_shape([addend.shape, shape]) != shape:
             raise ShapeError(f"C of shape {list(addend.shape)} does not broadcast to {list(shape)}")
         formula = formula.then("AddMul", b.tensor(addend), b.scalar(beta))
-    return Unwritten(Tensor.empty(shape), functools.partial(multiply, b, x, y), formula)
+    return Unwritten(
+        Tensor.empty(shape), functools.partial(multiply, b, x, y), formula, is_retypable=True
+    )
 
 
 @lowering("MatMul")
 def matmul(b: PlanBuilder, left: Planned, right: Planned) -> Unwritten:
-    x, y = b.tensor(left), b.tensor(right)
+    return _product(b, b.tensor(left), b.tensor(right), None)
+
+
+@lowering("MatMulInteger", dtypes=BYTES)
+def integer_matmul(
+    b: PlanBuilder,
+    left: Planned,
+    right: Planned,
+    left_zero: Planned | None = None,
+    right_zero: Planned | None = None,
+) -> Unwritten:
+    b, is_matrix = b.computing_in(INT32), len(right.shape) == 2
+    x, y, zero = factors(b, (left, right), (left_zero, right_zero), (-2, -1), can_pack=is_matrix)
+    return _product(b, b.tensor(x), y, zero)
+
+
+def _product(b: PlanBuilder, x: Tensor, y: Tensor, zero: Tensor | None) -> Unwritten:
     if not x.rank or not y.rank:
         raise ShapeError("the factors must not be scalars")
     shape = broadcast_shape([x.shape[:-2], y.shape[:-2]]) + x.shape[-2:-1] + y.shape[1:][-1:]
-    return Unwritten(Tensor.empty(shape), functools.partial(multiply, b, x, y))
+    write = functools.partial(multiply, b, x, y, zero=zero)
+    return Unwritten(Tensor.empty(shape, b.setup.dtype), write, is_retypable=True)
 
 
-def multiply(b: PlanBuilder, x: Tensor, y: Tensor, out: Mapped) -> Tensor:
+def multiply(
+    b: PlanBuilder, x: Tensor, y: Tensor, out: Mapped, zero: Tensor | None = None
+) -> Tensor:
     """Multiply stacks of matrices. A vector is a matrix whose extra axis the result lacks."""
     if y.rank == 1:
         multiply(b, x, y.with_axis(1), out.viewed(lambda t: t.with_axis(t.rank)))
         return out.tensor
     if x.rank == 1:
-        multiply(b, x.with_axis(0), y, out.viewed(lambda t: t.with_axis(t.rank - 1)))
+        multiply(b, x.with_axis(0), y, out.viewed(lambda t: t.with_axis(t.rank - 1)), zero)
         return out.tensor
     depth, columns = y.shape[-2:]
     if x.shape[-1] != depth:
@@ -74,6 +98,13 @@ def multiply(b: PlanBuilder, x: Tensor, y: Tensor, out: Mapped) -> Tensor:
     if not out.tensor.size:
         return out.tensor
     *stack, rows, _ = out.shape
+    if zero is not None:
+        x = as_words(b, x, -1)
+        weights = b.packed(zero_filled, y, 0, x.shape[-1]).with_axis(0)
+        result = out.viewed(lambda t: t.with_axis(0))
+        call, product = product_call(b, [weights], [x.with_axis(0)], result, zero=zero)
+        flops = 2 * out.tensor.size * depth
+        return b.emit("matmul" + product.label, [x, y], out, call, flops=flops, precision=QUANTIZED)
     x = b.floats(x, adjacent=-1).broadcast_to((*stack, rows, depth))
     source, result = x.with_axis(0), out.viewed(lambda t: t.with_axis(0))
     count = math.prod(stack) if math.prod(y.shape[:-2]) > 1 else 1

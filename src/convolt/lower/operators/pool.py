@@ -13,11 +13,11 @@ from convolt.geometry import Placement, Window, place_windows, taps_inside
 from convolt.graph.nodes import FLOATS, attributes
 from convolt.kernels.conv.pool_indices import max_pool_with_indices
 from convolt.kernels.conv.sliding import Operation, sliding
-from convolt.kernels.epilogue.mapped import Formula, Mapped
+from convolt.kernels.epilogue.mapped import Formula, Mapped, working_type
 from convolt.lower.registry import lowering
 from convolt.plan.builder import PlanBuilder, split_like
-from convolt.plan.values import Planned, Unwritten, last_channels
-from convolt.runtime import Shape, Tensor
+from convolt.plan.values import Planned, Unwritten, Widened, last_channels
+from convolt.runtime import Tensor
 
 _ORDERED = FLOATS | {ir.DataType.INT8, ir.DataType.UINT8}
 
@@ -39,10 +39,13 @@ def max_pool(
     pads: Sequence[int] | None = None,
     storage_order: int = 0,  # affects only the indices
     strides: Sequence[int] | None = None,
-) -> Unwritten:
+) -> Unwritten | Planned:
     window = Window.checked(kernel_shape, strides, dilations)
     placement = place_windows(x.shape[2:], window, pads, auto_pad, ceil_mode=bool(ceil_mode))
-    return _pool(b, "max", x, window, placement, Formula())
+    if x.dtype.kind == "f":
+        return _pool(b, "max", x, window, placement, Formula())
+    # Bytes fill whole registers, which leaves none for an epilogue of wider types.
+    return _pool(b.computing_in(x.dtype), "max", x, window, placement, Formula()).written()
 
 
 @lowering("MaxPool", dtypes=_ORDERED, condition=lambda node: not _is_plain(node))
@@ -62,8 +65,8 @@ def max_pool_and_indices(
         raise ShapeError(f"storage_order must be 0 or 1, got {storage_order}")
     window = Window.checked(kernel_shape, strides, dilations)
     placement = place_windows(x.shape[2:], window, pads, auto_pad, ceil_mode=bool(ceil_mode))
-    image = _readable(b, b.tensor(x))
-    out = _new_image(b, image, (*x.shape[:2], *placement.output))
+    image = b.arranged(x, working_type(x.dtype), adjacent=1)
+    out = b.new_image((*x.shape[:2], *placement.output), image.dtype)
     indices = Tensor.empty(out.shape, np.dtype(np.int64))
     # Indices count through the whole tensor. Column-major order reverses only the spatial axes.
     order = [0, 1, *range(2, image.rank)[:: -1 if storage_order else 1]]
@@ -116,7 +119,8 @@ def _pool(
     placement: Placement,
     scale: Formula,
 ) -> Unwritten:
-    parts = [_readable(b, piece) for piece in b.pieces(x)]
+    pieces = [x] if isinstance(x, Widened) else b.pieces(x)
+    parts = [b.readable(piece, adjacent=1) for piece in pieces]
     algorithm = "max pool" if operation == "max" else "average pool"
 
     def write(out: Mapped) -> Tensor:
@@ -127,17 +131,5 @@ def _pool(
         ]
         return b.emit(algorithm, [x], out, *calls, flops=out.tensor.size * window.taps)
 
-    return Unwritten(_new_image(b, parts[0], (*x.shape[:2], *placement.output)), write, scale)
-
-
-def _readable(b: PlanBuilder, x: Tensor) -> Tensor:
-    """Return an image with adjacent channels. Bytes stay bytes."""
-    if x.dtype.kind == "f":
-        return b.floats(x, adjacent=1)
-    return x if x.strides[1] == 1 or x.shape[1] == 1 else b.copy(x, _new_image(b, x, x.shape))
-
-
-def _new_image(b: PlanBuilder, like: Tensor, shape: Shape) -> Tensor:
-    if like.dtype.kind == "f":
-        return b.new_image(shape)
-    return Tensor.empty(shape, like.dtype, [0, *range(2, len(shape)), 1])
+    result = b.new_image((*x.shape[:2], *placement.output))
+    return Unwritten(result, write, scale, is_retypable=True)

@@ -19,7 +19,7 @@ from convolt.kernels.reduce import Reduction
 from convolt.lower.registry import lowering
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.reduction import kept_shape, reduce_into, reduced
-from convolt.plan.values import Planned, Static, Unwritten
+from convolt.plan.values import Planned, Static, Unwritten, Widened
 from convolt.runtime import Shape, Tensor
 
 _INDEX_PIECE = 2**20  # elements that share one table of indices, which float32 holds exactly
@@ -139,7 +139,8 @@ def _apply(
     b: PlanBuilder, recipe: _Recipe, value: Planned, axes: Sequence[int], *, keep: bool
 ) -> Unwritten:
     b = b.computing_in(working_type(value.dtype))
-    x, kept = b.tensor(value), kept_shape(value.shape, axes)
+    x = b.readable(value) if isinstance(value, Widened) and recipe.is_mean else b.tensor(value)
+    kept = kept_shape(x.shape, axes)
     before = Formula().then(recipe.before) if recipe.before else Formula()
     after = mean_formula(b, x.shape, axes) if recipe.is_mean else Formula()
     after = after.then(recipe.after) if recipe.after else after

@@ -13,7 +13,7 @@ from convolt.geometry.resize_inputs import Resizing, resolve_resize, resolve_ups
 from convolt.lower.registry import lowering
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.resampling import filling_outside, resample_into, resampled_shape
-from convolt.plan.values import Planned, Static, Unwritten, is_channels_last
+from convolt.plan.values import Planned, Static, Unwritten, Widened, is_channels_last
 from convolt.runtime import Tensor
 
 
@@ -66,24 +66,24 @@ def _resized(
     b: PlanBuilder, x: Planned, resizing: Resizing, outside: float = 0.0
 ) -> Unwritten | Tensor:
     if resizing.tables:
-        return resample(b, b.tensor(x), resizing.tables, outside)
+        return resample(b, x if isinstance(x, Widened) else b.tensor(x), resizing.tables, outside)
     return b.tensor(x) if resizing.shape == x.shape else Tensor.empty(resizing.shape)
 
 
 def resample(
-    b: PlanBuilder, x: Tensor, tables: Mapping[int, Taps], outside: float = 0.0
+    b: PlanBuilder, x: Tensor | Widened, tables: Mapping[int, Taps], outside: float = 0.0
 ) -> Unwritten:
     """Apply a table of taps to each of some axes."""
-    shape = resampled_shape(x.shape, tables)
+    shape, rank = resampled_shape(x.shape, tables), len(x.shape)
     # Vectors run along the channels if there are enough, unless the result must be planar anyway.
-    is_wanted_planar = b.origin.is_final and math.prod(shape) > x.size
+    is_wanted_planar = b.origin.is_final and math.prod(shape) > math.prod(x.shape)
     is_deep = (
         is_channels_last(x)
         and 2 * x.shape[1] >= b.setup.lanes()
         and (1 not in tables or tables[1].is_identity)
     )
-    along = 1 if is_deep and not is_wanted_planar else x.rank - 1
-    result = b.new_image(shape) if along == 1 and x.rank > 2 else Tensor.empty(shape)
-    source = b.floats(x, adjacent=along) if x.rank else x
+    along = 1 if is_deep and not is_wanted_planar else rank - 1
+    result = b.new_image(shape) if along == 1 and rank > 2 else Tensor.empty(shape)
+    source = b.readable(x, adjacent=along) if rank else b.tensor(x)
     write = functools.partial(resample_into, b, source, tables, along=along)
-    return Unwritten(result, write, filling_outside(b, x.rank, tables, outside))
+    return Unwritten(result, write, filling_outside(b, rank, tables, outside), is_retypable=True)

@@ -8,8 +8,8 @@ import math
 from typing import NamedTuple
 
 from convolt.codegen import INT16, DType, ceil_div
-from convolt.kernels.conv.winograd.whole import fits_planes
 from convolt.kernels.conv.winograd.form import Form, tile_sizes
+from convolt.kernels.conv.winograd.whole import fits_planes
 from convolt.kernels.products import Problem, ranked
 from convolt.kernels.products.tile import LONGEST_PLAIN_RUN
 from convolt.runtime import Setup, Shape
@@ -38,7 +38,9 @@ class Outline(NamedTuple):
         """Return the product that each of a form's planes is."""
         groups, filters, channels, *_ = self.filter_shape
         is_fixed, depth = self.is_constant and groups == 1, channels * form.summed_taps
-        problem = Problem(depth, filters, 0, is_fixed, channels, is_plane=True, is_ragged=self.is_ragged)
+        problem = Problem(
+            depth, filters, 0, is_fixed, channels, is_plane=True, is_ragged=self.is_ragged
+        )
         if self.integers is None:
             return problem
         if form.planes == 1:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from convolt.kernels.conv.winograd import whole
-from convolt.kernels.products.dots import Dot
 from convolt.kernels.conv.winograd.form import Form, suits_winograd
 from convolt.kernels.conv.winograd.kernel import winograd
 from convolt.kernels.conv.winograd.weights import WinogradWeights, pack_winograd
 from convolt.kernels.products import Product, ranked
+from convolt.kernels.products.dots import Dot
 from convolt.plan.builder import WINOGRAD, PlanBuilder
 from convolt.plan.bundle import Bundle
 from convolt.plan.conv.costs import Outline, winograd_forms
@@ -114,7 +114,15 @@ def _outline(b: PlanBuilder, layer: Layer) -> Outline:
     strides, integers = layer.window.strides[-2:], layer.zero and filters.dtype
     lanes = b.setup.lanes() * (Dot.SHORTS.value if integers else 1)
     is_ragged = any([width % lanes for width in widths])
-    return Outline(filters.shape, strides, layer.out.shape, filters.is_constant, is_ragged, len(widths) > 1, integers)
+    return Outline(
+        filters.shape,
+        strides,
+        layer.out.shape,
+        filters.is_constant,
+        is_ragged,
+        len(widths) > 1,
+        integers,
+    )
 
 
 def _has_witnesses(layer: Layer, form: Form) -> bool:

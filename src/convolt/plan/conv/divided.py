@@ -11,10 +11,10 @@ from convolt.geometry import Window
 from convolt.kernels.epilogue.mapped import Formula
 from convolt.plan.builder import WORD_BYTES, PlanBuilder
 from convolt.plan.bundle import Bundle
-from convolt.plan.quantized import as_words, in_whole_words, minus_zero, widened, zero_filled
 from convolt.plan.conv.costs import splitting_taps_pays
 from convolt.plan.conv.dense import faster_forms
 from convolt.plan.conv.layer import Layer, Remaining
+from convolt.plan.quantized import as_words, in_whole_words, minus_zero, widened, zero_filled
 from convolt.runtime import Tensor
 
 _MOST_SEPARATE_GROUPS = 8
@@ -60,7 +60,9 @@ def in_words(b: PlanBuilder, layer: Layer) -> Remaining:
         return None
     if layer.groups > 1 and layer.inputs % WORD_BYTES:
         wide = b.packed(widened, layer.filters)
-        return [layer._replace(x=minus_zero(b, layer.image(b), layer.zero), filters=wide, zero=None)]
+        return [
+            layer._replace(x=minus_zero(b, layer.image(b), layer.zero), filters=wide, zero=None)
+        ]
     parts = Bundle.of(layer.x).parts if layer.groups == 1 else [b.tensor(layer.x)]
     if all([(view := in_whole_words(x, 1)) and view.shape == x.shape for x in parts]):
         return None if layer.groups == 1 or parts[0] is layer.x else [layer._replace(x=parts[0])]
@@ -121,6 +123,8 @@ def _taps(b: PlanBuilder, x: Tensor, layer: Layer) -> Iterator[Layer]:
             picked = picked.slice(3 + axis, tap, 1)
         if part.size:
             term, single = b.new_image(part.shape), Window.checked(picked.shape[3:])
-            yield Layer(source, picked, single, (0,) * len(kernel), Formula().over(term), zero=layer.zero)
+            yield Layer(
+                source, picked, single, (0,) * len(kernel), Formula().over(term), zero=layer.zero
+            )
             b.map([term], Formula().then("Add", part).over(part))
     b.map([total], layer.out)

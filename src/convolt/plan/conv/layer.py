@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from convolt.codegen import UINT8
-from convolt.plan.quantized import QUANTIZED, corrected, filter_totals, padding
 from convolt.geometry import Window, tap_outputs
 from convolt.kernels.epilogue.mapped import Mapped
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.bundle import Bundle
+from convolt.plan.quantized import QUANTIZED, corrected, filter_totals, padding
 from convolt.runtime import Call, Setup, Shape, Tensor
 
 Image = Tensor | Bundle

@@ -5,12 +5,17 @@ from __future__ import annotations
 from convolt.codegen import ceil_div
 from convolt.geometry import Window
 from convolt.kernels.conv.phases import phased_filters, phased_taps, split_phases
-from convolt.kernels.conv.sliding import SlidingFilters, SlidingSchedule, fits_in_lanes, pack_sliding, sliding
+from convolt.kernels.conv.sliding import (
+    SlidingFilters,
+    SlidingSchedule,
+    fits_in_lanes,
+    pack_sliding,
+    sliding,
+)
 from convolt.kernels.conv.stacks import pack_stacks
+from convolt.kernels.conv.stem import pack_stem, stem, suits_stem
 from convolt.kernels.epilogue.mapped import Mapped
 from convolt.kernels.products.dots import Dot
-from convolt.kernels.conv.stem import pack_stem, stem, suits_stem
-from convolt.kernels.products.packing import pack_panels
 from convolt.kernels.products.tile import Panels
 from convolt.plan.builder import PlanBuilder, split_like
 from convolt.plan.bundle import Bundle
@@ -30,14 +35,20 @@ def by_sliding(b: PlanBuilder, layer: Layer) -> Remaining:
     calls, results = [], split_like(_out(b, layer), image.parts)
     for start, part, result in zip(image.starts, image.parts, results, strict=True):
         source, out = last_channels(part), result.viewed(last_channels)
-        schedule = SlidingSchedule.derive(b.setup, source, out.shape, window, pads, layer.inputs, dot)
+        schedule = SlidingSchedule.derive(
+            b.setup, source, out.shape, window, pads, layer.inputs, dot
+        )
         own = filters.slice(0, start, part.shape[1])
         if schedule.stacks:
-            packed = b.packed(pack_stacks, own, schedule.stacks, window.lifted(3), schedule.unrolled)
+            packed = b.packed(
+                pack_stacks, own, schedule.stacks, window.lifted(3), schedule.unrolled
+            )
         else:
             packed = b.packed(pack_sliding, own)
         weights = SlidingFilters(packed, layer.inputs, schedule)
-        calls.append(sliding(b.setup, "convolve", source, out, window, pads, weights, layer.padding(b)))
+        calls.append(
+            sliding(b.setup, "convolve", source, out, window, pads, weights, layer.padding(b))
+        )
     return layer.done_by(b, "small groups" if layer.inputs > 1 else "depthwise", *calls)
 
 
@@ -45,7 +56,10 @@ def by_phases(b: PlanBuilder, layer: Layer) -> Remaining:
     """Run a first layer with stride 2 by Winograd's algorithm, if its kernel is large."""
     (kernel, strides, dilations), pads = layer.window, layer.pads
     is_large = strides[-2:] == (2, 2) and min(kernel[-2:]) >= 5
-    if not (is_large and layer.filters.is_constant and _is_first(layer)) or b.setup.dtype.kind != "f":
+    if (
+        not (is_large and layer.filters.is_constant and _is_first(layer))
+        or b.setup.dtype.kind != "f"
+    ):
         return None
     batch, channels, *depth, height, width = layer.x.shape
     pitch = ceil_div(4 * channels, b.setup.lanes()) * b.setup.lanes()

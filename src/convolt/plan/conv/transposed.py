@@ -20,11 +20,20 @@ from convolt.runtime import Setup, Tensor
 
 
 def convolve_transposed(
-    b: PlanBuilder, x: Image, filters: Tensor, window: Window, placement: Placement, out: Mapped, zero: Tensor | None = None
+    b: PlanBuilder,
+    x: Image,
+    filters: Tensor,
+    window: Window,
+    placement: Placement,
+    out: Mapped,
+    zero: Tensor | None = None,
 ) -> Tensor:
     """Run one plain convolution for each phase of the stride. The rest is as in `Layer`."""
     check_limit("the product of the strides", math.prod(window.strides), MOST_PHASES)
-    rank, image = len(window.kernel), x if isinstance(x, Bundle) else b.arranged(x, UINT8 if zero else b.setup.dtype, 1)
+    rank, image = (
+        len(window.kernel),
+        x if isinstance(x, Bundle) else b.arranged(x, UINT8 if zero else b.setup.dtype, 1),
+    )
     tiled = tuple(size * stride for size, stride in zip(x.shape[2:], window.strides, strict=True))
     is_tiling = (
         window.kernel == window.strides == window.spans

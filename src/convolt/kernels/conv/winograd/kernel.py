@@ -39,11 +39,10 @@ from convolt.kernels.conv.winograd.schedule import Division, WinogradSchedule
 from convolt.kernels.conv.winograd.transforms import Matrix, collect_outputs, spread_inputs
 from convolt.kernels.conv.winograd.weights import WinogradWeights
 from convolt.kernels.epilogue.mapped import Mapped, MappedArray
-from convolt.kernels.filler import filler
 from convolt.kernels.products import Product, Strip
 from convolt.kernels.products.tile import Prefetcher, Tile
 from convolt.kernels.sweeps import Rows, tile_sweep, window_rows
-from convolt.runtime import Call, Composite, Kernel, KernelBuilder, Setup, Sweep, Tensor, Work
+from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Sweep, Tensor, Work
 
 
 def winograd(
@@ -63,7 +62,10 @@ def winograd(
     """
     rows, (ignored, packed, filters), panels = window_rows(window, pads), weights, product.panels
     if product.dot:
-        sources, padding = list(map(product.dot.viewed, sources)), padding and product.dot.viewed(padding)
+        sources, padding = (
+            list(map(product.dot.viewed, sources)),
+            padding and product.dot.viewed(padding),
+        )
     sources, out, window = list(map(as_volume, sources)), out.viewed(as_volume), window.lifted(3)
     groups, planes = filters.shape[0], form.planes
     inputs = sum([source.shape[-1] for source in sources]) // groups
@@ -159,7 +161,10 @@ def _winograd(
                         for pixel in row[-steps[1] :]:
                             (pixel + channel + own.strides[3] * (2 * steps[1])).prefetch(2)
                     square = [[(pixel + channel).load(mask) for pixel in row] for row in patch]
-                    for total, x in zip(itertools.cycle(squares if guards else []), itertools.chain(*zip(*square, strict=True))):
+                    for total, x in zip(
+                        itertools.cycle(squares if guards else []),
+                        itertools.chain(*zip(*square, strict=True)),
+                    ):
                         total.set(x.fma(x, total.get()))
                     values = _spread(form, square)
                     for place, value in zip(places, values, strict=True):

@@ -44,13 +44,21 @@ def transforms(outputs: int, taps: int, stride: int = 1, is_whole: bool = False)
 
 def _scaled_to_whole(matrices: Transforms) -> Transforms:
     """Clear G's fractions. What would make one of its rows too large goes to A's column."""
-    multiple = math.lcm(*(Fraction(x).limit_denominator().denominator for x in matrices.filters.flat))
+    multiple = math.lcm(
+        *(Fraction(x).limit_denominator().denominator for x in matrices.filters.flat)
+    )
     filters = np.rint(matrices.filters * multiple).astype(int)
     common, gains = np.gcd.reduce(filters, 1), abs(filters).sum(1)
-    moved = np.array([
-        next(n for n in range(1, most + 1) if most % n == 0 and (gain <= n * _WHOLE_FILTER_GAIN or n == most))
-        for most, gain in zip(common, gains, strict=True)
-    ])
+    moved = np.array(
+        [
+            next(
+                n
+                for n in range(1, most + 1)
+                if most % n == 0 and (gain <= n * _WHOLE_FILTER_GAIN or n == most)
+            )
+            for most, gain in zip(common, gains, strict=True)
+        ]
+    )
     return Transforms(matrices.inputs, filters / moved[:, None], matrices.outputs * moved, multiple)
 
 
@@ -76,7 +84,9 @@ def _transforms(outputs: int, taps: int, stride: int, choices: _Points) -> Trans
 def _by_phases(outputs: int, taps: int, stride: int, choices: _Points) -> Transforms:
     """Every stride-th tap, on every stride-th input, is a shorter filter with stride 1."""
     inputs, filters = np.eye((outputs - 1) * stride + taps), np.eye(taps)
-    phases = [_transforms(outputs, len(filters[first::stride]), 1, choices) for first in range(stride)]
+    phases = [
+        _transforms(outputs, len(filters[first::stride]), 1, choices) for first in range(stride)
+    ]
     return Transforms(
         np.vstack([phase.inputs @ inputs[first::stride] for first, phase in enumerate(phases)]),
         np.vstack([phase.filters @ filters[first::stride] for first, phase in enumerate(phases)]),
