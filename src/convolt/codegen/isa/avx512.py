@@ -41,8 +41,8 @@ class Avx512(X86):
         if not emitter.target.has("avx512vbmi"):
             return super().look_up(table, indices)
         register, own = ir.VectorType(ir.IntType(8), 64), indices.value
-        lanes = [*range(emitter.lanes), *[ir.Undefined] * (64 - emitter.lanes)]
-        wide = code.shuffle_vector(own, own, ir.VectorType(I32, 64)([I32(lane) for lane in lanes]))
+        lanes = [min(lane, emitter.lanes) for lane in range(64)]
+        wide = code.shuffle_vector(own, own.type(ir.Undefined), ir.VectorType(I32, 64)(lanes))
         quarters = [code.load((table + 64 * i).value, align=1, typ=register) for i in range(4)]
         low, high = (
             emitter.call("llvm.x86.avx512.vpermi2var.qi.512", register, [first, wide, second])
