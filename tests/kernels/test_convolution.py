@@ -7,7 +7,7 @@ from convolt.geometry import Window
 from convolt.kernels.conv.direct import direct, matrix_product
 from convolt.kernels.conv.phases import split_phases
 from convolt.kernels.conv.planar_depthwise import planar_depthwise
-from convolt.kernels.conv.sliding import fits_in_lanes, pack_sliding, sliding
+from convolt.kernels.conv.sliding import SlidingFilters, SlidingSchedule, fits_in_lanes, pack_sliding, sliding
 from convolt.kernels.conv.stem import stem
 from convolt.kernels.conv.winograd.form import Form
 from convolt.kernels.conv.winograd.kernel import winograd
@@ -133,9 +133,10 @@ def test_depthwise_and_small_groups(setup, rng, group_size, kernel, strides, dil
         exact = oracles.conv(x, filters, strides, dilations, pads, channels // group_size)
         formula, expected = bias_residual_relu(rng, exact)
         out, weights = Output(*expected.shape), pack_sliding(setup, given(filters))
-        call = sliding(
-            setup, "convolve", given(x), out.mapped(formula), window, pads[: len(kernel)], weights
-        )
+        source, before = given(x), pads[: len(kernel)]
+        schedule = SlidingSchedule.derive(setup, source, expected.shape, window, before, group_size)
+        weights = SlidingFilters(weights, group_size, schedule)
+        call = sliding(setup, "convolve", source, out.mapped(formula), window, before, weights)
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{width=} {channels=}")
 
 

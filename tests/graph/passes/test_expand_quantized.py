@@ -22,8 +22,9 @@ def dequantisations(draw, miss):
     size = (shape[axis],) if per_axis else ()
     scale = np.asarray(g.rng.uniform(0.1, 1, size), np.float16 if miss else np.float32)
     g.op("DequantizeLinear", g.input(*shape, generate=whole), scale, whole(g.rng, size), axis=axis)
-    parameter = ["Cast", "Reshape"] if per_axis else ["Cast"]
-    return expecting(g, None if miss else ["Cast", *parameter, "Sub", *parameter, "Mul"])
+    parameters = (["Cast", "Reshape"] if per_axis else ["Cast"]) * 2
+    unsigned = ["FlipSign", "Add"] if dtype == np.int8 else []
+    return expecting(g, None if miss else [*parameters, *unsigned, "Dequantize"])
 
 
 @or_missing("half floats")
@@ -71,10 +72,10 @@ def test_near_misses(inputs, attributes, reason):
     Trial(text, 21).assert_left(RULE, reason)
 
 
-def test_bytes_between_two_quantised_nodes_stay_floats():
+def test_16_bits_between_two_quantised_nodes_stay_floats():
     text = """(float[3, 4] x) => (float[] y) {
-        q = QuantizeLinear(x, scale)
-        y = DequantizeLinear(q, scale)
+        q = QuantizeLinear(x, scale, zero)
+        y = DequantizeLinear(q, scale, zero)
     }"""
-    graph, _ = Trial(text, scale=TENTH).rewritten(RULE, "remove_identity")
+    graph, _ = Trial(text, 21, scale=TENTH, zero=np.int16(0)).rewritten(RULE, "fold_constants", "remove_identity")
     assert "Cast" not in [node.op_type for node in graph]

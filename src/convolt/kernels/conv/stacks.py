@@ -54,7 +54,7 @@ class Stacks(NamedTuple):
 def pack_stacks(
     setup: Setup, filters: Tensor, stacks: Stacks, window: Window, unrolled: Sequence[int]
 ) -> Tensor:
-    """Turn [channels, group size, *kernel] into [1, vectors, looped taps * uses * across, lanes]."""
+    """Turn [channels, group size, *kernel] into [1, vectors, words in order of use, lanes]."""
     channels, group_size = filters.shape[:2]
     (depth, height, width), (down, across) = window.kernel, unrolled
     looped = depth, height // down, width // across

@@ -27,6 +27,7 @@ __all__ = [
     "normalization",
     "padding",
     "pool",
+    "quantized",
     "recurrent",
     "reduce",
     "resize",

@@ -1,7 +1,7 @@
 """Winograd's algorithm on bytes: the planes are int16, and the sums wrap around in int32.
 
-With whole matrices the outputs come out as a multiple of the true sums, modulo 2 ** 32. The odd part
-of that factor has an inverse there. Its powers of two cost as many bits, which the sums must spare.
+With whole matrices the outputs come out as a multiple of the true sums, modulo 2 ** 32. The odd
+part of that factor has an inverse there. Its powers of two cost bits, which the sums must spare.
 """
 
 from __future__ import annotations
