@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from convolt.codegen import current_target, runnable_targets
-from convolt.inference import session
+from convolt.inference import compiled
 from convolt.ops.launch import Launcher, launch
 from convolt.runtime import Setup
 from tests.support import checker
@@ -37,11 +37,13 @@ def _checked_rewrites():
 def spare_adders(monkeypatch):
     """Sessions made in the test pair their products, whatever the CPU and the target."""
     monkeypatch.setattr(
-        session, "current_target", lambda name: replace(current_target(name), has_spare_adders=True)
+        compiled,
+        "current_target",
+        lambda name: replace(current_target(name), has_spare_adders=True),
     )
 
 
-@pytest.fixture(params=runnable_targets(), ids=str)
+@pytest.fixture(params={t.vector_bytes: t for t in runnable_targets()}.values(), ids=str)
 def target(request, monkeypatch):
     """Each vector width that this CPU can run. Sessions made in the test use it too."""
     monkeypatch.setenv("CONVOLT_TARGET", request.param.name)

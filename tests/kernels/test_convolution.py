@@ -7,7 +7,13 @@ from convolt.geometry import Window
 from convolt.kernels.conv.direct import direct, matrix_product
 from convolt.kernels.conv.phases import split_phases
 from convolt.kernels.conv.planar_depthwise import planar_depthwise
-from convolt.kernels.conv.sliding import SlidingFilters, SlidingSchedule, fits_in_lanes, pack_sliding, sliding
+from convolt.kernels.conv.sliding import (
+    SlidingFilters,
+    SlidingSchedule,
+    fits_in_lanes,
+    pack_sliding,
+    sliding,
+)
 from convolt.kernels.conv.stem import stem
 from convolt.kernels.conv.winograd.form import Form
 from convolt.kernels.conv.winograd.kernel import winograd

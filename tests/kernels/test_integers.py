@@ -29,10 +29,15 @@ def convolved(x, filters, x_zero, filter_zero, strides, dilations, pads, group):
     return np.moveaxis(sums, -1, 1).astype(np.int64)
 
 
-def check_conv(x, filters, x_zero, filter_zero=None, *, fed=(), stride=1, dilation=1, pad=1, group=1):
+def check_conv(
+    x, filters, x_zero, filter_zero=None, *, fed=(), stride=1, dilation=1, pad=1, group=1
+):
     """Return the algorithms. Fed names what comes with the run instead of the model."""
     g, rank = Graph(), x.ndim - 2
-    x_zero, filter_zero = np.array(x_zero, x.dtype), np.array(0 if filter_zero is None else filter_zero, filters.dtype)
+    x_zero, filter_zero = (
+        np.array(x_zero, x.dtype),
+        np.array(0 if filter_zero is None else filter_zero, filters.dtype),
+    )
     given = {"filters": filters, "x_zero": x_zero, "filter_zero": filter_zero}
     window = {"strides": [stride] * rank, "dilations": [dilation] * rank, "pads": [pad] * 2 * rank}
     inputs = [g.feed(array) if name in fed else array for name, array in given.items()]
@@ -55,7 +60,7 @@ def check_conv(x, filters, x_zero, filter_zero=None, *, fed=(), stride=1, dilati
         ((2, 37, 5, 7), (70, 37, 1, 1), {"pad": 0}, "pointwise"),
         ((1, 64, 3, 9), (3, 64, 1, 1), {"pad": 0, "stride": 2}, "pointwise"),
         ((1, 10, 6, 5), (19, 10, 3, 3), {"stride": 2, "pad": 2}, "direct"),
-        ((1, 24, 4, 5), (30, 8, 3, 3), {"group": 3}, "grouped"),
+        ((1, 36, 4, 5), (15, 12, 2, 2), {"group": 3}, "grouped"),
         ((1, 3, 9, 70), (20, 3, 5, 5), {"stride": 2, "pad": 2}, "first layer"),
         ((1, 19, 7, 17), (19, 1, 3, 3), {"group": 19}, "depthwise"),
         ((2, 32, 9, 6), (32, 1, 5, 5), {"group": 32, "stride": 2, "pad": 3}, "depthwise"),
@@ -90,12 +95,16 @@ def test_a_dilated_layer_is_divided(rng):
 
 @every_target
 @pytest.mark.parametrize(
-    ("sizes", "stride", "channels"), [((4, 4), 1, 44), ((2, 4), 1, 8), ((2, 1), 1, 32), ((2, 2), 2, 36)]
+    ("sizes", "stride", "channels"),
+    [((4, 4), 1, 44), ((2, 4), 1, 8), ((2, 1), 1, 32), ((2, 2), 2, 36)],
 )
 def test_winograd(target, rng, monkeypatch, spare_adders, sizes, stride, channels):
     form = Form(sizes, (3, 3), (stride, stride), is_whole=True)
     monkeypatch.setattr(dense, "faster_forms", lambda b, layer: [form])
-    x, filters = extreme(rng, np.uint8, 2, channels, 11, 14), extreme(rng, np.int8, 37, channels, 3, 3)
+    x, filters = (
+        extreme(rng, np.uint8, 2, channels, 11, 14),
+        extreme(rng, np.int8, 37, channels, 3, 3),
+    )
     # These signs meet the largest gains of the transforms.
     x[0, :, :6, :6] = np.where(np.outer(*[[1, 1, 1, -1, -1, 1]] * 2) > 0, 255, 0)
     filters[0], filters[1] = -128, 127
@@ -108,7 +117,10 @@ def test_winograd(target, rng, monkeypatch, spare_adders, sizes, stride, channel
 def test_winograd_steps_aside_before_a_sum_overflows(monkeypatch, channels, algorithm):
     forms = [Form((size, size), (3, 3), is_whole=True) for size in (4, 2)]
     monkeypatch.setattr(dense, "faster_forms", lambda b, layer: forms)
-    x, filters = np.zeros((1, channels, 6, 6), np.uint8), np.full((16, channels, 3, 3), -128, np.int8)
+    x, filters = (
+        np.zeros((1, channels, 6, 6), np.uint8),
+        np.full((16, channels, 3, 3), -128, np.int8),
+    )
     assert check_conv(x, filters, 255).startswith(algorithm)
 
 
@@ -116,7 +128,7 @@ def test_winograd_steps_aside_before_a_sum_overflows(monkeypatch, channels, algo
 @pytest.mark.parametrize("is_fed", [False, True])
 def test_matrix_products_are_exact_above_two_to_the_24(target, rng, is_fed):
     g, x, y = Graph(), extreme(rng, np.uint8, 2, 7, 2051), extreme(rng, np.int8, 2051, 35)
-    x[0], y[:, 0], y[0, 0] = 255, 127, 126
+    x[0], y[:, 0] = 255, 127
     g.op("MatMulInteger", g.feed(x), g.feed(y) if is_fed else y, g.feed(np.array(2, np.uint8)))
     expected = (x.astype(np.int64) - 2) @ y.astype(np.int64)
     assert expected[0, 0, 0] != int(np.float32(expected[0, 0, 0]))

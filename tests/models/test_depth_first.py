@@ -9,6 +9,7 @@ import convolt
 from convolt.plan import depth_first
 from convolt.testing import floats, ints, networks
 from tests.support.graphs import Graph
+from tests.support.quantized import network
 
 
 def assert_same_bits(program, outputs, bands, threads):
@@ -112,3 +113,8 @@ def test_a_doubt_inside_a_chain_keeps_nan_local():
     next(iter(g.feeds.values()))[0, 0, 100, 60] = np.nan
     assert max(assert_same_bits(g, [y], bands=4, threads=2)) == 3
     assert np.isnan(g.session(y).run(None, g.feeds)[0]).sum() == 2 * 5 * 5
+
+
+@pytest.mark.parametrize(("bands", "threads"), [(3, 1), (7, 3)])
+def test_layers_on_bytes(bands, threads):
+    assert max(assert_same_bits(network(np.uint8, 30), [], bands, threads)) >= 3

@@ -56,3 +56,17 @@ class Quantized(Graph):
         steps = session.trace(self.feeds).steps
         assert all(step.native for step in steps)
         return steps
+
+
+def network(dtype, side):
+    g = Quantized(dtype)
+    x = g.rounded(g.input(1, 3, side, side), 0.02)
+    x = g.rounded(g.layer("Conv", x, 30, 3, 3, 3, pads=[1] * 4), 0.02, 60)
+    y = g.rounded(g.op("HardSwish", x), 0.02, 20)
+    y = g.rounded(g.layer("Conv", y, 30, 1, 3, 3, group=30, pads=[1] * 4), 0.02)
+    y = g.rounded(g.layer("Conv", y, 30, 30, 1, 1), 0.02)
+    skip = g.rounded(g.layer("Conv", x, 30, 30, 3, 3, pads=[1] * 4), 0.0317)
+    y = g.rounded(g.op("Add", y, skip), 0.02)
+    y = g.rounded(g.op("Concat", y, x, axis=1), 0.02)
+    g.steps(g.layer("ConvTranspose", y, 60, 8, 2, 2, axis=1, strides=[2, 2]), 0.1)
+    return g

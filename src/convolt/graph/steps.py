@@ -63,7 +63,7 @@ class Dequantized(NamedTuple):
 
     @staticmethod
     def of(value: Value | None) -> Dequantized | None:
-        node = value and value.producer()
+        node = value.producer() if value else None
         grid = Grid.of(node, "Dequantize")
         return Dequantized(node.inputs[0], grid) if node and grid and node.inputs[0] else None
 

@@ -77,5 +77,7 @@ def test_16_bits_between_two_quantised_nodes_stay_floats():
         q = QuantizeLinear(x, scale, zero)
         y = DequantizeLinear(q, scale, zero)
     }"""
-    graph, _ = Trial(text, 21, scale=TENTH, zero=np.int16(0)).rewritten(RULE, "fold_constants", "remove_identity")
+    graph, _ = Trial(text, 21, scale=TENTH, zero=np.int16(0)).rewritten(
+        RULE, "fold_constants", "remove_identity"
+    )
     assert "Cast" not in [node.op_type for node in graph]

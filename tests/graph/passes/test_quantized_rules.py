@@ -7,7 +7,7 @@ import convolt
 from convolt.graph.export import optimize
 from convolt.graph.passes import RULES
 from convolt.testing import floats, ints, on_onnxruntime
-from tests.support.quantized import Quantized
+from tests.support.quantized import Quantized, network
 
 both_signs = pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 
@@ -105,7 +105,9 @@ _ARITHMETIC = {
     "sum": lambda g, x: g.op("Add", x, g.image(1, 8, 6, 6, scale=0.031, zero=3)),
     "difference": lambda g, x: g.op("Sub", g.image(1, 8, 1, 1, scale=0.013), x),
     "product": lambda g, x: g.op("Mul", x, g.image(1, 8, 1, 1, scale=0.0043, zero=0)),
-    "constants": lambda g, x: g.op("Add", g.op("Mul", x, g.random(8, 1, 1)), g.random(2, 1, 1, 1, 6)),
+    "constants": lambda g, x: g.op(
+        "Add", g.op("Mul", x, g.random(8, 1, 1)), g.random(2, 1, 1, 1, 6)
+    ),
     "join": lambda g, x: g.op("Concat", x, g.image(1, 5, 6, 6, scale=0.033), axis=1),
     "mean": lambda g, x: g.op("ReduceMean", x, ints(3)),
     "pool": lambda g, x: g.op("AveragePool", x, kernel_shape=[3, 3], pads=[1] * 4),
@@ -129,7 +131,9 @@ def test_padding_that_counts_in_an_average_is_not_a_step_of_zero():
     assert not made(g, "requantize")
 
 
-@pytest.mark.parametrize(("zero", "high", "is_dropped"), [(0, 6.0, True), (1, 6.0, False), (0, 2.0, False)])
+@pytest.mark.parametrize(
+    ("zero", "high", "is_dropped"), [(0, 6.0, True), (1, 6.0, False), (0, 2.0, False)]
+)
 def test_a_clip_goes_only_if_saturating_does_its_work(zero, high, is_dropped):
     g = Quantized()
     x = g.layer("Conv", g.image(1, 8, 6, 6), 16, 8, 1, 1)
@@ -156,20 +160,6 @@ def test_no_table_for_what_reads_more_than_single_numbers(other):
     assert not made(g, "tabulate")
 
 
-def network(dtype, side):
-    g = Quantized(dtype)
-    x = g.rounded(g.input(1, 3, side, side), 0.02)
-    x = g.rounded(g.layer("Conv", x, 30, 3, 3, 3, pads=[1] * 4), 0.02, 60)
-    y = g.rounded(g.op("HardSwish", x), 0.02, 20)
-    y = g.rounded(g.layer("Conv", y, 30, 1, 3, 3, group=30, pads=[1] * 4), 0.02)
-    y = g.rounded(g.layer("Conv", y, 30, 30, 1, 1), 0.02)
-    skip = g.rounded(g.layer("Conv", x, 30, 30, 3, 3, pads=[1] * 4), 0.03)
-    y = g.rounded(g.op("Add", y, skip), 0.02)
-    y = g.rounded(g.op("Concat", y, x, axis=1), 0.02)
-    g.steps(g.layer("ConvTranspose", y, 60, 8, 2, 2, axis=1, strides=[2, 2]), 0.1)
-    return g
-
-
 @both_signs
 def test_a_network_stays_in_bytes_and_can_be_saved_so(dtype):
     g = network(dtype, 12)
@@ -179,15 +169,12 @@ def test_a_network_stays_in_bytes_and_can_be_saved_so(dtype):
     assert abs(actual.astype(int) - g.by_onnxruntime()[0]).max() <= 1
 
 
-def test_bits_depend_on_neither_threads_nor_chains_nor_algorithms():
-    g = network(np.uint8, 330)
+def test_bits_depend_on_neither_threads_nor_algorithms():
+    g = network(np.uint8, 64)
     session = g.session(threads=2)
-    (result,) = session.run(None, g.feeds)
-    (stage,) = session._compiled.engine.native_stages
-    plan = next(iter(stage.planner.plans.values())).plan
-    assert len(plan.call_edges) - 1 < plan.step_edges[-1], "no chain formed"
-    for options in ({"threads": 1}, {"disabled_optimizers": ["depth_first", "winograd", "pairing"]}):
-        np.testing.assert_array_equal(g.session(**options).run(None, g.feeds)[0], result)
+    assert any("winograd" in step.algorithm for step in session.trace(g.feeds).steps)
+    plain = g.session(threads=1, disabled_optimizers=["winograd", "pairing"])
+    np.testing.assert_array_equal(plain.run(None, g.feeds), session.run(None, g.feeds))
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def _as_sum(x: Value | None, depth: int) -> _Sum | None:
         return _Sum([], array.astype(np.float64))
     if found := Dequantized.of(x):
         return _steps_of(found, lambda w, steps: steps)
-    node = x and x.producer()
+    node = x.producer() if x else None
     if x is None or node is None or not depth or why_needed_elsewhere(x):
         return None
     if _is_average(node) and (found := Dequantized.activation(node.inputs[0])):

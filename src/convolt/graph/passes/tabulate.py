@@ -46,7 +46,7 @@ def _trace(
     is_known = node.domain in ("", OWN_DOMAIN) and node.op_type in FUNCTIONS
     if not (is_known and can_evaluate(node, facts.opsets)) or len(nodes) + depth > _MOST_NODES:
         return None
-    sources = set()
+    sources: set[ir.Value | None] = set()
     for value in node.inputs[:1] if is_own(node, "LookUp") else reads(node):
         assert value is not None
         array, producer = constant(value), value.producer()
@@ -55,7 +55,7 @@ def _trace(
         elif value.dtype == ir.DataType.UINT8 and not is_own(producer, "LookUp"):
             sources.add(value)
         else:
-            sources.add(producer and _trace(producer, nodes, facts, depth + 1))
+            sources.add(_trace(producer, nodes, facts, depth + 1) if producer else None)
         if None in sources or len(sources) > 1:
             return None
     nodes[node] = None

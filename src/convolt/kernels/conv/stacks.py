@@ -40,7 +40,7 @@ class Stacks(NamedTuple):
     def of(dot: Dot, downs: dict[int, list[tuple[int, int]]], group_size: int) -> Stacks:
         """Downs has, for each input row, the pairs of output row and tap that read it."""
         slots = list(itertools.starmap(Slot, itertools.product(downs, range(group_size))))
-        words, uses = [], []
+        words, uses = list[tuple[Slot, ...]](), []
         for start in range(0, len(slots), dot.value):
             word = slots[start : start + dot.value]
             spare = dot.value - len(word)

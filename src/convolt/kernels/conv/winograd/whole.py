@@ -31,7 +31,7 @@ def fits_planes(form: Form, weights: DType) -> bool:
 def fits_sums(form: Form, filters: NDArray[Any]) -> bool:
     """Return whether no input can overflow a sum of [groups, outputs, inputs, *kernel]."""
     sizes = abs(filters.astype(np.int16)).sum(tuple(range(2, filters.ndim)), np.int64)
-    return int(sizes.max()) * OFFSET < 2 ** (31 - _lost_bits(form))
+    return int(sizes.max()) * OFFSET < 2**31 >> _lost_bits(form)
 
 
 def centred(form: Form, planes: Sequence[Vec]) -> list[Vec]:
