@@ -49,7 +49,7 @@ def main() -> int:
     for threads in options.threads:
         caption = f"Milliseconds {tables.on_threads(threads)}"
         tables.start(caption, "model", "floor", *engines, "speed-up")
-        ratios, peak = [], Roofline(threads).gflops
+        ratios, roofline = [], Roofline(threads)
         for name in names:
             samples = workloads.samples(name, options.batch, options.pixels)
             is_usual = options.batch == options.pixels == 1
@@ -64,7 +64,9 @@ def main() -> int:
                 # Fused and integer nodes do the arithmetic of the original's.
                 original = workloads.fitted(workloads.ORIGINALS.get(name, name), samples[0])
                 flops[name] = workloads.product_flops(original, samples[0])
-            floor = flops[name] / peak / 1e6
+            floor = (
+                flops[name] / roofline.peak("int8" if name in workloads.INT8 else "float32") / 1e6
+            )
             cells = [f"{times[engine]:.2f}" if engine in times else "-" for engine in engines]
             tables.row(name, f"{floor:.2f}", *cells, f"{ratios[-1]:.2f}x")
             for result in results:

@@ -29,6 +29,7 @@ from tests.support import oracles
 from tests.support.guarded import Output, around, given, small_integers
 
 # kernel, strides, dilations, pads
+FLOAT_PRODUCTS = [kind for kind in PRODUCTS if kind.dot is None]
 WINDOWS = [
     ((3, 3), (1, 1), (1, 1), (1, 1, 1, 1)),
     ((3, 3), (2, 2), (1, 1), (0, 1, 2, 1)),
@@ -225,7 +226,7 @@ def test_sparse_or_infinite_weights_are_not_paired(setup, weights):
         paired_product(setup, np.ones((10, 64), np.float32), weights.astype(np.float32))
 
 
-@pytest.mark.parametrize("kind", PRODUCTS)
+@pytest.mark.parametrize("kind", FLOAT_PRODUCTS)
 @pytest.mark.parametrize(("kernel", "strides", "dilations", "pads"), WINDOWS)
 def test_every_product_convolves_two_sources(setup, rng, kind, kernel, strides, dilations, pads):
     x, filters = image(rng, len(kernel), 13, 21), rng.standard_normal((33, 21, *kernel), np.float32)

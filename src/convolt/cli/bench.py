@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -227,7 +228,17 @@ def _race_model(
         {r.engine: r.problem for r in results},
     )
     flops, nbytes = sum(s.flops for s in steps), sum(s.bytes for s in steps)
-    records = records_of(timings, problems, flops, nbytes, roofline.seconds(flops, nbytes))
+    work = Counter[str]()
+    for step in steps:
+        work[step.precision] += step.flops
+    roof = max(
+        sum(roofline.seconds(n, 0, kind) for kind, n in work.items()), roofline.seconds(0, nbytes)
+    )
+    shares = (
+        f"{n / flops:.0%} in {kind}" for kind, n in work.most_common() if kind and 200 * n > flops
+    )
+    notice(f"arithmetic: {', '.join(shares) or 'none'}")
+    records = records_of(timings, problems, flops, nbytes, roof)
     return [{"case": 0, "op": model.name, "config": shapes} | record for record in records]
 
 

@@ -30,11 +30,12 @@ def inspect(
         print(json.dumps(report))
         return
     show_table(
-        (">#", "algorithm", "input", "output", "layout", ">MFLOP", "nodes"),
+        (">#", "algorithm", "precision", "input", "output", "layout", ">MFLOP", "nodes"),
         [
             (
                 number,
                 step.algorithm,
+                step.precision,
                 shapes(step.input_shapes[:2]),
                 shapes([step.shape]),
                 step.layout,

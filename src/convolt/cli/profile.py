@@ -39,11 +39,12 @@ def profile(
     feeds = given_or_random(session, inputs, shape)[0]
     with progress("Measuring"):
         steps, roofline = median_steps(session, feeds, runs), Roofline(session.threads)
-        roofs = [roofline.seconds(step.flops, step.bytes) for step in steps]
+        roofs = [roofline.seconds(step.flops, step.bytes, step.precision) for step in steps]
     rows = [
         (
             number,
             step.algorithm,
+            step.precision,
             shapes([step.shape]),
             f"{1e6 * step.seconds:.1f}",
             f"{1e6 * (step.seconds - roof):.1f}",
@@ -55,7 +56,17 @@ def profile(
         )
     ]
     show_table(
-        (">#", "algorithm", "output", ">microseconds", ">above roof", ">roofline", "nodes"), rows
+        (
+            ">#",
+            "algorithm",
+            "precision",
+            "output",
+            ">microseconds",
+            ">above roof",
+            ">roofline",
+            "nodes",
+        ),
+        rows,
     )
     total = sum(step.seconds for step in steps)
     say(

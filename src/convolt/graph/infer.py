@@ -154,7 +154,10 @@ class Facts:
             model.name = result.name
             self._infer_by_schema(standard, has_sizes=True)
             self.describe(model, None, self._refined(standard, self.sizes(model)))
-        result.type, result.shape = ir.TensorType(ir.DataType(dtype)) if dtype else None, model.shape
+        result.type, result.shape = (
+            ir.TensorType(ir.DataType(dtype)) if dtype else None,
+            model.shape,
+        )
 
     def _infer_by_schema(self, node: ir.Node, *, has_sizes: bool) -> None:
         inputs = reads(node)
