@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import math
 
-from convolt.codegen import ceil_div
-from convolt.codegen import INT32
+from convolt.codegen import INT32, ceil_div
 from convolt.errors import ShapeError
 from convolt.geometry import broadcast_shape
 from convolt.kernels.conv.direct import matrix_product
