@@ -24,6 +24,10 @@ DEFINITIONS = {
     "Sign": np.sign,
     "Sqrt": np.sqrt,
     "Sin": np.sin,
+    "Cos": np.cos,
+    "Tan": np.tan,
+    "Asin": np.arcsin,
+    "Acos": np.arccos,
     "Atan": np.arctan,
 }
 SIZES = np.concatenate(
@@ -103,3 +107,25 @@ def test_pow_is_rounded_once_over_the_whole_range(setup, rng):
     actual = evaluate(setup, Formula().then("Pow", given(exponents)), bases)
     np.testing.assert_allclose(actual, expected, rtol=1.2e-7, atol=1.2e-38)
     assert (actual != expected)[expected > 1.2e-38].mean() < 0.01
+
+
+@pytest.mark.parametrize("name", ["Sin", "Cos", "Tan", "Asin", "Acos", "Atan"])
+def test_circular_functions_near_their_zeros_and_ends(setup, name):
+    quarters = np.float32(np.arange(10**5) * np.pi / 2)
+    sizes = np.concatenate([quarters, 1 - np.arange(999) / 2**24, np.linspace(0, 1, 9999)])
+    x = np.float32([sizes, -sizes])
+    with np.errstate(all="ignore"):
+        expected = DEFINITIONS[name](x.astype(np.float64))
+    actual = evaluate(setup, Formula().then(name), x)
+    np.testing.assert_allclose(actual, expected, rtol=3e-7)
+    assert np.signbit(actual[1, 0]) == np.signbit(expected[1, 0])
+
+
+def test_the_remainder_of_floats_is_exact(setup):
+    sizes = np.concatenate([np.geomspace(1e-30, 3e38, 150), [0, 1, 3, 6, np.inf, np.nan]])
+    x, y = np.meshgrid(*[np.float32([*sizes, *-sizes])] * 2)
+    with np.errstate(all="ignore"):
+        expected = np.fmod(x, y)
+    np.testing.assert_array_equal(
+        evaluate(setup, Formula().then("Mod", given(y), fmod=1), x), expected
+    )

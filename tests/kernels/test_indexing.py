@@ -16,7 +16,9 @@ def rows_of(table, indices, shape):
     first, step, last = table.strides
     spread = given(indices).view(shape, (0, 1, 0))
     found = Tensor.wrap(np.zeros(2, np.int64))
-    return table.view(shape, (first, 0, last)), [Picks(spread, table.shape[1], step, found)]
+    return table.view(shape, (first, 0, last)), [
+        Picks(spread, table.shape[1], table.shape[1], step, found)
+    ]
 
 
 def test_gather(setup, rng):

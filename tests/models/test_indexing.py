@@ -113,3 +113,15 @@ def test_einsum(equation, shapes):
     expected = np.einsum(equation, *(x.astype(np.float64) for x in operands))
     node = Node("Einsum", *operands, equation=equation)
     assert_same(natively(node), [np.asarray(expected, np.float32)])
+
+
+def test_max_unpool_refuses_an_index_from_the_end():
+    node = Node("MaxUnpool", normal(1, 1, 2), ints(0, -1).reshape(1, 1, 2), kernel_shape=[2])
+    for run in (node.on_host, node.in_session):
+        with pytest.raises(convolt.InputError, match=r"indices must be in \[0, 2\], got -1$"):
+            run()
+
+
+def test_non_zero_of_a_large_view():
+    x = awkward(40, 3, 130).transpose(1, 2, 0)
+    assert_same(Node("NonZero", x).on_host(), Node("NonZero", x.copy()).on_onnxruntime())

@@ -181,5 +181,4 @@ def test_old_softmax_flattens_on_every_path(kind):
     g = Graph(opset=11)
     g.check(
         g.op("Add", g.op(kind, g.input(2, 3, 4)), g.op(kind, g.random(2, 3, 4))),
-        native=kind != "Hardmax",
     )

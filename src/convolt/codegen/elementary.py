@@ -79,11 +79,11 @@ def power(x: Vec, y: Vec) -> Vec:
     twos = _with_special_logs(x, twos).cast(FLOAT64)
     wide = ((x > 0) & (x < math.inf)).select(mantissa, 1.0).cast(FLOAT64)
     ratio = (wide - 1) / (wide + 1)
-    slope = _polynomial(_fit(_log2_slope, _RATIO_RANGE, 4), ratio * ratio)
+    slope = polynomial(fit(_log2_slope, _RATIO_RANGE, 4), ratio * ratio)
     exponent = ratio.fma(slope, twos) * y.cast(FLOAT64)
     rough = exponent.cast(x.dtype)
     whole = rough.at_least(-_POWER_RANGE).at_most(_POWER_RANGE).intrinsic("roundeven")
-    fraction = _polynomial(_fit(math.exp2, (-0.5, 0.5), 7), exponent - whole.cast(FLOAT64)).cast(
+    fraction = polynomial(fit(math.exp2, (-0.5, 0.5), 7), exponent - whole.cast(FLOAT64)).cast(
         x.dtype
     )
     # In two halves, each scale is a normal number.
@@ -117,12 +117,12 @@ def sigmoid(x: Vec) -> Vec:
 
 def quick_exp2(x: Vec) -> Vec:
     """Return 2 ** x to within 4e-6 of itself, which is enough for a gate."""
-    return x.exp2(lambda fraction: _polynomial(_EXP2, fraction))
+    return x.exp2(lambda fraction: polynomial(_EXP2, fraction))
 
 
 def normal_cdf(x: Vec) -> Vec:
     """Return the standard normal distribution function, to within 3e-7."""
-    twos = _polynomial(_LOG2_NORMAL_TAIL, abs(x).at_most(_NORMAL_TAIL_IS_ZERO))
+    twos = polynomial(_LOG2_NORMAL_TAIL, abs(x).at_most(_NORMAL_TAIL_IS_ZERO))
     tail = twos.exp2(lambda fraction: _approximate(math.exp2, fraction, (0, 1), 5))
     return (x < 0).select(tail, 1 - tail)
 
@@ -134,7 +134,7 @@ def tanh(x: Vec) -> Vec:
 
 def erf(x: Vec) -> Vec:
     size = abs(x).at_most(_ERF_IS_ONE)
-    return _negative_expm1(size * _polynomial(_LOG_ERFC_SLOPE, size)).intrinsic("copysign", x)
+    return _negative_expm1(size * polynomial(_LOG_ERFC_SLOPE, size)).intrinsic("copysign", x)
 
 
 def _exp_slope(x: float) -> float:
@@ -157,10 +157,10 @@ def _approximate(
     function: Callable[[float], float], x: Vec, interval: tuple[float, float], degree: int
 ) -> Vec:
     """Evaluate the polynomial that interpolates function at the interval's Chebyshev points."""
-    return _polynomial([float(np.float32(c)) for c in _fit(function, interval, degree)], x)
+    return polynomial([float(np.float32(c)) for c in fit(function, interval, degree)], x)
 
 
-def _polynomial(coefficients: Sequence[float], x: Vec) -> Vec:
+def polynomial(coefficients: Sequence[float], x: Vec) -> Vec:
     *lower, highest = coefficients
     total = x.like(highest)
     for coefficient in reversed(lower):
@@ -169,7 +169,7 @@ def _polynomial(coefficients: Sequence[float], x: Vec) -> Vec:
 
 
 @functools.cache
-def _fit(
+def fit(
     function: Callable[[float], float], interval: tuple[float, float], degree: int
 ) -> list[float]:
     fitted = Chebyshev.interpolate(np.vectorize(function), degree, domain=list(interval))

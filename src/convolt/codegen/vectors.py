@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Self
 
@@ -314,13 +315,16 @@ def transposed(rows: Sequence[Vec]) -> list[Vec]:
     return square
 
 
-def run_sums(vectors: Sequence[Vec], length: int) -> list[Vec]:
+def run_sums(
+    vectors: Sequence[Vec], length: int, add: Callable[[Vec, Vec], Vec] = operator.add
+) -> list[Vec]:
     """Add up each run of adjacent lanes, whose length is a power of two, keeping their order."""
     sums, evens = list(vectors), range(0, 2 * vectors[0].emitter.lanes, 2)
     odds = [lane + 1 for lane in evens]
     for _ in range(length.bit_length() - 1):
         pairs = zip(sums[0::2], [*sums[1::2], sums[-1]], strict=False)
         sums = [
-            first.shuffle(evens, second) + first.shuffle(odds, second) for first, second in pairs
+            add(first.shuffle(evens, second), first.shuffle(odds, second))
+            for first, second in pairs
         ]
     return sums

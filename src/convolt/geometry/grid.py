@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from convolt.errors import ShapeError
+from convolt.geometry.window import Window, check_filters
 
 FARTHEST = 2.0**40
 """Places are clipped to this many pixels, so that they still convert to indices."""
@@ -20,6 +25,8 @@ class GridSampling(NamedTuple):
     padding: str
     """Zeros, border, reflection (on the image's edge) or mirror (on its last pixel's centre)."""
     aligns_corners: bool = False
+    is_in_pixels: bool = False
+    """Whether places count pixels, and do not run from -1 to 1."""
 
     @staticmethod
     def of(mode: str, padding_mode: str, align_corners: int) -> GridSampling:
@@ -58,3 +65,39 @@ def region_shape(
     if len(bins) != 2 or min(*bins, *image[2:]) < 1:
         raise ShapeError(f"cannot pool images of {list(image[2:])} into {list(bins)} bins")
     return (boxes[0], image[1], *bins)
+
+
+def check_deformable(
+    x: Sequence[int],
+    filters: tuple[int, ...],
+    counts: Sequence[int],
+    offsets: Sequence[int],
+    bias: Sequence[int] | None,
+    mask: Sequence[int] | None,
+    groups: tuple[int, int],
+) -> None:
+    """Check the shapes of a deformable convolution. Groups are the filters' and the offsets'."""
+    check_filters(x[1], filters, groups[0])
+    if groups[1] < 1 or x[1] % groups[1]:
+        raise ShapeError(f"{x[1]} channels cannot be divided into {groups[1]} offset groups")
+    if 0 in x[2:]:
+        raise ShapeError(f"an image of shape {list(x)} has no pixels to sample")
+    samples = groups[1] * math.prod(filters[2:])
+    for name, given, expected in (
+        ("offsets", offsets, [x[0], samples * len(counts), *counts]),
+        ("mask", mask, [x[0], samples, *counts]),
+        ("bias", bias, [filters[0]]),
+    ):
+        if given is not None and list(given) != expected:
+            raise ShapeError(f"the {name} must have shape {expected}, got {list(given)}")
+
+
+def undeformed_places(
+    window: Window, before: Sequence[int], counts: Sequence[int]
+) -> NDArray[np.float32]:
+    """Return the pixel that each tap of each window reads, as [taps, axes, windows]."""
+    taps, windows = (
+        np.indices(sizes).reshape(len(sizes), -1).T for sizes in (window.kernel, counts)
+    )
+    places = (taps * window.dilations)[..., None] + (windows * window.strides - before).T
+    return np.asarray(places, np.float32)

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
 from convolt.errors import InputError, ShapeError
 from convolt.geometry.shapes import resolve_axis
+from convolt.geometry.window import Window, place_transposed
 
 Shape = tuple[int, ...]
 
@@ -36,6 +42,24 @@ def tuple_axes(shape: Shape, indices: Shape, batch_axes: int = 0) -> range:
 def check_updates(updates: Shape, expected: Shape) -> None:
     if updates != expected:
         raise ShapeError(f"the updates must have shape {list(expected)}, got {list(updates)}")
+
+
+def unpooled_shape(
+    shape: Shape,
+    indices: Shape,
+    given: NDArray[Any] | None,
+    window: Window,
+    pads: Sequence[int] | None,
+) -> Shape:
+    """Return the shape of MaxUnpool's result, over all of which its indices count."""
+    if indices != shape:
+        raise ShapeError(f"the indices must have shape {list(shape)}, got {list(indices)}")
+    sizes = place_transposed(shape[2:], window, pads).output
+    if given is None:
+        return (*shape[:2], *sizes)
+    if given.shape != (len(shape),) or given.min() < 0:
+        raise ShapeError(f"output_shape must be {len(shape)} sizes, got {given.tolist()}")
+    return tuple(given.tolist())
 
 
 def best_count(k: int, size: int) -> int:

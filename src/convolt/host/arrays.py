@@ -65,6 +65,12 @@ def check_range(name: str, values: Array, lowest: int, highest: int) -> None:
         raise InputError(f"{name} must be in [{lowest}, {highest}], got {bad}")
 
 
+def taken(x: Array, indices: Array, axis: int) -> Array:
+    """Return `x.take`, which by itself would first copy all of a strided view."""
+    before: tuple[Any, ...] = (slice(None),) * axis
+    return x.take(indices, axis) if x.flags.c_contiguous else x[(*before, indices, ...)]
+
+
 def along(vector: Array, axis: int, rank: int) -> Array:
     """Return a vector that broadcasts along an axis."""
     return vector.reshape(vector.size, *[1] * (rank - 1 - axis))

@@ -11,11 +11,12 @@ from convolt.geometry import (
     Window,
     check_filters,
     filter_window,
+    folded_shape,
     place_transposed,
     place_windows,
     transposed_filter_shape,
 )
-from convolt.host.arrays import Array, AutoPad, along, expect_rank, expect_shape, filled, integers
+from convolt.host.arrays import Array, AutoPad, along, expect_shape, filled, integers
 from convolt.host.registry import host_operator
 from convolt.host.taps import each_tap
 
@@ -82,14 +83,12 @@ def columns_to_image(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Array:
-    expect_rank("the input", columns, 3, 3)
     sizes, window = (
         tuple(integers(image_shape)),
         Window.checked(integers(block_shape), strides, dilations),
     )
-    before, _, counts = place_windows(sizes, window, pads)
-    batch, channels = len(columns), columns.shape[1] // window.taps
-    expect_shape("the input", columns, (batch, channels * window.taps, math.prod(counts)))
+    before, _, counts = placement = place_windows(sizes, window, pads)
+    batch, channels, *_ = folded_shape(columns.shape, sizes, window, placement)
     blocks = columns.reshape(batch, channels, window.taps, *counts)
     blocks = np.moveaxis(blocks, 2, -1).reshape(batch, channels, *counts, *window.kernel)
     result = filled((batch, channels, *sizes), 0, columns.dtype)

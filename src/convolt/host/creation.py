@@ -8,15 +8,13 @@ from typing import Literal
 
 import numpy as np
 
-from convolt.errors import InputError, ShapeError
-from convolt.geometry import resolve_axis
+from convolt.errors import InputError
+from convolt.geometry.creation import affine_grid_shape, grid_places, one_hot_shape
 from convolt.host.arrays import (
     Array,
     along,
     check_size,
     expect_rank,
-    expect_shape,
-    filled,
     integers,
     scalar,
 )
@@ -48,7 +46,10 @@ def constant(
 @host_operator("ConstantOfShape", grows=True)
 def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
     fill = np.zeros(1, np.float32) if value is None else value
-    return filled(integers(shape), scalar("value", fill), fill.dtype)
+    check_size(sizes := integers(shape), fill.dtype)
+    return np.ndarray(
+        sizes, fill.dtype, np.array([scalar("value", fill)], fill.dtype), 0, [0] * len(sizes)
+    )
 
 
 @host_operator("EyeLike")
@@ -69,16 +70,16 @@ def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> 
     else:
         count = -((first - stop) // step)
     check_size([max(count, 0)], np.int64)
+    if start.dtype.kind != "f" and max(abs(first), abs(stop), abs(step)) < 2**50:
+        return np.arange(first, stop, step, dtype=start.dtype)  # which counts in float64
     return (np.arange(max(count, 0)) * step + first).astype(start.dtype, copy=False)
 
 
 @host_operator("OneHot", grows=True)
 def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Array:
-    count, axis = int(scalar("depth", depth)), resolve_axis(axis, indices.ndim + 1)
-    if count < 1:
-        raise InputError(f"depth must be at least 1, got {count}")
-    expect_shape("values", values, [2])
-    check_size((*indices.shape, count), values.dtype)
+    count = int(scalar("depth", depth))
+    shape, axis = one_hot_shape(indices.shape, count, values.shape, axis)
+    check_size(shape, values.dtype)
     picks = np.expand_dims(indices.astype(np.int64), axis)
     is_hot = np.where(picks < 0, picks + count, picks) == along(np.arange(count), axis, picks.ndim)
     return np.where(is_hot, values[1:], values[:1])
@@ -86,18 +87,12 @@ def one_hot(indices: Array, depth: Array, values: Array, *, axis: int = -1) -> A
 
 @host_operator("AffineGrid", grows=True)
 def affine_grid(theta: Array, size: Array, *, align_corners: Literal[0, 1] = 0) -> Array:
-    if size.shape not in ((4,), (5,)):
-        raise ShapeError(f"size must have 4 or 5 values, got {size.tolist()}")
-    batch, _, *sizes = integers(size)
-    rank = len(sizes)
-    expect_shape("theta", theta, (batch, rank, rank + 1))
-    check_size((batch, *sizes, rank), theta.dtype)
+    batch, *sizes, rank = shape = affine_grid_shape(theta.shape, size)
+    check_size(shape, theta.dtype)
     columns = theta.reshape(batch, *[1] * rank, rank, rank + 1)
     grid = columns[..., rank]
     for axis, count in enumerate(sizes):
-        reach = 1 if align_corners else 1 - 1 / max(count, 1)
-        # A single pixel lies at the far end, as in ONNX Runtime.
-        places = np.linspace(reach, -reach, count, dtype=theta.dtype)[::-1]
+        places = grid_places(count, theta.dtype, bool(align_corners))
         # Coordinates list the last axis first.
         grid = grid + along(places, axis, rank + 1) * columns[..., rank - 1 - axis]
     return grid

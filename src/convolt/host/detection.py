@@ -86,12 +86,13 @@ def max_roi_pool(
     x: Array, regions: Array, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
 ) -> Array:
     expect_shape("rois", regions, (*regions.shape[:1], 5))
-    _check_regions(x, regions[:, 1:], regions[:, 0], pooled_shape)
+    images = regions[:, 0].astype(np.int64)
+    _check_regions(x, regions[:, 1:], images, pooled_shape)
     scaled = regions[:, 1:].reshape(-1, 2, 2)[..., ::-1] * spatial_scale
     corners = np.trunc(scaled + np.copysign(0.5, scaled))
     result = filled((len(regions), x.shape[1], *pooled_shape), 0, x.dtype)
-    for pooled, image, (first, last) in zip(result, regions[:, 0], corners, strict=True):
-        part = x[int(image)]
+    for pooled, image, (first, last) in zip(result, images, corners, strict=True):
+        part = x[image]
         for axis, bins in enumerate(pooled_shape):
             step = np.maximum(last[axis] - first[axis] + 1, 1) / bins
             edges = np.arange(bins + 1, dtype=x.dtype) * step

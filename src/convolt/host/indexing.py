@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from convolt.host.arrays import (
     check_range,
     check_size,
     expect_shape,
+    taken,
 )
 from convolt.host.registry import host_operator
 from convolt.runtime import new_result
@@ -36,10 +37,7 @@ def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
     check_range("indices", indices, -x.shape[axis], x.shape[axis] - 1)
     if indices.size > 1:
         check_size((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
-    if x.flags.c_contiguous:  # `take` would first copy all of any other
-        return x.take(indices, axis)
-    before: tuple[Any, ...] = (slice(None),) * axis
-    return x[(*before, indices, ...)]
+    return taken(x, indices, axis)
 
 
 @host_operator("GatherElements")

@@ -9,6 +9,7 @@ import numpy as np
 
 from convolt.errors import ShapeError
 from convolt.geometry import broadcast_shape, resolve_axis, resolve_reshape
+from convolt.geometry.creation import kept_diagonals
 from convolt.geometry.movement import (
     deepened_shape,
     flattened_shape,
@@ -195,10 +196,8 @@ def channel_shuffle(x: Array, groups: Array) -> Array:
 
 @host_operator("Trilu")
 def triangle(x: Array, k: Array | None = None, *, upper: int = 1) -> Array:
-    expect_rank("the input", x, 2)
-    offset = 0 if k is None else scalar("k", k)
-    diagonals = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None]
-    is_kept = diagonals >= offset if upper else diagonals <= offset
+    diagonals = kept_diagonals(x.shape, 0 if k is None else scalar("k", k), is_upper=bool(upper))
+    is_kept = np.ndarray(x.shape[-2:], bool, diagonals, x.shape[-2], (-1, 1))
     return np.where(is_kept, x, np.array(zero_of(x.dtype), x.dtype))
 
 

@@ -10,15 +10,14 @@ from typing import Literal
 import numpy as np
 
 from convolt.errors import ShapeError
-from convolt.geometry import Placement, Window, place_transposed, place_windows, taps_inside
+from convolt.geometry import Placement, Window, place_windows, taps_inside
+from convolt.geometry.indexing import unpooled_shape
 from convolt.host.arrays import (
     Array,
     AutoPad,
     check_range,
-    expect_shape,
     extremes,
     filled,
-    integers,
 )
 from convolt.host.registry import host_operator
 from convolt.host.taps import each_tap
@@ -111,12 +110,10 @@ def max_unpool(
     strides: Sequence[int] | None = None,
 ) -> Array:
     """The indices count over the result, as those of MaxPool count over its input."""
-    expect_shape("the indices", indices, x.shape)
-    expect_shape("output_shape", output_shape, [x.ndim])
-    sizes = place_transposed(x.shape[2:], Window.checked(kernel_shape, strides), pads).output
-    shape = integers(output_shape) or [*x.shape[:2], *sizes]
+    window = Window.checked(kernel_shape, strides)
+    shape = unpooled_shape(x.shape, indices.shape, output_shape, window, pads)
     result = filled(shape, 0, x.dtype)
-    check_range("an index", indices, 0, math.prod(shape) - 1)
+    check_range("indices", indices, 0, math.prod(shape) - 1)
     result.ravel()[indices] = x
     return result
 

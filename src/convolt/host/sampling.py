@@ -11,10 +11,17 @@ from typing import Literal
 import numpy as np
 
 from convolt.errors import ShapeError
-from convolt.geometry import check_filters, filter_window, place_windows
-from convolt.geometry.grid import CUBIC_COEFFICIENT, FARTHEST, GridSampling, sampled_shape
+from convolt.geometry import filter_window, place_windows
+from convolt.geometry.grid import (
+    CUBIC_COEFFICIENT,
+    FARTHEST,
+    GridSampling,
+    check_deformable,
+    sampled_shape,
+    undeformed_places,
+)
 from convolt.geometry.resize import cubic_weights
-from convolt.host.arrays import Array, along, check_size, expect_shape
+from convolt.host.arrays import Array, check_size
 from convolt.host.conv import mixed, starting_from
 from convolt.host.registry import host_operator
 
@@ -57,25 +64,18 @@ def deform_conv(
     window = filter_window(filters.shape, kernel_shape, strides, dilations)
     before, _, counts = place_windows(x.shape[2:], window, pads)
     (batch, channels), rank = x.shape[:2], len(counts)
-    check_filters(channels, filters.shape, group)
-    if offset_group < 1 or channels % offset_group:
-        raise ShapeError(f"{channels} channels cannot be divided into {offset_group} offset groups")
-    expect_shape("the offsets", offsets, (batch, offset_group * window.taps * rank, *counts))
-    expect_shape("the mask", mask, (batch, offset_group * window.taps, *counts))
+    bias_shape, mask_shape = (None if value is None else value.shape for value in (bias, mask))
+    check_deformable(
+        x.shape, filters.shape, counts, offsets.shape, bias_shape, mask_shape, (group, offset_group)
+    )
     # Channels that share their offsets are sampled as an image of their own.
     images = x.reshape(batch * offset_group, channels // offset_group, *x.shape[2:])
     offsets = offsets.reshape(len(images), window.taps, rank, *counts)
     by_group = filters.reshape(group, -1, filters.shape[1], window.taps)
-    starts = [
-        along(np.arange(count, dtype=x.dtype) * window.strides[axis] - before[axis], axis, rank)
-        for axis, count in enumerate(counts)
-    ]
+    starts = undeformed_places(window, before, counts).reshape(offsets.shape[1:])
     result = starting_from(bias, (batch, len(filters), *counts), x)
-    for number, tap in enumerate(np.ndindex(window.kernel)):
-        places = [
-            start + tap[axis] * window.dilations[axis] + offsets[:, number, axis]
-            for axis, start in enumerate(starts)
-        ]
+    for number, tap in enumerate(starts):
+        places = [start + offsets[:, number, axis] for axis, start in enumerate(tap)]
         seen = _sampled(images, places, GridSampling("linear", "zeros"))
         if mask is not None:
             seen = seen * mask.reshape(len(images), window.taps, *counts)[:, number, None]
@@ -110,7 +110,7 @@ def _sampled(x: Array, places: Sequence[Array], sampling: GridSampling) -> Array
 
 def _taps(place: Array, size: int, sampling: GridSampling) -> list[tuple[Array, Array]]:
     """Return the indices and weights along one axis. An index of -1 reads a zero."""
-    place, (mode, padding, _) = np.clip(place, -FARTHEST, FARTHEST), sampling
+    place, (mode, padding, *_) = np.clip(place, -FARTHEST, FARTHEST), sampling
     base = np.rint(place) if mode == "nearest" else np.floor(place)
     first, fraction, taps = np.nan_to_num(base).astype(np.int64), place - base, []
     for step in sampling.steps:

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from convolt.codegen import INT64, current_target
 from convolt.errors import ShapeError
 from convolt.geometry import resolve_axis
 from convolt.geometry.indexing import best_count
-from convolt.host.arrays import Array, expect_rank, scalar, zero_of
+from convolt.host.arrays import Array, expect_rank, scalar, taken, zero_of
 from convolt.host.registry import host_operator
+from convolt.kernels.indexing.nonzero import list_true
+from convolt.runtime import Setup, Tensor, new_result, run_once
+
+_FEWEST_FOR_A_KERNEL = 8192  # below this, and for vectors, NumPy finds the true elements as quickly
 
 
 @host_operator("TopK")
@@ -49,17 +54,26 @@ def _shortlist(rows: Array, k: int, *, is_largest: bool) -> Array:
 
 @host_operator("NonZero")
 def non_zero(x: Array) -> Array:
-    is_set = x != zero_of(x.dtype)
+    is_set = x if x.dtype == bool else x != zero_of(x.dtype)
     if not x.ndim:
         return np.zeros((0, int(is_set)), np.int64)
-    return np.array(np.nonzero(is_set), np.int64)
+    if x.ndim == 1:
+        return is_set.nonzero()[0][None]
+    if x.size < _FEWEST_FOR_A_KERNEL:
+        return np.array(is_set.nonzero(), np.int64)
+    mask, result = (
+        np.ascontiguousarray(is_set),
+        new_result((x.ndim, int(np.count_nonzero(is_set))), INT64),
+    )
+    run_once(list_true(Setup(current_target()), Tensor.wrap(mask), Tensor.wrap(result)))
+    return result
 
 
 @host_operator("Compress")
 def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
     expect_rank("the condition", condition, 1, 1)
     x, axis = (x.ravel(), 0) if axis is None else (x, resolve_axis(axis, x.ndim))
-    return x.take(np.flatnonzero(condition[: x.shape[axis]]), axis)
+    return taken(x, condition[: x.shape[axis]].nonzero()[0], axis)
 
 
 @host_operator("Unique")

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from convolt.codegen import FLOAT32, Int, Variable, Vec, ceil_div
+from convolt.codegen import FLOAT32, Int, Variable, Vec, ceil_div, run_sums
 from convolt.kernels.epilogue.mapped import Mapped, MappedArray, coalesce_mapped
 from convolt.kernels.sums import RUN, guard_sums
 from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Work
@@ -25,6 +25,7 @@ _OPERATIONS: dict[Reduction, tuple[Callable[[Vec, Vec], Vec], float]] = {
 }
 _CHAINS = 4  # independent totals, to hide the latency of each step
 _BLOCK = 256  # steps between two additions to the running result
+_LONGEST_SHORT_ROW = 16  # vectors; in a longer one, combining the lanes takes little of the time
 
 
 def reduce(setup: Setup, reduction: Reduction, x: Mapped, out: Mapped, axes: Sequence[int]) -> Call:
@@ -44,10 +45,18 @@ def reduce(setup: Setup, reduction: Reduction, x: Mapped, out: Mapped, axes: Seq
         kernel, cycles = _across_pixels, 2 * size / min(lanes, max(1, out.shape[-1]))
     else:
         (x,) = coalesce_mapped([x.viewed(lambda t: t.permute([*kept, *reduced]))], len(kept))
-        out = out.viewed(lambda t: t.permute(kept).with_axis(len(kept)))
-        tasks = out.tensor.size
         rows, steps = list(x.shape[len(kept) : -1]), ceil_div(x.shape[-1], lanes)
-        kernel, cycles = _along_rows, 2 * size / lanes
+        kernel, cycles, tasks = _along_rows, 2 * size / lanes, out.tensor.size
+        across = next((axis for axis in reversed(kept) if x.shape[kept.index(axis)] > 1), None)
+        is_short = not rows and steps <= _LONGEST_SHORT_ROW
+        if is_short and across is not None and out.tensor.strides[across] == 1:
+            others = [axis for axis in kept if axis != across]
+            x = x.viewed(lambda t: t.move_axis(kept.index(across), -2))
+            out = out.viewed(lambda t: t.permute([*others, across]))
+            kernel, tasks = _short_rows, math.prod(out.shape[:-1]) * ceil_div(out.shape[-1], lanes)
+            cycles += 4 * out.tensor.size
+        else:
+            out = out.viewed(lambda t: t.permute(kept).with_axis(len(kept)))
     work = Work(tasks, cycles * (1 + len(x.expression)) + 30 * tasks)
     is_long = (
         reduction == "sum"
@@ -100,14 +109,44 @@ def _along_rows(
         out.column(place, k.integer(0), k.lanes_below(1)).store(place, result)
 
 
+@Kernel
+def _short_rows(
+    k: KernelBuilder, reduction: Reduction, is_long: bool, /, *, x: MappedArray, out: MappedArray
+) -> None:
+    """As many rows as there are lanes combine their lanes together, into one vector of results."""
+    *kept, rows = out.shape
+    count, totals = x.shape[-1], k.local(k.lanes * k.lanes)
+    combine, neutral = _operation(k, reduction)
+    for *point, vector in k.tasks(*kept, ceil_div(rows, k.lanes)):
+        first = vector * k.lanes
+        start = x.at(*point, first)
+        for row in k.range((rows - first).at_most(k.lanes)):
+            place, total = x.moved(start, -2, row), Variable(k.constant(neutral))
+            for offset, mask in k.vectors(count):
+                terms = x.column(place, offset, mask).load(place).cast(k.dtype)
+                total.set(
+                    combine(total.get(), terms if mask is None else mask.select(terms, neutral))
+                )
+            (totals + row * k.lanes).store(total.get())
+        vectors = [(totals + row * k.lanes).load() for row in range(k.lanes)]
+        (results,), place = run_sums(vectors, k.lanes, combine), out.at(*point)
+        out.column(place, first, k.lanes_below(rows - first)).store(place, results)
+
+
+def _operation(k: KernelBuilder, reduction: Reduction) -> tuple[Callable[[Vec, Vec], Vec], float]:
+    """Return what combines two vectors, and the number that changes nothing."""
+    combine, neutral = _OPERATIONS[reduction]
+    if k.dtype.kind != "f":
+        neutral = min(max(neutral, np.iinfo(k.dtype).min), np.iinfo(k.dtype).max)
+    return combine, neutral
+
+
 class _Total:
     """A running result."""
 
     def __init__(self, k: KernelBuilder, reduction: Reduction, is_long: bool) -> None:
         self._k = k
-        self.combine, self.neutral = _OPERATIONS[reduction]
-        if k.dtype.kind != "f":
-            self.neutral = min(max(self.neutral, np.iinfo(k.dtype).min), np.iinfo(k.dtype).max)
+        self.combine, self.neutral = _operation(k, reduction)
         self._value = Variable(k.constant(self.neutral))
         self._guard = guard_sums(k, [self._value], is_long=is_long)
 

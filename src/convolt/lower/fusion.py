@@ -99,7 +99,7 @@ def is_elementwise(node: ir.Node) -> bool:
         divisor = constant(node.inputs[1])
         if divisor is None or not divisor.all():
             return False  # only a host operator can name a division by zero
-    elif node.op_type == "Mod":
+    elif node.op_type == "Mod" and not (result in FLOATS and attributes(node).get("fmod")):
         return False
     return set(attributes(node)) <= set(inspect.signature(function.emit).parameters)
 

@@ -73,7 +73,8 @@ class IndexCheck(NamedTuple):
     size: int
     found: Tensor
     """Whether there is one, and its value."""
-    complaint: str = "indices must be in [{lowest}, {highest}], got {index}"
+    complaint: str
+    """The message, in which {index} and {highest} are filled in."""
 
 
 class PlanBuilder:
@@ -175,7 +176,9 @@ class PlanBuilder:
             if value not in self._gathered:
                 self._gathered[value] = self._gather(value)
             return self._gathered[value]
-        return Tensor.wrap(np.require(value, requirements=["C", "A"]))
+        # What only repeats along an axis is stored once.
+        core = value[(*[slice(None if stride else 1) for stride in value.strides], ...)]
+        return Tensor.wrap(np.require(core, requirements=["C", "A"])).broadcast_to(value.shape)
 
     def scalar(self, number: float) -> Tensor:
         return Tensor.wrap(np.array(number, self.setup.dtype))

@@ -50,7 +50,7 @@ class LinkedPlan:
         (origin, size, _, complaint), (_, index) = next(pair for pair in pairs if pair[1][0])
         raise InputError(
             f"{origin.operators[0]} node {origin.names[0]!r}: "
-            + complaint.format(lowest=-size, highest=size - 1, index=index)
+            + complaint.format(highest=size - 1, index=index)
         )
 
     def _run_traced(

@@ -79,7 +79,9 @@ def _grid_sample(
 
 def _taps(k: KernelBuilder, sampling: GridSampling, units: Vec, size: Int) -> list[_Tap]:
     length = k.to_float(size)
-    if sampling.aligns_corners:
+    if sampling.is_in_pixels:
+        places = units
+    elif sampling.aligns_corners:
         places = (units + 1) * 0.5 * (length - 1)
     else:
         places = ((units + 1) * length - 1) * 0.5

@@ -10,7 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convolt.codegen import FLOAT16, FLOAT32, INT32, UINT8, Pointer, Vec, elementary
+from convolt.codegen import (
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    UINT8,
+    Pointer,
+    Vec,
+    elementary,
+    trigonometry,
+)
 
 Emit = Callable[..., Vec]
 
@@ -65,21 +75,17 @@ generic("Softsign")(lambda x: x / (1 + abs(x)))
 function("Mish")(lambda x: x * elementary.tanh(softplus(x)))
 
 # Rare in vision models, so these call the C library lane by lane.
-for _name in (
-    "Sin",
-    "Cos",
-    "Tan",
-    "Sinh",
-    "Cosh",
-    "Asin",
-    "Acos",
-    "Atan",
-    "Asinh",
-    "Acosh",
-    "Atanh",
-    "Expm1",
-):
+for _name in ("Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Expm1"):
     generic(_name)(functools.partial(Vec.from_library, name=_name.lower()))
+
+
+def _circular(name: str, x: Vec) -> Vec:
+    of_singles: Emit = getattr(trigonometry, name)
+    return of_singles(x) if x.dtype == FLOAT32 else x.from_library(name)
+
+
+for _name in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan"):
+    generic(_name)(functools.partial(_circular, _name.lower()))
 
 generic("Equal")(lambda x, y: x.equals(y))
 generic("Less")(lambda x, y: x < y)
@@ -148,7 +154,15 @@ def cast(x: Vec, *, to: str) -> Vec:
 
 @generic("Mod")
 def remainder(x: Vec, y: Vec, *, fmod: int = 0) -> Vec:
-    """Of integers. It has the sign of y or, with fmod, of x."""
+    """It has the sign of y or, with fmod, of x. Float32 needs fmod, and float64 has none."""
+    if x.is_float:
+        rest, size = abs(x).cast(FLOAT64), abs(y).cast(FLOAT64)
+        # Long division. With so few bits in each quotient, every step is exact.
+        for shift in range(252, -1, -28):
+            divisor = size * 2.0**shift
+            rest -= (rest / divisor).intrinsic("floor") * divisor
+        is_kept = abs(x) < abs(y)
+        return is_kept.select(x, rest.cast(x.dtype).intrinsic("copysign", x))
     rest = x - x / y * y
     return rest if fmod else (~rest.equals(0) & ((rest ^ y) < 0)).select(rest + y, rest)
 

@@ -20,11 +20,13 @@ _FEWEST_AXES = 3  # simpler walks get axes of size 1, so that they share code
 
 
 class Picks(NamedTuple):
-    """The indices for one axis of the table. A negative one counts from the end."""
+    """The indices for one axis of the table."""
 
     indices: Tensor
     """In the items' shape."""
     size: int
+    wrap: int
+    """What is added to a negative index: the size, or 0 if none is allowed."""
     stride: int
     found: Tensor
     """Two zeros. An index out of range is skipped, and sets the first: see `name_bad_index`."""
@@ -44,13 +46,17 @@ def scatter(
     return _call(setup, views, picks, is_scatter=True, function=function)
 
 
-def name_bad_index(
-    setup: Setup, indices: Tensor, size: int, found: Tensor, *, is_unseen: bool
-) -> Call:
-    """If found is flagged, or no walk saw the indices, set it to 1 and the first bad one."""
+def name_bad_index(setup: Setup, indices: Tensor, picks: Picks) -> Call:
+    """After a walk, set found to 1 and the first of the indices that is out of range, if one is."""
     (merged,) = coalesce([indices.unbroadcast()])
     return _name_bad_index.call(
-        setup, Work(1, 10), indices=merged, size=size, found=found, is_unseen=is_unseen
+        setup,
+        Work(1, 10),
+        indices=merged,
+        size=picks.size,
+        wrap=picks.wrap,
+        found=picks.found,
+        is_unseen=not picks.indices.size,
     )
 
 
@@ -107,7 +113,7 @@ def _walk(
     *,
     table: Array,
     items: Array,
-    picks: tuple[tuple[Array, Int, Int, Array], ...],
+    picks: tuple[tuple[Array, Int, Int, Int, Array], ...],
     span: Int,
 ) -> None:
     def move(place: Pointer, item: Pointer, mask: Mask | None) -> None:
@@ -116,11 +122,11 @@ def _walk(
         value = value if function is None else FUNCTIONS[function].emit(old, value)
         target.store(value, mask) if is_rows else target.store_first(value)
 
-    def visit(point: Sequence[Int], count: Int) -> None:
-        place, item, checks = table.at(*point), items.at(*point), [k.integer(0).equals(0)]
-        for indices, size, stride, _ in picks:
-            given = indices.at(*point).read()
-            index = (given < 0).select(given + size, given)
+    def visit(place: Pointer, item: Pointer, sources: Sequence[Pointer], count: Int) -> None:
+        checks = [k.integer(0).equals(0)]
+        for source, (_, size, wrap, stride, _) in zip(sources, picks, strict=True):
+            given = source.read()
+            index = (given < 0).select(given + wrap, given)
             place += index * stride
             checks.append(index.within(size))
         for is_good in k.either(every(checks)):
@@ -133,26 +139,30 @@ def _walk(
             else:
                 move(place, item, None)
 
+    arrays = [table, items, *(indices for indices, *_ in picks)]
     *outer, columns = items.shape
     *lead, rows = outer[: len(outer) - serial_axes]
     for *point, part, row in k.tasks(*lead, ceil_div(columns, span), rows):
         start = part * span
         stop = (start + span).at_most(columns)
         for rest in k.grid(outer[len(outer) - serial_axes :]):
-            for column in [start] if is_rows else k.range(start, stop):
-                visit([*point, row, *rest, column], stop - start)
+            origins = [x.at(*point, row, *rest, start) for x in arrays]
+            for step in [k.integer(0)] if is_rows else k.range(stop - start):
+                pairs = zip(origins, arrays, strict=True)
+                place, item, *sources = (origin + step * x.strides[-1] for origin, x in pairs)
+                visit(place, item, sources, stop - start)
 
 
 @Kernel
 def _name_bad_index(
-    k: KernelBuilder, /, *, indices: Array, size: Int, found: Array, is_unseen: Int
+    k: KernelBuilder, /, *, indices: Array, size: Int, wrap: Int, found: Array, is_unseen: Int
 ) -> None:
     flag = found.pointer
     with k.when((flag.read() | is_unseen) > 0):
         flag.write(0)
         for point in k.grid(indices.shape):
             given = indices.at(*point).read()
-            with k.when(~(given + size).within(2 * size) & flag.read().equals(0)):
+            with k.when(~(given + wrap).within(size + wrap) & flag.read().equals(0)):
                 flag.write(1)
                 found.at(1).write(given)
         k.report(Status.BAD_INDEX, flag.read() > 0)

@@ -23,6 +23,7 @@ def _list_true(k: KernelBuilder, /, *, mask: Array, out: Array) -> None:
     for point in k.grid(outer):
         for offset, lanes in k.vectors(columns):
             for lane in k.set_bits((~(mask.at(*point) + offset).load(lanes).equals(0)).bits()):
-                for axis, coordinate in enumerate([*point, offset + lane]):
-                    (out.at(axis) + count.get()).write(coordinate)
+                with k.when(count.get() < out.shape[1]):  # another thread may write to a feed
+                    for axis, coordinate in enumerate([*point, offset + lane]):
+                        (out.at(axis) + count.get()).write(coordinate)
                 count.set(count.get() + 1)

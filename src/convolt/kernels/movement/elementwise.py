@@ -50,7 +50,8 @@ def elementwise(setup: Setup, x: Tensor, out: Mapped) -> Call:
     work = Work(
         x.size // max(1, x.shape[-1]) * ceil_div(x.shape[-1], _SPAN), cycles, sweep=_sweep(x, out)
     )
-    return _map.call(setup, work, dtype=dtype, x=source.argument(), out=out.argument())
+    kernel = _map_one_by_one if x.shape[-1] == 1 else _map
+    return kernel.call(setup, work, dtype=dtype, x=source.argument(), out=out.argument())
 
 
 def _sweep(x: Tensor, out: Mapped) -> Callable[[], Sweep] | None:
@@ -76,6 +77,15 @@ def _map(k: KernelBuilder, /, *, x: MappedArray, out: MappedArray) -> None:
         for offset, mask in k.vectors((columns - span * _SPAN).at_most(_SPAN)):
             value = x.column(source, span * _SPAN + offset, mask).load(source)
             out.column(target, span * _SPAN + offset, mask).store(target, value)
+
+
+@Kernel
+def _map_one_by_one(k: KernelBuilder, /, *, x: MappedArray, out: MappedArray) -> None:
+    """Rows have one element. With a constant mask, the compiler makes scalar stores."""
+    zero, mask = k.integer(0), k.lanes_below(1)
+    for point in k.tasks(*out.shape[:-1]):
+        source, target = x.at(*point), out.at(*point)
+        out.column(target, zero, mask).store(target, x.column(source, zero, mask).load(source))
 
 
 @Kernel

@@ -1,7 +1,9 @@
 """One small function per operator. Importing them registers them."""
 
 from convolt.lower.operators import (
+    columns,
     conv,
+    creation,
     einsum,
     indexing,
     matmul,
@@ -19,7 +21,9 @@ from convolt.lower.operators import (
 )
 
 __all__ = [
+    "columns",
     "conv",
+    "creation",
     "einsum",
     "indexing",
     "matmul",

@@ -10,16 +10,16 @@ import onnx_ir as ir
 
 from convolt.codegen import FLOAT32, FLOAT64, INT64
 from convolt.errors import ShapeError
-from convolt.geometry import Taps, resolve_axis
-from convolt.geometry.indexing import check_updates, element_axis, tuple_axes
+from convolt.geometry import Taps, Window, resolve_axis
+from convolt.geometry.indexing import check_updates, element_axis, tuple_axes, unpooled_shape
 from convolt.graph.nodes import NUMBERS, WORDS, attributes
 from convolt.kernels.epilogue.mapped import Formula, working_type
 from convolt.kernels.indexing.lookup import Picks, gather, name_bad_index, scatter
-from convolt.kernels.sums import RUN
+from convolt.kernels.products.tile import LONGEST_PLAIN_RUN
 from convolt.lower.operators.resize import resample
 from convolt.lower.registry import lowering
 from convolt.plan.builder import IndexCheck, PlanBuilder
-from convolt.plan.values import Planned, is_channels_last
+from convolt.plan.values import Planned, Static, is_channels_last
 from convolt.runtime import Call, Shape, Tensor
 
 _FUNCTIONS = {"none": None, "add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
@@ -29,13 +29,20 @@ class _Lookup:
     """How the items of an operator, its result or its updates, correspond to places in a table."""
 
     def __init__(
-        self, shape: Shape, axes: Sequence[int | None], indices: Mapping[int, Tensor]
+        self,
+        shape: Shape,
+        axes: Sequence[int | None],
+        indices: Mapping[int, Tensor],
+        *,
+        counts_back: bool = True,
     ) -> None:
         """Axes has, for each of the items', the table's axis that moves with it, if any.
 
-        Indices are by the table's axis that they are for, and broadcast to the shape.
+        Indices are by the table's axis that they are for, and broadcast to the shape. A negative
+        one counts back from the end, or else is out of range.
         """
         self.shape, self._axes, self._indices = shape, axes, indices
+        self._counts_back = counts_back
 
     @staticmethod
     def of_slices(table: Shape, indices: Tensor, axis: int) -> _Lookup:
@@ -78,14 +85,13 @@ class _Lookup:
         picks, checks = [], []
         for axis, indices in self._indices.items():
             size, found = table.shape[axis], Tensor.empty((2,), INT64)
-            picks.append(Picks(indices.broadcast_to(self.shape), size, table.strides[axis], found))
+            wrap, spread = size * self._counts_back, indices.broadcast_to(self.shape)
+            picks.append(Picks(spread, size, wrap, table.strides[axis], found))
             if indices.is_constant:
-                _check_constant(indices, size)
+                _check_constant(indices, -wrap, size)
             else:
-                b.index_checks.append(IndexCheck(b.origin, size, found))
-                checks.append(
-                    name_bad_index(b.setup, indices, size, found, is_unseen=0 in self.shape)
-                )
+                b.index_checks.append(IndexCheck(b.origin, size, found, _complaint(-wrap, size)))
+                checks.append(name_bad_index(b.setup, indices, picks[-1]))
         return picks, checks
 
     @property
@@ -103,7 +109,7 @@ def gather_slices(b: PlanBuilder, x: Planned, indices: Planned, *, axis: int = 0
     table, given, axis = b.tensor(x), b.tensor(indices), resolve_axis(axis, len(x.shape))
     lookup = _Lookup.of_slices(table.shape, given, axis)
     if given.is_constant and given.size:
-        _check_constant(given, table.shape[axis])
+        _check_constant(given, -table.shape[axis], table.shape[axis])
         picks = (given.contents().ravel() % table.shape[axis]).tolist()
         step = picks[1] - picks[0] if len(picks) > 1 else 1
         if step and picks == list(range(picks[0], picks[-1] + step, step)):
@@ -155,6 +161,24 @@ def scatter_nd(
     return _scattered(b, x, lookup, updates, reduction)
 
 
+@lowering("MaxUnpool")
+def max_unpool(
+    b: PlanBuilder,
+    x: Planned,
+    indices: Planned,
+    output_shape: Static | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    window = Window.checked(kernel_shape, strides)
+    shape = unpooled_shape(x.shape, indices.shape, output_shape, window, pads)
+    lookup = _Lookup(x.shape, [None] * len(x.shape), {0: b.tensor(indices)}, counts_back=False)
+    zeros = b.scalar(0).broadcast_to((math.prod(shape),))
+    return b.reshape(_scattered(b, zeros, lookup, x, "none"), shape)
+
+
 def _gathered(b: PlanBuilder, table: Tensor, lookup: _Lookup) -> Tensor:
     out = Tensor.empty(
         lookup.shape, table.dtype, None if b.origin.is_final else lookup.order(table)
@@ -168,7 +192,9 @@ def _scattered(
     b: PlanBuilder, x: Planned, lookup: _Lookup, updates: Planned, reduction: str
 ) -> Tensor:
     dtype = working_type(x.dtype)
-    is_long_sum = reduction == "add" and dtype == FLOAT32 and lookup.most_meetings > RUN
+    is_long_sum = (
+        reduction == "add" and dtype == FLOAT32 and lookup.most_meetings > LONGEST_PLAIN_RUN
+    )
     table = b.copy(b.tensor(x), Tensor.empty(x.shape, FLOAT64 if is_long_sum else dtype))
     items = b.tensor(updates)
     if items.dtype != table.dtype or is_channels_last(items):
@@ -183,7 +209,11 @@ def _trailed(indices: Tensor, axes: int) -> Tensor:
     return indices.view(indices.shape + (1,) * axes, indices.strides + (0,) * axes)
 
 
-def _check_constant(indices: Tensor, size: int) -> None:
+def _check_constant(indices: Tensor, lowest: int, size: int) -> None:
     known = indices.unbroadcast().contents() if indices.size else np.empty(0)
-    if (bad := known[(known < -size) | (known >= size)]).size:
-        raise ShapeError(f"indices must be in [{-size}, {size - 1}], got {bad[0]}")
+    if (bad := known[(known < lowest) | (known >= size)]).size:
+        raise ShapeError(_complaint(lowest, size).format(index=bad[0]))
+
+
+def _complaint(lowest: int, size: int) -> str:
+    return f"indices must be in [{lowest}, {size - 1}], got {{index}}"

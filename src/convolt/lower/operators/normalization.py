@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from convolt.errors import ShapeError
@@ -14,16 +16,17 @@ from convolt.geometry.statistics import (
     check_per_element,
     group_size,
     neighbouring_channels,
+    reduced_axes,
     trailing_axes,
 )
 from convolt.graph.nodes import attributes
 from convolt.graph.passes.fold_batch_norm import scale_and_shift
 from convolt.kernels.epilogue.mapped import Formula
-from convolt.lower.operators.reduce import mean_formula
+from convolt.lower.operators.reduce import arg_max, mean_formula
 from convolt.lower.registry import Constant, lowering
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.padding import padded_with
-from convolt.plan.reduction import reduced
+from convolt.plan.reduction import kept_shape, reduced
 from convolt.plan.values import Planned, Unwritten
 from convolt.runtime import Setup, Shape, Tensor
 
@@ -138,6 +141,15 @@ def layer_norm(
     return _mapped(b, rows, formula)
 
 
+@lowering("MeanVarianceNormalization")
+def mean_variance_norm(
+    b: PlanBuilder, x: Planned, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Unwritten:
+    image, chosen = b.tensor(x), reduced_axes(len(x.shape), axes, empty_is_none=False)
+    divisor = Formula().then("Sqrt").then("Add", b.scalar(epsilon))
+    return _mapped(b, image, _centred_over(b, image, chosen, divisor))
+
+
 @lowering("LpNormalization")
 def lp_norm(b: PlanBuilder, x: Planned, *, axis: int = -1, p: int = 2) -> Unwritten:
     if p not in (1, 2):
@@ -190,9 +202,24 @@ def _register_softmax(op_type: str) -> None:
 
 _register_softmax("Softmax")
 _register_softmax("LogSoftmax")
+_register_softmax("Hardmax")
+
+
+def _hardmax(b: PlanBuilder, x: Tensor, axes: Sequence[int]) -> Unwritten:
+    """The axes are neighbours, and count as one."""
+    before, sizes = x.shape[: axes[0]], x.shape[axes[0] : axes[-1] + 1]
+    if not x.size:
+        return _mapped(b, x, Formula())
+    rows = b.reshape(x, (*before, math.prod(sizes), *x.shape[axes[-1] + 1 :]))
+    best = b.reshape(arg_max(b, rows, axis=axes[0]), kept_shape(x.shape, axes))
+    positions = np.arange(math.prod(sizes)).reshape(*sizes, *[1] * (x.rank - 1 - axes[-1]))
+    formula = Formula().then("Equal", b.tensor(positions)).then("Cast", to="float32")
+    return Unwritten(b.new_like(x, x.shape), functools.partial(b.map, [best]), formula)
 
 
 def _softmax(b: PlanBuilder, x: Tensor, axes: Sequence[int], op_type: str) -> Unwritten:
+    if op_type == "Hardmax":
+        return _hardmax(b, x, axes)
     shifted = Formula().then("Sub", reduced(b, "max", Formula().over(x), axes, Formula()))
     powers = shifted.then("Exp")
     if op_type == "Softmax":
@@ -216,13 +243,16 @@ def _softmax(b: PlanBuilder, x: Tensor, axes: Sequence[int], op_type: str) -> Un
 
 
 def _standardising(b: PlanBuilder, x: Tensor, axes: Sequence[int], epsilon: float) -> Formula:
-    """Return the formula that gives x mean 0 and variance 1. Two passes keep it accurate."""
+    """Return the formula that gives x mean 0 and variance 1."""
+    return _centred_over(b, x, axes, Formula().then("Add", b.scalar(epsilon)).then("Sqrt"))
+
+
+def _centred_over(b: PlanBuilder, x: Tensor, axes: Sequence[int], divisor: Formula) -> Formula:
+    """Subtract the mean, and divide by a function of the variance. Two passes keep it accurate."""
     averaging = mean_formula(b, x.shape, axes)
     centred = Formula().then("Sub", reduced(b, "sum", Formula().over(x), axes, averaging))
-    inverse_deviation = averaging.then("Add", b.scalar(epsilon)).then("Sqrt").then("Reciprocal")
-    return centred.then(
-        "Mul", reduced(b, "sum", centred.then("Square").over(x), axes, inverse_deviation)
-    )
+    inverse = (averaging + divisor).then("Reciprocal")
+    return centred.then("Mul", reduced(b, "sum", centred.then("Square").over(x), axes, inverse))
 
 
 def _mapped(b: PlanBuilder, x: Tensor, formula: Formula, algorithm: str = "normalise") -> Unwritten:

@@ -20,6 +20,10 @@ from convolt.plan.values import Planned, Unwritten, Widened, last_channels
 from convolt.runtime import Tensor
 
 _ORDERED = FLOATS | {ir.DataType.INT8, ir.DataType.UINT8}
+_NORMS = {
+    1: (Formula().then("Abs"), Formula()),
+    2: (Formula().then("Square"), Formula().then("Sqrt")),
+}
 
 
 def _is_plain(node: ir.Node) -> bool:
@@ -109,6 +113,28 @@ def average_pool(
     is_exact = (np.frexp(divisors)[0] == 0.5).all()
     function, operand = ("Mul", 1 / divisors) if is_exact else ("Div", divisors)
     return _pool(b, "sum", x, window, placement, Formula().then(function, b.tensor(operand)))
+
+
+@lowering(
+    "LpPool", condition=lambda node: _is_plain(node) and attributes(node).get("p", 2) in _NORMS
+)
+def lp_pool(
+    b: PlanBuilder,
+    x: Planned,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    p: int = 2,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Unwritten:
+    window = Window.checked(kernel_shape, strides, dilations)
+    placement = place_windows(x.shape[2:], window, pads, auto_pad, ceil_mode=bool(ceil_mode))
+    power, root = _NORMS[p]
+    powers = b.map(b.pieces(x), power.over(b.new_image(x.shape)))
+    return _pool(b, "sum", powers, window, placement, root)
 
 
 def _pool(

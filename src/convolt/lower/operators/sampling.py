@@ -1,22 +1,25 @@
-"""GridSample and RoiAlign."""
+"""GridSample, RoiAlign and MaxRoiPool."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
 from convolt.codegen import INT64
+from convolt.errors import ShapeError
 from convolt.geometry.grid import GridSampling, region_shape, sampled_shape
 from convolt.graph.nodes import attributes
 from convolt.kernels.detection.grid_sample import grid_sample
 from convolt.kernels.detection.roi_align import RoiPooling, find_bad_box, roi_align
-from convolt.kernels.epilogue.mapped import Mapped
+from convolt.kernels.detection.roi_pool import max_roi_pool
+from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.limits import LARGEST_WINDOW, check_limit
 from convolt.lower.registry import Condition, has_one_output, lowering
 from convolt.plan.builder import IndexCheck, PlanBuilder
 from convolt.plan.values import Planned, Unwritten, last_channels
-from convolt.runtime import Tensor
+from convolt.runtime import Call, Tensor
 
 _HIGHEST_RANK = 5  # the taps are unrolled
 _BOX_COMPLAINTS = "a batch index must be in [0, {highest}], got {index}", "rois must be finite"
@@ -97,14 +100,9 @@ def roi_align_(
         if not shape[0]:
             return out.tensor
         image, corners, numbers = b.floats(x, adjacent=1), b.floats(boxes), b.tensor(images)
-        found = Tensor.empty((2,), INT64), Tensor.empty((2,), INT64)
-        b.index_checks += [
-            IndexCheck(b.origin, x.shape[0], finding, complaint)
-            for finding, complaint in zip(found, _BOX_COMPLAINTS, strict=True)
-        ]
         pooled, scale = out.viewed(last_channels), b.scalar(spatial_scale)
         calls = [
-            find_bad_box(b.setup, corners, numbers, x.shape[0], found),
+            _box_check(b, corners, numbers, x.shape[0]),
             roi_align(b.setup, pooling, last_channels(image), corners, numbers, scale, pooled),
         ]
         flops = 8 * out.tensor.size * (pooling.ratio or 1) ** 2
@@ -133,3 +131,38 @@ def roi_align_unshifted(
         sampling_ratio=sampling_ratio,
         spatial_scale=spatial_scale,
     )
+
+
+@lowering("MaxRoiPool")
+def max_roi_pool_(
+    b: PlanBuilder,
+    x: Planned,
+    regions: Planned,
+    *,
+    pooled_shape: Sequence[int],
+    spatial_scale: float = 1.0,
+) -> Tensor:
+    if len(regions.shape) != 2 or regions.shape[1] != 5:
+        raise ShapeError(
+            f"rois must have shape {[*regions.shape[:1], 5]}, got {list(regions.shape)}"
+        )
+    count, table = regions.shape[0], b.floats(regions)
+    out = b.new_image(region_shape(x.shape, (count, 4), (count,), pooled_shape))
+    if not count:
+        return out
+    image, corners = last_channels(b.floats(x, adjacent=1)), table.slice(1, 1, 4)
+    numbers = b.copy(table.view((count,), table.strides[:1]), Tensor.empty((count,), INT64))
+    calls = [
+        _box_check(b, corners, numbers, x.shape[0]),
+        max_roi_pool(b.setup, image, corners, numbers, b.scalar(spatial_scale), last_channels(out)),
+    ]
+    return b.emit("max roi pool", [x, regions], Formula().over(out), *calls)
+
+
+def _box_check(b: PlanBuilder, boxes: Tensor, images: Tensor, batch: int) -> Call:
+    found = Tensor.empty((2,), INT64), Tensor.empty((2,), INT64)
+    b.index_checks += [
+        IndexCheck(b.origin, batch, finding, complaint)
+        for finding, complaint in zip(found, _BOX_COMPLAINTS, strict=True)
+    ]
+    return find_bad_box(b.setup, boxes, images, batch, found)

@@ -19,11 +19,11 @@ from convolt.geometry import (
     fractal_shape,
     place_columns,
 )
-from convolt.ops.columns.windows import sum_windows, windows_of
 from convolt.ops.launch import check_types
 from convolt.ops.layout import as_given, as_image, new_image
 from convolt.plan.bands import bands
 from convolt.plan.builder import PlanBuilder
+from convolt.plan.windows import sum_windows, windows_of
 from convolt.runtime import Shape, Tensor
 
 

@@ -15,12 +15,12 @@ from convolt.kernels.conv.direct import matrix_product
 from convolt.kernels.conv.planar_depthwise import planar_depthwise, suits_planar
 from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.kernels.sums import RUN
-from convolt.ops.columns.windows import windows_of
 from convolt.plan.bands import Band, bands, clamped
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.conv import Layer, convolve, convolve_transposed
 from convolt.plan.products import product_call
 from convolt.plan.reduction import reduced
+from convolt.plan.windows import windows_of
 from convolt.runtime import Tensor
 
 _MOST_BAND_PIXELS = 2048  # of a weight gradient: a panel of dy over them fits L2
