@@ -49,3 +49,10 @@ def test_an_expand_is_not_copied_for_a_later_stage():
     session = g.session(y)
     np.testing.assert_array_equal(session.run(None, g.feeds)[0], g.by_onnxruntime(y)[0])
     assert "copy" not in [step.algorithm for step in session.trace(g.feeds).steps]
+
+
+def test_an_expand_is_a_view_for_a_host_operator():
+    g = Graph()
+    rows = g.op("Expand", g.op("Neg", g.input(3, 1)), ints(3, 777))
+    y = g.op("Compress", rows, g.feed(np.array([True, False, True])), axis=0)
+    assert g.check(y, native=False) == ["elementwise", "host", "host"]

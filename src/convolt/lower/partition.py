@@ -100,15 +100,15 @@ def partition(graph: ir.Graph, roles: Roles) -> list[Stage]:
     stages: list[Stage] = []
     needed = set(graph.outputs)
     groups = [
-        group
+        (group, Kind(level % len(Kind)))
         for level, nodes in sorted(members.items())
         for group in (_connected(nodes) if level % len(Kind) == Kind.ROWS else [nodes])
     ]
-    for nodes in reversed(groups):
+    for nodes, kind in reversed(groups):
         made = dict.fromkeys(value for node in nodes for value in node.outputs)
         read = dict.fromkeys(value for node in nodes for value in reads(node))
         inputs = [value for value in read if value not in made and constant(value) is None]
-        stages.append(Stage(nodes, inputs, [v for v in made if v in needed], roles.kind(nodes[0])))
+        stages.append(Stage(nodes, inputs, [v for v in made if v in needed], kind))
         needed.update(inputs)
     return stages[::-1]
 
@@ -121,7 +121,8 @@ def _level_of_run(node: ir.Node, levels: Mapping[ir.Value, int], roles: Roles) -
         r.graph is not node.graph or result in roles.static_inputs(r) for r in readers
     ):
         return levels[result]
-    return min((levels[reader.outputs[0]] for reader in readers), default=levels[result])
+    first = min((levels[reader.outputs[0]] for reader in readers), default=levels[result])
+    return levels[result] if Kind.ROWS in (roles.kind(node), first % len(Kind)) else first
 
 
 def _connected(nodes: list[ir.Node]) -> list[list[ir.Node]]:
