@@ -23,6 +23,7 @@ _LIGHT = (
     *_MOVERS,
     *("Concat", "Pad", "Slice", "Split", "Tile", "Transpose", "Resize", "Upsample"),
     *("ArgMax", "ArgMin", "CumProd", "CumSum", "LogSoftmax", "LpNormalization", "Softmax"),
+    *("AffineGrid", "Hardmax", "MaxUnpool", "MeanVarianceNormalization", "OneHot", "Trilu"),
 )
 """These, reductions and element-wise nodes do little per element. A plan would cost them more."""
 _BOOKKEEPING = (ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64)
@@ -48,7 +49,7 @@ class Placement:
             if node in variation.nodes and (is_elementwise(node) or find_lowering(node, opset))
         ]
         heavy = {node for node in varying if not _is_light(node, opsets)}
-        layers = {node for node in heavy if not is_op(node, "RoiAlign")}
+        layers = {node for node in heavy if not is_op(node, "RoiAlign", "MaxRoiPool")}
         inner = _after(layers, varying) & _before(layers, varying)
         whole: set[ir.Node] = set()
         for node in varying:
@@ -100,5 +101,5 @@ def _before(layers: set[ir.Node], nodes: list[ir.Node]) -> set[ir.Node | None]:
 
 
 def _features(node: ir.Node) -> list[ir.Value]:
-    inputs = reads(node)[:1] if is_op(node, "RoiAlign") else reads(node)
+    inputs = reads(node)[:1] if is_op(node, "RoiAlign", "MaxRoiPool") else reads(node)
     return [value for value in inputs if value.dtype not in _BOOKKEEPING]

@@ -21,6 +21,7 @@ _PER_IMAGE = (
     "Identity",
     "InstanceNormalization",
     "LRN",
+    "LpPool",
     "MaxPool",
     "SpaceToDepth",
 )
@@ -49,8 +50,8 @@ def is_rowwise(node: ir.Node, with_rows: Container[ir.Value | None]) -> bool:
             _rank(value) == rank if value in with_rows else _is_shared(value, rank)
             for value in node.inputs
         )
-    if is_op(node, "RoiAlign"):
-        return positions == [1, 2]
+    if is_op(node, "RoiAlign", "MaxRoiPool"):
+        return positions == list(range(1, len(node.inputs)))
     if is_op(node, "Concat", "GridSample"):
         is_apart = is_op(node, "GridSample") or _spares_rows(
             node, [attributes(node).get("axis", 0)]
