@@ -192,6 +192,8 @@ class Facts:
         given = self.sizes(node.inputs[0]) if node.inputs else None
         if is_op(node, "Reshape"):
             return self._reshaped(node, given, inferred)
+        if _reduces_to_a_scalar(node):
+            return []  # onnx asks for the input's rank first
         if inferred is None or given is None:
             return inferred
         if is_op(node, "Squeeze") and (axes := attributes(node).get("axes")):
@@ -308,6 +310,12 @@ def infer_outputs(
         )
     except Exception as error:  # C++ exceptions arrive as many types
         raise ModelError(str(error).partition("\n")[0]) from error
+
+
+def _reduces_to_a_scalar(node: ir.Node) -> bool:
+    if node.domain or not node.op_type.startswith("Reduce") or any(node.inputs[1:]):
+        return False
+    return attributes(node) == {"keepdims": 0}
 
 
 def _window_counts(
