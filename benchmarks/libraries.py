@@ -35,7 +35,7 @@ from convolt.codegen import current_target
 from convolt.runtime import thread_count
 
 ENGINES = ("onnxruntime", "convolt")
-WARM_UP = 10  # a size that has run eight times is planned once more
+WARM_UP = 12  # a size that has been kept for eight runs is planned once more
 OFFLINE = {
     "HF_HUB_OFFLINE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -188,7 +188,7 @@ def main() -> int:
             print(f"skipped {name}: its model cannot be had: {error}", file=sys.stderr)
             continue
         faults += fault is not None
-        version = metadata.version({"piper": "piper-tts"}.get(name, case.packages[0]))
+        version = metadata.version({"piper": "piper-tts"}.get(case.packages[0], case.packages[0]))
         cells = [name, version, case.model, fault or "same", *times]
         print(f"| {' | '.join(cells)} |", flush=True)
     return int(faults > 0)

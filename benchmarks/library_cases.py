@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import workloads
 from library_models import calibrated
 
@@ -144,9 +146,12 @@ def _ultralytics_export():
     torch.manual_seed(0)
     model = YOLO("yolo11n.yaml")
     calibrated(model.model, (1, 3, 320, 320))
-    session = onnxruntime.InferenceSession(model.export(format="onnx"))
+    path = model.export(format="onnx")
+    # Its simplifier makes sessions, and carries on without a word if they fail.
+    operators = sorted(node.op_type for node in onnx.load(path).graph.node)
+    session = onnxruntime.InferenceSession(path)
     image = np.random.default_rng(0).uniform(-1, 1, (1, 3, 640, 640)).astype(np.float32)
-    return lambda: np.split(session.run(None, {"images": image})[0], [4], axis=1)
+    return lambda: (operators, np.split(session.run(None, {"images": image})[0], [4], 1))
 
 
 @case("rapidocr", "rapidocr", "its own")
@@ -177,13 +182,18 @@ def _magika():
     return lambda: [(str(r.output.label), r.score) for r in map(magika.identify_bytes, files)]
 
 
-@case("fastembed", "fastembed", "all-MiniLM-L6-v2", "minilm")
-def _fastembed(folder):
+def _fastembed(folder, texts=TEXTS, **options):
     from fastembed import TextEmbedding
 
     name = "sentence-transformers/all-MiniLM-L6-v2"
     model = TextEmbedding(name, cache_dir=".", specific_model_path=str(folder))
-    return lambda: list(model.embed(TEXTS))
+    return lambda: list(model.embed(texts, **options))
+
+
+case("fastembed", "fastembed", "all-MiniLM-L6-v2", "minilm")(_fastembed)
+case("fastembed-lengths", "fastembed", "all-MiniLM-L6-v2, on 48 lengths in turn", "minilm")(
+    lambda folder: _fastembed(folder, ["rain " * count for count in range(48)], batch_size=1)
+)
 
 
 @case("silero-vad", "silero_vad", "its own")
@@ -203,13 +213,21 @@ def _faster_whisper():
     return lambda: model(sound.copy())
 
 
-@case("piper", "piper", "en_US-ljspeech-medium, without noise", "piper")
-def _piper(folder):
+def _piper(folder, sentence=lambda: TEXTS[0]):
     from piper import PiperVoice, SynthesisConfig
 
     voice = PiperVoice.load(next(folder.glob("*.onnx")))
     quiet = SynthesisConfig(noise_scale=0, noise_w_scale=0)
-    return lambda: [chunk.audio_float_array for chunk in voice.synthesize(TEXTS[0], quiet)]
+    return lambda: [chunk.audio_float_array for chunk in voice.synthesize(sentence(), quiet)]
+
+
+case("piper", "piper", "en_US-ljspeech-medium, one sentence without noise", "piper")(_piper)
+
+
+@case("piper-sentences", "piper", "en_US-ljspeech-medium, a new sentence each time", "piper")
+def _piper_sentences(folder):
+    rng, words = np.random.default_rng(0), re.findall(r"[a-z]+", " ".join(TEXTS).lower())
+    return _piper(folder, lambda: " ".join(rng.choice(words, 8)))
 
 
 @case("flashrank", "flashrank", "stand-in: ms-marco-MiniLM-L6-v2", "flashrank")

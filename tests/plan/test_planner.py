@@ -110,3 +110,16 @@ def test_one_planner_does_not_wait_for_another(filters):
     assert slow.is_alive()
     may_finish.set()
     slow.join()
+
+
+@pytest.mark.parametrize(
+    ("keys", "kept"),
+    [([*range(20)], 2), ([0, 1, 2, 3] * 4, 4), ([*range(6)] * 3 + [*range(8)] * 3, 6)],
+    ids=["never again", "recurring", "too many"],
+)
+def test_room_grows_only_for_plans_that_are_needed_again(filters, keys, kept):
+    planner = Planner(2, most_recurring=6)
+    request = Request(lambda b: convolution(b, filters), Setup(current_target()), 1, frozenset())
+    for key in keys:
+        planner.make(key, request)
+    assert list(planner.plans) == keys[-kept:]

@@ -22,6 +22,7 @@ from convolt.runtime import Setup, Workspace
 from convolt.runtime.workers import lent_team
 
 MOST_PLANS = 32
+_MOST_RECURRING_PLANS = 256
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class NativeStage:
             for position, value in enumerate(self.inputs)
             if not self._is_static[position]
         ]
-        self.planner = Planner(MOST_PLANS)
+        self.planner = Planner(MOST_PLANS, _MOST_RECURRING_PLANS)
 
     def run(
         self, workspace: Workspace, arrays: Sequence[Any], trace: Trace | None = None

@@ -9,7 +9,7 @@ import contextlib
 import functools
 import gc
 import weakref
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -44,9 +44,14 @@ class Planner:
     it has run a few times.
     """
 
-    def __init__(self, most_plans: int) -> None:
+    def __init__(self, most_plans: int, most_recurring: int = 0) -> None:
+        """Each dropped plan that is needed again makes room for one more, up to most_recurring.
+
+        So the lengths of sentences all become warm, and sizes that never return cost no memory.
+        """
         self.plans: OrderedDict[Hashable, LinkedPlan] = OrderedDict()
-        self._most_plans = most_plans
+        self._most_plans, self._most_recurring = most_plans, most_recurring
+        self._dropped_hashes: deque[int] = deque(maxlen=most_recurring)  # a key may hold weights
         self._runs_of_drafts: dict[Hashable, int] = {}
         self._stores: dict[Setup, WeightStore] = {}
         self._lock = new_lock()
@@ -71,12 +76,17 @@ class Planner:
             linked, is_draft = self._linked(
                 request, may_draft=bool(self.plans) and key not in self.plans
             )
+            has_returned = key not in self.plans and hash(key) in self._dropped_hashes
+            if has_returned and self._most_plans < self._most_recurring:
+                self._most_plans += 1
             if key is not None:
                 self._runs_of_drafts.pop(key, None)
                 self._runs_of_drafts.update({key: 1} if is_draft else {})
                 self.plans[key] = linked
             if len(self.plans) > self._most_plans:
-                self._runs_of_drafts.pop(self.plans.popitem(last=False)[0], None)
+                dropped, _ = self.plans.popitem(last=False)
+                self._runs_of_drafts.pop(dropped, None)
+                self._dropped_hashes.append(hash(dropped))
             return linked
 
     def _linked(self, request: Request, *, may_draft: bool) -> tuple[LinkedPlan, bool]:
