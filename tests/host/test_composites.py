@@ -1,5 +1,6 @@
 """Operators that are expanded from ONNX's function bodies."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx.parser
@@ -43,6 +44,43 @@ def test_expansion_cannot_be_disabled(node):
 @each(*COMPOSITES[:3])
 def test_the_parts_run_in_kernels(node):
     assert all(step.native for step in node.session().trace(node.feeds).steps)
+
+
+def test_attention_gives_its_scores_beside_a_count_of_keys():
+    node = Node("Attention-24", *HEADS, None, None, None, ints(5, 3), outputs=4)
+    node.proto.output[1:3] = "", ""
+    model = onnx.load_from_string(node.model())
+    del model.graph.output[1:3]
+    expected = on_onnxruntime().run(model.SerializeToString(), node.feeds)
+    model.opset_import[0].version = 25
+    session = convolt.InferenceSession(model.SerializeToString())
+    assert_same(session.run(None, node.feeds), expected)
+
+
+def test_a_loss_in_bfloat16():
+    scores = normal(4, 3).astype(ml_dtypes.bfloat16)
+    node, wide = (
+        Node("SoftmaxCrossEntropyLoss-13", x, ints(0, 2, 1, 1))
+        for x in (scores, scores.astype(np.float32))
+    )
+    assert_same([node.in_session()[0].astype(np.float32)], wide.on_onnxruntime(), 0.02)
+
+
+@pytest.mark.parametrize(
+    ("codes", "words", "options"),
+    [
+        ([[1, 2, 3], [31, 0, 16]], np.uint8([[65, 12], [31, 64]]), {"bits": 5}),
+        ([[1], [2], [3]], np.uint32([[3137]]), {"bits": 5, "axis": 0}),
+        ([0, 1, 2, 0, 1, 1, 2], np.uint8([102, 7]), {"radix": 3, "group_size": 5}),
+    ],
+)
+def test_packing_at_an_unknown_rank(codes, words, options):
+    """The values are the specification's examples."""
+    codes, word = np.uint8(codes), onnx.helper.np_dtype_to_tensor_dtype(words.dtype)
+    pack = Node("Pack-29", codes, output_type=word, **options)
+    assert_same(pack.in_session(ranked=False), [words])
+    unpack = Node("Unpack-29", words, np.int64(codes.shape[options.get("axis", -1)]), **options)
+    assert_same(unpack.in_session(ranked=False), [codes])
 
 
 def test_an_optimised_file_keeps_its_composites():

@@ -48,11 +48,47 @@ def test_every_operator_and_attribute_of_every_opset_is_covered():
     ),
     (Node("ScatterND", normal(2), ints(0), normal(), reduction="xor"), "reduction .* got 'xor'"),
     (Node("Det", normal(2, 2), strict=1), "strict"),
+    *(
+        (Node("Resize", normal(2), None, floats(2), **{name: "area"}), f"{name} must .* 'area'")
+        for name in ("mode", "nearest_mode", "coordinate_transformation_mode")
+    ),
+    (Node("Gelu", normal(2), approximate="fast"), "approximate must be one of"),
+    (Node("RNN", *normal(3, 1, 2, 2), activations=["Gelu"]), "activations must be .* 'Gelu'"),
+    (Node("RNN", *normal(3, 1, 2, 2), direction="up"), "direction must be one of"),
     names="node, cause",
 )
 def test_an_attribute_is_refused_by_name_at_load(node, cause):
     with pytest.raises(ModelError, match=f"{node.op_type} node 'y0'.*{cause}"):
         node.session()
+
+
+def test_a_map_is_refused_by_name():
+    text = """g (map(int64, float[]) m) => (float[] y) { y = ai.onnx.ml.CastMap(m) }"""
+    with pytest.raises(ModelError, match="does not support maps, such as 'm' of CastMap"):
+        InferenceSession(parsed(text, '"ai.onnx.ml": 1'))
+
+
+@pytest.mark.parametrize(
+    ("opset", "dtype", "highest"),
+    [
+        (21, np.float16, 65504),
+        (21, np.float32, np.finfo("f4").max),
+        (21, np.float64, np.finfo("f8").max),
+        (10, np.float64, np.finfo("f4").max),
+    ],
+)
+def test_an_omitted_bound_of_clip_is_finite(opset, dtype, highest):
+    node = Node(f"Clip-{opset}", np.array([-np.inf, np.nan, np.inf], dtype))
+    for constant in (False, True):
+        assert_same(
+            node.in_session(constant=constant), [np.array([-highest, np.nan, highest], dtype)]
+        )
+
+
+def test_a_cast_to_four_bits_rounds():
+    g = Graph(opset=21)
+    x = g.feed(floats(-2.5, -0.5, 0.4, 0.49999997, 0.7, 2.5))
+    g.check(g.op("Cast", g.op("Cast", x, to=T.INT4), to=T.FLOAT), native=False)
 
 
 def test_an_attribute_that_the_signature_lacks_is_refused():

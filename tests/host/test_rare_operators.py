@@ -1,13 +1,14 @@
 """Text and classical machine learning: what is borrowed from `onnx.reference`, and what is ours."""
 
 import io
+import signal
 
 import numpy as np
 import pytest
 from onnx.numpy_helper import from_array
+from onnx.reference import ReferenceEvaluator
 from PIL import Image
 
-from convolt import ModelError
 from convolt.graph.borrowed import BORROWED
 from convolt.testing import floats, ints
 from tests.support.nodes import ML, Node, each, normal, whole, words
@@ -80,10 +81,6 @@ AGAINST_ONNXRUNTIME = (
     Node(f"{ML}.FeatureVectorizer-1", COUNTS, COUNTS, inputdimensions=[2, 4]),
     Node(f"{ML}.Imputer-1", GAPS, imputed_value_floats=numbers(3), replaced_value_float=np.nan),
     Node(f"{ML}.Imputer-1", COUNTS, imputed_value_int64s=[7], replaced_value_int64=1),
-    *(svc(classes, kernel_type=kernel) for classes in (2, 3) for kernel in KERNELS),
-    *(svc(3, COUNTS, post_transform=transform) for transform in TRANSFORMS),
-    *(svr(kernel_type=kernel, post_transform="NONE") for kernel in KERNELS),
-    svr(one_class=1),
 )
 _PIXELS, _FILE = whole(0, 256, 2, 3, 3, dtype=np.uint8), io.BytesIO()
 Image.fromarray(_PIXELS).save(_FILE, "PNG")
@@ -164,24 +161,41 @@ def test_borrowed(node, expected):
 def test_each_borrowed_opset_and_attribute_is_admitted_by_a_test():
     nodes = [*AGAINST_ONNXRUNTIME, *(node for node, _ in AGAINST_DEFINITIONS)]
     assert {(node.domain, node.op_type) for node in nodes} == set(BORROWED)
-    for key, loan in BORROWED.items():
+    for key, version in BORROWED.items():
         own = [node for node in nodes if (node.domain, node.op_type) == key]
-        assert {node.schema.since_version for node in own} == set(loan.versions)
+        assert {node.schema.since_version for node in own} == {version}
         tested = {attribute.name for node in own for attribute in node.proto.attribute}
-        assert tested | set(loan.only) == set(own[0].schema.attributes)
+        assert tested == set(own[0].schema.attributes)
+
+
+def test_a_regressor_is_transformed_as_specified():
+    """ONNX Runtime ignores the attribute."""
+    options = {"coefficients": [1.0, -2.0], "rho": [0.5], "post_transform": "LOGISTIC"}
+    node = Node(f"{ML}.SVMRegressor-1", np.float32([[1, 2]]), **options)
+    node.check([1 / (1 + np.exp(np.float32([[2.5]])))])
+
+
+def test_the_evaluator_does_not_hide_what_a_signal_handler_raises(monkeypatch):
+    def handler(*_):
+        raise TimeoutError("time is up")
+
+    host = Node(f"{ML}.Binarizer-1", ROWS).host_node()
+    monkeypatch.setattr(ReferenceEvaluator, "run", lambda *_: signal.raise_signal(signal.SIGUSR1))
+    before = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with pytest.raises(TimeoutError, match=r"^time is up$"):
+            host([ROWS])
+    finally:
+        signal.signal(signal.SIGUSR1, before)
 
 
 @each(
-    (svc(3, prob_a=numbers(3), prob_b=numbers(3)), "prob_a"),
-    (svr(post_transform="LOGISTIC"), "post_transform"),
-    names="node, attribute",
-)
-def test_what_the_evaluator_gets_wrong_is_refused(node, attribute):
-    with pytest.raises(ModelError, match=f"the attribute '{attribute}' is not supported"):
-        node.session()
-
-
-@each(
+    *(svc(classes, kernel_type=kernel) for classes in (2, 3) for kernel in KERNELS),
+    *(svc(3, COUNTS, post_transform=transform) for transform in TRANSFORMS),
+    svc(2, prob_a=[-1.5], prob_b=[0.1]),
+    svc(3, prob_a=numbers(3), prob_b=numbers(3)),
+    *(svr(kernel_type=kernel, post_transform="NONE") for kernel in KERNELS),
+    svr(one_class=1),
     Node("StringSplit", words(" a b ", "", "c"), outputs=2),
     Node("StringSplit", np.array("a,,b,c", object), outputs=2, delimiter=",", maxsplit=2),
     Node(

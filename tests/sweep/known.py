@@ -71,6 +71,7 @@ KNOWN = [
         lambda d: "sparse_value" in d.attributes,
         is_refusal=True,
     ),
+    Known("CastMap DictVectorizer", "maps are refused as inputs", lambda d: True, is_refusal=True),
     Known(
         "ReduceLogSumExp",
         "NaN passes through reductions, where ONNX Runtime may skip it",

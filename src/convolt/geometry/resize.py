@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ _Floats = NDArray[np.float64]
 
 _TABLE_BYTES = 256  # per output pixel, with temporaries
 _RADII = {"nearest": 0, "area": 0, "linear": 1, "cubic": 2}
-_COORDINATES = (
+Coordinates = Literal[
     "half_pixel",
     "half_pixel_symmetric",
     "pytorch_half_pixel",
@@ -27,7 +27,8 @@ _COORDINATES = (
     "align_corners",
     "asymmetric",
     "tf_crop_and_resize",
-)
+]
+Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 _ROUNDINGS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
@@ -52,7 +53,7 @@ class Sampling:
     def __post_init__(self) -> None:
         for name, value, choices in (
             ("mode", self.mode, _RADII),
-            ("coordinate mode", self.coordinates, _COORDINATES),
+            ("coordinate mode", self.coordinates, get_args(Coordinates)),
             ("nearest mode", self.rounding, _ROUNDINGS),
         ):
             if not isinstance(value, str) or value not in choices:

@@ -34,8 +34,6 @@ def resolve_resize(
     policy: str,
 ) -> Resizing:
     """Resolve a Resize of opset 11 or later."""
-    if sampling.mode == "area":
-        raise ShapeError("mode must be nearest, linear or cubic, got 'area'")
     chosen = resolve_axes(range(len(shape)) if axes is None else axes, len(shape))
     before = [shape[axis] for axis in chosen]
     # Old opsets mark an unused input with an empty tensor.
@@ -85,10 +83,6 @@ def _to_sizes(before: Sequence[int], wanted: Sequence[float], policy: str) -> li
     ]
     if policy == "stretch":
         return stretches
-    if policy not in ("not_larger", "not_smaller"):
-        raise ShapeError(
-            f"keep_aspect_ratio_policy must be stretch, not_larger or not_smaller, got {policy!r}"
-        )
     scale = (min if policy == "not_larger" else max)(stretch.scale for stretch in stretches)
     return [Stretch(size, math.floor(2 * scale * size + 1) // 2, scale) for size in before]
 

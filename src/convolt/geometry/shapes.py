@@ -58,3 +58,21 @@ def resolve_slice(size: int, start: int, stop: int, step: int) -> range:
     if step == 0:
         raise ShapeError("a slice's step must not be 0")
     return range(size)[max(start, -size) if step < 0 else start : stop : step]
+
+
+def product_shape(x: tuple[int, ...], y: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the shape of a MatMul. A vector is a matrix whose extra axis the result lacks."""
+    if not x or not y or x[-1] != y[-2:][0]:
+        raise ShapeError(f"cannot multiply {list(x)} by {list(y)}")
+    return broadcast_shape([x[:-2], y[:-2]]) + x[-2:-1] + y[1:][-1:]
+
+
+def check_gemm(x: tuple[int, ...], y: tuple[int, ...]) -> None:
+    """As in ONNX Runtime, A need not be a matrix."""
+    if not x or len(y) != 2:
+        raise ShapeError(f"A must have an axis and B be a matrix, got {list(x)} and {list(y)}")
+
+
+def check_addend(addend: tuple[int, ...], product: tuple[int, ...]) -> None:
+    if broadcast_shape([addend, product]) != product:
+        raise ShapeError(f"C of shape {list(addend)} does not broadcast to {list(product)}")

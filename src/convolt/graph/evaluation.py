@@ -18,6 +18,7 @@ from convolt.graph.nodes import OWN_DOMAIN, attributes, blaming, contents, descr
 from convolt.host import HostOperator, find_host_operator
 from convolt.host.random import unseeded_state
 from convolt.limits import check_memory
+from convolt.signals import interruptible
 
 _FASTER_IN_KERNELS = ("AveragePool", "Conv", "ConvTranspose", "MaxPool", "Resize", "Upsample")
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
@@ -38,6 +39,13 @@ def host_operator_of(node: ir.Node, opsets: Mapping[str, int]) -> HostOperator |
 
 def can_evaluate(node: ir.Node, opsets: Mapping[str, int]) -> bool:
     return host_operator_of(node, opsets) is not None or (node.domain, node.op_type) in BORROWED
+
+
+def check_kernel_node(node: ir.Node, opsets: Mapping[str, int]) -> None:
+    """Refuse at load what the host operator would, though a kernel is to compute the node."""
+    if (operator := host_operator_of(node, opsets)) is not None:
+        with blaming(node):
+            operator.check(attributes(node))
 
 
 class HostNode:
@@ -74,10 +82,11 @@ class HostNode:
             kind = value.dtype or helper.np_dtype_to_tensor_dtype(x.dtype)
             arrays[str(value.name)] = array
             types[str(value.name)] = helper.make_tensor_type_proto(kind, array.shape)
-        try:
-            inferred = infer_outputs(ir.to_proto(self.node), self._opsets, types, arrays)
-        except ModelError:
-            return 0  # the operator says better what is wrong, and checks its own memory
+        with interruptible():
+            try:
+                inferred = infer_outputs(ir.to_proto(self.node), self._opsets, types, arrays)
+            except ModelError:
+                return 0  # the operator says better what is wrong, and checks its own memory
         return sum(
             math.prod(size.dim_value for size in result.shape.dim)
             * helper.tensor_dtype_to_np_dtype(result.elem_type).itemsize

@@ -34,9 +34,9 @@ _SHAPED_LIKE = {
     "ConvTransposeInteger": ("ConvTranspose", 2),
 }
 _WINDOWED = ("Conv", "ConvInteger", "MaxPool", "AveragePool", "LpPool")
-# Engines take inputs of these that onnx's inference refuses: a scalar k, axes of 32 bits, and empty
-# sizes or words. The operators check for themselves.
-_LAX = ("TopK", "Pad", "Resize", "StringNormalizer")
+# Engines take inputs of these that onnx's inference refuses: a scalar k, axes of 32 bits, empty
+# sizes or words, and windows of open size. The operators check for themselves.
+_LAX = ("TopK", "Pad", "Resize", "StringNormalizer", "STFT")
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 
 
@@ -178,7 +178,9 @@ class Facts:
         seen = inputs if has_sizes else [ir.Value(name=v.name, type=v.type) for v in inputs]
         types = {str(value.name): ir.to_proto(value).type for value in seen}
         arrays = {str(value.name): self.array(value) for value in seen}
-        inferred = infer_outputs(ir.to_proto(node), self.opsets, types, arrays)
+        # The body of SoftmaxCrossEntropyLoss gives this bfloat16, which it allows only later.
+        later = {"": 22} if is_op(node, "NegativeLogLikelihoodLoss") else {}
+        inferred = infer_outputs(ir.to_proto(node), self.opsets | later, types, arrays)
         for value in node.outputs:
             proto = inferred.get(str(value.name), onnx.TypeProto())
             if proto.WhichOneof("value") and proto != onnx.TypeProto(tensor_type={}):

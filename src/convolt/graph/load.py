@@ -16,7 +16,7 @@ from onnx_ir.passes import common
 from convolt.errors import ModelError
 from convolt.graph.external_data import folders_of, proto_nodes, read_external_data
 from convolt.graph.microsoft import advice_on, is_microsoft
-from convolt.graph.nodes import describe
+from convolt.graph.nodes import describe, is_op
 from convolt.limits import DEEPEST_NESTING, HIGHEST_RANK, MOST_NODES, check_limit
 
 Source = str | os.PathLike[str] | bytes
@@ -44,6 +44,7 @@ def load(
     _check_nodes(proto)
     if edit is not None:
         edit(proto)
+    _refuse_maps(proto)
     if data_folder:
         read_external_data(proto, [Path(data_folder)])
     else:
@@ -58,6 +59,7 @@ def load(
         _check_operators(model)
         _check_wiring(model)
         _check_initializers(model)
+        _spell_out_clip_bounds(model)
         if model.ir_version < _FIRST_IR_WITH_DEFAULTS:
             freeze_defaults(model, overridden=frozenset())
         for body in model.graph.subgraphs():
@@ -70,6 +72,7 @@ def load(
             common.RemoveUnusedNodesPass(),
             common.NameFixPass(),
         )(model)
+        _unname_omitted_caches(model)
     except ModelError:
         raise
     except (ValueError, TypeError, RuntimeError, ir.serde.SerdeError) as error:
@@ -120,6 +123,38 @@ def _shorten_standard_domain(proto: onnx.ModelProto) -> None:
     for owner in owners:
         if owner.domain == "ai.onnx":
             owner.domain = ""
+
+
+def _spell_out_clip_bounds(model: ir.Model) -> None:
+    """As attributes they default to the range of float32, and as inputs to that of their type."""
+    for node in model.graph.all_nodes():
+        if is_op(node, "Clip"):
+            for name, formal in onnx.defs.get_schema(
+                "Clip", model.opset_imports[""]
+            ).attributes.items():
+                node.attributes.setdefault(name, ir.AttrFloat32(name, formal.default_value.f))
+
+
+def _unname_omitted_caches(model: ir.Model) -> None:
+    """NameFixPass names omitted outputs, and onnx refuses these beside nonpad_kv_seqlen."""
+    for node in model.graph.all_nodes():
+        caches = node.outputs[1:3] if is_op(node, "Attention") and not any(node.inputs[4:6]) else ()
+        if not any(value.uses() or value.is_graph_output() for value in caches):
+            for value in caches:
+                value.name = ""
+
+
+def _refuse_maps(proto: onnx.ModelProto) -> None:
+    for declared in (*proto.graph.input, *proto.graph.output):
+        kind = declared.type
+        while (field := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
+            kind = getattr(kind, field).elem_type
+        if field == "map_type":
+            users = [n.op_type for n in proto.graph.node if declared.name in (*n.input, *n.output)]
+            raise ModelError(
+                f"convolt does not support maps, such as {declared.name!r} "
+                f"of {', '.join(users) or 'the model'}"
+            )
 
 
 def _check_nodes(proto: onnx.ModelProto) -> None:

@@ -26,6 +26,7 @@ from convolt.graph.nodes import (
 from convolt.graph.passes import RULES
 from convolt.graph.passes.inline_branch import inline_branch
 from convolt.graph.rules import Declined, Replace, Rule
+from convolt.signals import interruptible
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,8 @@ def rewrite(model: ir.Model, rules: Sequence[Rule] = RULES) -> list[Decision]:
     note_declared_rows(model)
     driver = _Driver(model, rules)
     mark_exact_values(model)
-    driver.sweep(model.graph, may_not_run=False)
+    with interruptible():  # onnx may fail in any way, so its failures are caught broadly
+        driver.sweep(model.graph, may_not_run=False)
     mark_exact_values(model)  # among the new nodes too
     return driver.decisions
 

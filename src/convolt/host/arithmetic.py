@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from convolt.errors import InputError
-from convolt.host.arrays import Array, check_broadcast
+from convolt.host.arrays import Array, DType, check_broadcast, finite_range
 from convolt.host.registry import host_operator
 
 _UNARY: dict[str, Callable[[Array], Array]] = {
@@ -126,11 +126,14 @@ def is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> A
 
 
 @host_operator("Clip", since=11)
-def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array:
-    x = x if low is None else _combine(np.maximum, x, low)
-    return x if high is None else _combine(np.minimum, x, high)
+def clip(
+    x: Array, low: Array | None = None, high: Array | None = None, *, input_type: DType | None
+) -> Array:
+    lowest, highest = finite_range(input_type or x.dtype)
+    x = _combine(np.maximum, x, np.array(lowest, x.dtype) if low is None else low)
+    return _combine(np.minimum, x, np.array(highest, x.dtype) if high is None else high)
 
 
 @host_operator("Clip", before=11)
-def clip_by_attributes(x: Array, *, min: float = -np.inf, max: float = np.inf) -> Array:  # noqa: A002
+def clip_by_attributes(x: Array, *, min: float, max: float) -> Array:  # noqa: A002
     return np.minimum(np.maximum(x, min), max)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -85,6 +86,14 @@ def extremes(dtype: DType) -> tuple[Any, Any]:
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
+
+
+def finite_range(dtype: DType) -> tuple[Any, Any]:
+    """Return the lowest and the highest number, which are the bounds that a Clip omits."""
+    if dtype.kind in "iu":
+        return extremes(dtype)
+    highest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+    return -highest, highest
 
 
 def accumulator(dtype: DType) -> DType:

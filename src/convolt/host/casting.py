@@ -41,6 +41,9 @@ def cast(
         return np.array([_spelled(number) for number in x.ravel().tolist()], dtype).reshape(x.shape)
     if dtype == _POWER_OF_TWO:
         return _as_power_of_two(x, round_mode, saturate=bool(saturate))
+    if x.dtype.kind == "f" and is_integer(dtype) and dtype.kind not in "iu":
+        # Only to these does ONNX Runtime round, with halves away from zero.
+        x = np.trunc(x + np.copysign(0.5, x, dtype=np.float64)).astype(np.int64)
     return converted(x, dtype, saturate=bool(saturate))
 
 

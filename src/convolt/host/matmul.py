@@ -5,18 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from convolt.errors import ShapeError
-from convolt.geometry import broadcast_shape
 from convolt.geometry.einsum import Equation
-from convolt.host.arrays import Array, accumulator, check_size, expect_rank
+from convolt.geometry.shapes import check_addend, check_gemm, product_shape
+from convolt.host.arrays import Array, accumulator, check_size
 from convolt.host.registry import host_operator
 
 
 @host_operator("MatMul")
 def matmul(x: Array, y: Array) -> Array:
-    if not x.ndim or not y.ndim or x.shape[-1] != y.shape[-2:][0]:
-        raise ShapeError(f"cannot multiply {list(x.shape)} by {list(y.shape)}")
-    stack = broadcast_shape([x.shape[:-2], y.shape[:-2]])
-    check_size(stack + x.shape[-2:-1] + y.shape[1:][-1:], x.dtype)
+    check_size(product_shape(x.shape, y.shape), x.dtype)
     return np.matmul(x, y)
 
 
@@ -31,14 +28,10 @@ def gemm(
     transA: int = 0,  # noqa: N803 (ONNX's spelling)
     transB: int = 0,  # noqa: N803
 ) -> Array:
-    expect_rank("A", x, 1)
-    expect_rank("B", y, 2, 2)
+    check_gemm(x.shape, y.shape)
     product = _scaled(matmul(x.mT if transA and x.ndim > 1 else x, y.T if transB else y), alpha)
     if addend is not None and beta != 0:
-        if broadcast_shape([addend.shape, product.shape]) != product.shape:
-            raise ShapeError(
-                f"C of shape {list(addend.shape)} does not broadcast to {list(product.shape)}"
-            )
+        check_addend(addend.shape, product.shape)
         product = product + _scaled(addend, beta)
     return product.astype(x.dtype, copy=False)
 

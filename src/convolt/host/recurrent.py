@@ -4,30 +4,29 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from convolt.errors import ShapeError
+from convolt.geometry.recurrent import Activation, named_shapes, recurrence, sequence_lengths
 from convolt.host import activations as functions
-from convolt.host.arrays import Array, check_range, expect_rank, expect_shape, filled
+from convolt.host.arrays import Array, filled
 from convolt.host.registry import host_operator
 
 _Function = Callable[[Array], Array]
 
-# Each function, and the defaults of the parameters that it takes from the node's lists.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Array], dict[str, float]]] = {
-    "relu": (functions.relu, {}),
-    "tanh": (np.tanh, {}),
-    "sigmoid": (functions.sigmoid, {}),
-    "softsign": (functions.softsign, {}),
-    "softplus": (functions.softplus, {}),
-    "leakyrelu": (functions.leaky_relu, {"alpha": 0.01}),
-    "thresholdedrelu": (functions.thresholded_relu, {"alpha": 1.0}),
-    "elu": (functions.elu, {"alpha": 1.0}),
-    "hardsigmoid": (functions.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
-    "affine": (lambda x, alpha, beta: x * alpha + beta, {"alpha": 1.0, "beta": 0.0}),
-    "scaledtanh": (lambda x, alpha, beta: np.tanh(x * beta) * alpha, {"alpha": 0.0, "beta": 0.0}),
+_ACTIVATIONS: dict[str, Callable[..., Array]] = {
+    "Affine": lambda x, alpha, beta: x * alpha + beta,
+    "Elu": functions.elu,
+    "HardSigmoid": functions.hard_sigmoid,
+    "LeakyRelu": functions.leaky_relu,
+    "Relu": functions.relu,
+    "ScaledTanh": lambda x, alpha, beta: np.tanh(x * beta) * alpha,
+    "Sigmoid": functions.sigmoid,
+    "Softplus": functions.softplus,
+    "Softsign": functions.softsign,
+    "Tanh": np.tanh,
+    "ThresholdedRelu": functions.thresholded_relu,
 }
 
 
@@ -72,10 +71,10 @@ def _lstm(cell: _Cell, drive: Array, h: Array, c: Array) -> list[Array]:
     return [gate(1, c) * cell.activations[2](c), c]
 
 
-def _register(
-    op_type: str, step: Callable[..., list[Array]], gates: int, usual: tuple[str, ...]
-) -> None:
-    @host_operator(op_type)
+def _register(op_type: str, step: Callable[..., list[Array]]) -> None:
+    read = functools.partial(recurrence, op_type)
+
+    @host_operator(op_type, forwards_to=recurrence, checked_by=read)
     def layer(
         x: Array,
         input_weights: Array,
@@ -85,38 +84,18 @@ def _register(
         initial_h: Array | None = None,
         initial_c: Array | None = None,
         peepholes: Array | None = None,
-        *,
-        activation_alpha: Sequence[float] = (),
-        activation_beta: Sequence[float] = (),
-        activations: Sequence[str] = (),
-        clip: float = np.inf,
-        direction: Literal["forward", "reverse", "bidirectional"] = "forward",
-        hidden_size: int | None = None,
-        input_forget: int = 0,
-        layout: Literal[0, 1] = 0,
-        linear_before_reset: int = 0,
+        **attributes: Any,
     ) -> tuple[Array, ...]:
-        expect_rank("X", x, 3, 3)
-        expect_rank("R", state_weights, 3, 3)
-        x = x.swapaxes(0, layout)
-        (steps, batch, features), hidden = x.shape, hidden_size or state_weights.shape[2]
-        count = 2 if direction == "bidirectional" else 1
-        expect_shape("W", input_weights, (count, gates * hidden, features))
-        expect_shape("R", state_weights, (count, gates * hidden, hidden))
-        expect_shape("B", bias, (count, 2 * gates * hidden))
-        expect_shape("P", peepholes, (count, 3 * hidden))
-        expect_shape("sequence_lens", lengths, [batch])
-        lengths = np.full(batch, steps) if lengths is None else lengths
-        check_range("sequence_lens", lengths, 0, steps)
-        if not clip > 0:
-            raise ShapeError(f"clip must be positive, got {clip}")
-        names = activations or usual * count
-        if len(names) not in (len(usual) * count, len(usual) * 2):
-            raise ShapeError(f"there must be {len(usual) * count} activations, got {list(names)}")
-        chosen = _activations(names, activation_alpha, activation_beta)
+        rule, initial = read(**attributes), (initial_h, initial_c)
+        shapes = named_shapes(x, input_weights, state_weights, bias, lengths, *initial, peepholes)
+        steps, batch, hidden = rule.sizes(shapes)
+        count, gates, layout = rule.directions, rule.gates, rule.layout
+        x, lengths = x.swapaxes(0, layout), sequence_lengths(lengths, steps, batch)
         states = [
-            _initial(given, (count, batch, hidden), layout, x)
-            for given in (initial_h, initial_c)[: 2 if step is _lstm else 1]
+            filled(
+                (count, batch, hidden), 0 if given is None else given.swapaxes(0, layout), x.dtype
+            )
+            for given in initial[: 2 if step is _lstm else 1]
         ]
         biases = np.zeros((count, 2 * gates * hidden), x.dtype) if bias is None else bias
         y = filled((steps, count, batch, hidden), 0, x.dtype)
@@ -126,12 +105,12 @@ def _register(
                 state_weights[d].reshape(gates, hidden, hidden).mT,
                 state_bias,
                 None if peepholes is None else peepholes[d].reshape(3, hidden),
-                chosen[d * len(usual) :],
-                clip,
-                bool(input_forget or linear_before_reset),
+                [_bound(activation) for activation in rule.activations[d]],
+                rule.clip or np.inf,
+                rule.is_variant,
             )
             drives = (x @ input_weights[d].T).reshape(steps, batch, gates, hidden).swapaxes(1, 2)
-            for t in range(steps)[:: -1 if d or direction == "reverse" else 1]:
+            for t in range(steps)[:: -1 if d >= rule.first_reversed else 1]:
                 is_running = (t < lengths)[:, None]
                 after = step(cell, drives[t] + input_bias, *(state[d] for state in states))
                 for state, new in zip((y[t], *states), (after[0], *after), strict=True):
@@ -141,26 +120,10 @@ def _register(
         return np.moveaxis(y, 2, 0) if layout else y, *(s.swapaxes(0, layout) for s in states)
 
 
-_register("RNN", _rnn, 1, ("Tanh",))
-_register("GRU", _gru, 3, ("Sigmoid", "Tanh"))
-_register("LSTM", _lstm, 4, ("Sigmoid", "Tanh", "Tanh"))
+_register("RNN", _rnn)
+_register("GRU", _gru)
+_register("LSTM", _lstm)
 
 
-def _initial(given: Array | None, shape: tuple[int, int, int], layout: int, x: Array) -> Array:
-    expect_shape("the initial state", given, (shape[layout], shape[1 - layout], shape[2]))
-    return filled(shape, 0 if given is None else given.swapaxes(0, layout), x.dtype)
-
-
-def _activations(
-    names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
-) -> list[_Function]:
-    """Only the functions that have a parameter take the next from its list."""
-    given: dict[str, Any] = {"alpha": iter(alphas), "beta": iter(betas)}
-    chosen: list[_Function] = []
-    for name in names:
-        if name.lower() not in _ACTIVATIONS:
-            raise ShapeError(f"activations must be among {', '.join(_ACTIVATIONS)}, got {name!r}")
-        function, defaults = _ACTIVATIONS[name.lower()]
-        parameters = {key: next(given[key], default) for key, default in defaults.items()}
-        chosen.append(functools.partial(function, **parameters))
-    return chosen
+def _bound(activation: Activation) -> _Function:
+    return functools.partial(_ACTIVATIONS[activation.function], **dict(activation.attributes))

@@ -35,6 +35,8 @@ class HostOperator:
     """Whether it serves only the nodes that cannot be expanded from ONNX's function body."""
     forwards_to: Callable[..., Any] | None
     """The function that gets its `**attributes`, and whose keywords count too."""
+    checked_by: Callable[..., Any] | None
+    """A function of the attributes alone, which raises if they make no sense together."""
 
     @functools.cached_property
     def keywords(self) -> dict[str, Any]:
@@ -44,6 +46,8 @@ class HostOperator:
 
     def check(self, attributes: Mapping[str, Any]) -> None:
         check_attributes(self.keywords, attributes)
+        if self.checked_by is not None:
+            self.checked_by(**attributes)
 
 
 def keywords_of(*functions: Callable[..., Any] | None) -> dict[str, inspect.Parameter]:
@@ -76,11 +80,14 @@ def host_operator(
     grows: bool = False,
     prefers_body: bool = False,
     forwards_to: Callable[..., Any] | None = None,
+    checked_by: Callable[..., Any] | None = None,
 ) -> Callable[[_Compute], _Compute]:
     """Register a function for some opsets."""
 
     def register(compute: _Compute) -> _Compute:
-        entry = HostOperator(compute, range(since, before), grows, prefers_body, forwards_to)
+        entry = HostOperator(
+            compute, range(since, before), grows, prefers_body, forwards_to, checked_by
+        )
         for op_type in op_types:
             HOST_OPERATORS.setdefault((domain, op_type), []).append(entry)
         return compute

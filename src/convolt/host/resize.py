@@ -9,6 +9,7 @@ import numpy as np
 
 from convolt.errors import ShapeError
 from convolt.geometry import Sampling, Taps
+from convolt.geometry.resize import Coordinates, Rounding
 from convolt.geometry.resize_inputs import Resizing, resolve_resize, resolve_upsample
 from convolt.host.arrays import Array, along, check_size, extremes
 from convolt.host.registry import host_operator
@@ -23,13 +24,13 @@ def resize(
     *,
     antialias: int = 0,
     axes: Sequence[int] | None = None,
-    coordinate_transformation_mode: str = "half_pixel",
+    coordinate_transformation_mode: Coordinates = "half_pixel",
     cubic_coeff_a: float = -0.75,
     exclude_outside: int = 0,
     extrapolation_value: float = 0.0,
     keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
     mode: Literal["nearest", "linear", "cubic"] = "nearest",
-    nearest_mode: str = "round_prefer_floor",
+    nearest_mode: Rounding = "round_prefer_floor",
 ) -> Array:
     sampling = Sampling(
         mode,

@@ -10,21 +10,12 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from convolt.codegen import Array, Int, Mask, Pointer, Vec, ceil_div
+from convolt.geometry.recurrent import Activation
 from convolt.kernels.epilogue.functions import FUNCTIONS
 from convolt.kernels.products.tile import Panels, Tile, tile_cycles, tile_rows
 from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Tensor, Work
 
 Cell = Literal["lstm", "gru", "gru_linear_before_reset", "rnn"]
-
-
-class Activation(NamedTuple):
-    """An element-wise function, by name, and its keywords."""
-
-    function: str
-    attributes: tuple[tuple[str, float], ...] = ()
-
-    def __call__(self, x: Vec) -> Vec:
-        return FUNCTIONS[self.function].emit(x, **dict(self.attributes))
 
 
 class Rule(NamedTuple):
@@ -190,7 +181,7 @@ class _Unit:
         memory = keep.fma(before, admit * self._candidate(self._input(3)))
         self.states[1].store(memory, self.mask)
         # As in ONNX Runtime, the memory is not clipped.
-        self._emit(self._gate(1, memory) * self.activations[2](memory))
+        self._emit(self._gate(1, memory) * self._activated(2, memory))
 
     def reset(self) -> None:
         self.sums[-1].store(self._gate(1) * self.states[0].load(self.mask))
@@ -213,10 +204,14 @@ class _Unit:
         total = self._input(number)
         if self.peepholes and memory is not None:
             total = memory.fma(self.peepholes[number].load(self.mask), total)
-        return self.activations[0](self._clipped(total))
+        return self._activated(0, self._clipped(total))
 
     def _candidate(self, total: Vec) -> Vec:
-        return self.activations[1](self._clipped(total))
+        return self._activated(1, self._clipped(total))
+
+    def _activated(self, which: int, x: Vec) -> Vec:
+        function, attributes = self.activations[which]
+        return FUNCTIONS[function].emit(x, **dict(attributes))
 
     def _clipped(self, total: Vec) -> Vec:
         limit = self.rule.clip

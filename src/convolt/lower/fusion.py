@@ -21,6 +21,7 @@ from convolt.graph.nodes import (
     reads,
     single_number,
 )
+from convolt.host.arrays import finite_range
 from convolt.kernels.epilogue.functions import FUNCTIONS
 from convolt.kernels.epilogue.mapped import Apply, Expression
 from convolt.lower.registry import Lowering
@@ -209,7 +210,12 @@ def _options(node: ir.Node) -> tuple[tuple[str, float | str], ...]:
         "FlipSign",
     ):  # Cast's other attributes concern types that no kernel has
         return (("to", ir.DataType(attributes(node)["to"]).numpy().name),)
-    return tuple(attributes(node).items())
+    options, dtype = attributes(node), node.outputs[0].dtype
+    if node.op_type == "Clip" and dtype is not None and dtype.is_floating_point():
+        given = (*node.inputs[1:], None, None)
+        bounds = zip(("min", "max"), finite_range(dtype.numpy()), given, strict=False)
+        options = {name: bound for name, bound, value in bounds if value is None} | options
+    return tuple(options.items())
 
 
 def _simple_power(node: ir.Node) -> str | None:

@@ -9,7 +9,7 @@ from enum import IntEnum
 
 import onnx_ir as ir
 
-from convolt.graph.evaluation import prefers_kernel
+from convolt.graph.evaluation import check_kernel_node, prefers_kernel
 from convolt.graph.nodes import NUMBERS, constant, is_control, is_deterministic, is_op, reads
 from convolt.graph.variation import Variation
 from convolt.lower import operators  # noqa: F401 (fills the registry)
@@ -52,6 +52,8 @@ class Roles:
                 self.lowerings[node] = found
                 if is_op(node, "Shape", "Size"):
                     self.static.update(node.outputs)
+            if self.kind(node) != Kind.PYTHON:
+                check_kernel_node(node, opsets)
 
     def kind(self, node: ir.Node) -> Kind:
         if node in self.placement.by_rows:

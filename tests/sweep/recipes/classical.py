@@ -138,6 +138,10 @@ def support_vectors(d):
     d.set(vectors_per_class=per_class, n_supports=sum(per_class), rho=d.floats(pairs))
     d.set(support_vectors=d.floats(sum(per_class) * features), kernel_params=[0.25, 0.5, 2.0])
     d.set(coefficients=d.floats(sum(per_class) * (classes - 1)))
+    if d.chance(0.2):  # a linear machine
+        del d.attributes["support_vectors"]
+        d.set(vectors_per_class=[0] * classes, n_supports=0)
+        d.set(coefficients=d.floats(features * (classes if d.op == "SVMClassifier" else 1)))
     if d.chance():
         d.set(prob_a=d.floats(pairs), prob_b=d.floats(pairs))
     _labels(d, classes)

@@ -133,6 +133,8 @@ def clip(d):
     for name in ("min", "max"):
         d.option(name, -1.0, 0.0, 0.5, 6.0)
         d.maybe((), fill)
+    # In another type, an omitted bound is another number.
+    d.can_widen = d.version < 11 or None not in d.inputs or not (abs(d.x) == np.inf).any()
 
 
 @recipe("Cast CastLike", exact)

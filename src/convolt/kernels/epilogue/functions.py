@@ -135,13 +135,12 @@ def _saturated(rounded: Vec, zero: Vec) -> Vec:
 
 
 @function("Affine")
-def affine(x: Vec, *, alpha: float = 1.0, beta: float = 0.0) -> Vec:
+def affine(x: Vec, *, alpha: float, beta: float) -> Vec:
     return x.fma(alpha, beta)
 
 
 @function("ScaledTanh")
-def scaled_tanh(x: Vec, *, alpha: float = 0.0, beta: float = 0.0) -> Vec:
-    # ONNX gives no defaults. These are ONNX Runtime's.
+def scaled_tanh(x: Vec, *, alpha: float, beta: float) -> Vec:
     return elementary.tanh(x * beta) * alpha
 
 

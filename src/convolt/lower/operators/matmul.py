@@ -6,8 +6,7 @@ import functools
 import math
 
 from convolt.codegen import INT32, ceil_div
-from convolt.errors import ShapeError
-from convolt.geometry import broadcast_shape
+from convolt.geometry.shapes import check_addend, check_gemm, product_shape
 from convolt.kernels.conv.direct import matrix_product
 from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.kernels.products import Problem, Product, ranked
@@ -36,19 +35,15 @@ def gemm(
     transA: int = 0,  # noqa: N803 (ONNX's spelling)
     transB: int = 0,  # noqa: N803
 ) -> Unwritten:
-    if not left.shape or len(right.shape) != 2:
-        raise ShapeError(
-            f"A must have an axis and B be a matrix, got {list(left.shape)} and {list(right.shape)}"
-        )
+    check_gemm(left.shape, right.shape)
     x, y = (
         factor.move_axis(-1, -2) if is_transposed and factor.rank > 1 else factor
         for factor, is_transposed in ((b.tensor(left), transA), (b.tensor(right), transB))
     )
-    shape = (*x.shape[:-1], y.shape[1])
+    shape = product_shape(x.shape, y.shape)
     formula = Formula() if alpha == 1 else Formula().then("Mul", b.scalar(alpha))
     if addend is not None and beta != 0:
-        if broadcast_shape([addend.shape, shape]) != shape:
-            raise ShapeError(f"C of shape {list(addend.shape)} does not broadcast to {list(shape)}")
+        check_addend(addend.shape, shape)
         formula = formula.then("AddMul", b.tensor(addend), b.scalar(beta))
     return Unwritten(
         Tensor.empty(shape), functools.partial(multiply, b, x, y), formula, is_retypable=True
@@ -74,9 +69,7 @@ def integer_matmul(
 
 
 def _product(b: PlanBuilder, x: Tensor, y: Tensor, zero: Tensor | None) -> Unwritten:
-    if not x.rank or not y.rank:
-        raise ShapeError("the factors must not be scalars")
-    shape = broadcast_shape([x.shape[:-2], y.shape[:-2]]) + x.shape[-2:-1] + y.shape[1:][-1:]
+    shape = product_shape(x.shape, y.shape)
     write = functools.partial(multiply, b, x, y, zero=zero)
     return Unwritten(Tensor.empty(shape, b.setup.dtype), write, is_retypable=True)
 
@@ -92,8 +85,6 @@ def multiply(
         multiply(b, x.with_axis(0), y, out.viewed(lambda t: t.with_axis(t.rank - 1)), zero)
         return out.tensor
     depth, columns = y.shape[-2:]
-    if x.shape[-1] != depth:
-        raise ShapeError(f"cannot multiply {list(x.shape)} by {list(y.shape)}")
     if not out.tensor.size:
         return out.tensor
     *stack, rows, _ = out.shape
