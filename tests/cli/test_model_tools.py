@@ -17,6 +17,7 @@ def test_demo(convolt_says):
     assert all(
         words in text for words in ("seeded", "OK: convolt matches", "winograd", "depthwise")
     )
+    assert "known faults" not in text
 
 
 def test_inspect(convolt_says):

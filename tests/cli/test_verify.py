@@ -11,7 +11,9 @@ def test_verify(convolt_says, monkeypatch):
     monkeypatch.setattr("convolt.cli.verify.is_installed", lambda module: False)
     assert "OK: convolt matches onnx.reference" in convolt_says("verify pair.onnx")
     monkeypatch.setattr("convolt.InferenceSession.run", lambda self, names, feeds: [feeds["x0"]])
-    assert "FAILED" in convolt_says("verify pair.onnx", status=1)
+    text = convolt_says("verify pair.onnx", status=1)
+    assert "FAILED" in text
+    assert "onnx.reference has known faults" in text
 
 
 def test_verify_names_what_has_no_independent_oracle(convolt_says, monkeypatch):
@@ -22,5 +24,4 @@ def test_verify_names_what_has_no_independent_oracle(convolt_says, monkeypatch):
     monkeypatch.setattr("convolt.cli.verify.is_installed", lambda module: False)
     text = convolt_says("verify mel.onnx")
     assert "no independent oracle for MelWeightMatrix node 'melweightmatrix0'" in text
-    assert "onnx.reference has known faults" in text
     assert "OK" not in text

@@ -124,17 +124,17 @@ def check(
 
 
 def _conclude(oracle: str, verdicts: Sequence[Verdict], unchecked: Sequence[str]) -> None:
-    if oracle == _REFERENCE:
-        notice(
-            f"{oracle} has known faults, as in pooling, Resize, recurrent layers and older opsets, "
-            "so a difference may be its own. ONNX Runtime is the better oracle."
-        )
     if unchecked:
         say(
             f"NOT CHECKED: there is no independent oracle for {', '.join(unchecked)}, "
             f"which convolt itself runs through {oracle}."
         )
     if failures := [verdict for verdict in verdicts if verdict.problem]:
+        if oracle == _REFERENCE:
+            notice(
+                f"{oracle} has known faults, as in pooling, Resize, recurrent layers and older "
+                "opsets, so a difference may be its own. ONNX Runtime is the better oracle."
+            )
         say(
             f"FAILED: {len(failures)} of {len(verdicts)} results differ from {oracle}'s by more "
             f"than {_rules(failures)} allows."
