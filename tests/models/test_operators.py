@@ -152,9 +152,7 @@ def test_shapes_that_depend_on_data():
         g.op("Squeeze", g.op("NonZero", g.op("Greater", scores, floats(0.4))), ints(0)),
     )
     y = g.op("Softmax", g.op("Reshape", kept, g.op("Concat", ints(1), g.op("Shape", kept), axis=0)))
-    with pytest.warns(convolt.SlowOperatorWarning, match=r"NonZero \(1\)$") as warned:
-        session = g.session(y)
-    assert len(warned) == 1
+    session = g.session(y)
     for _ in range(3):
         g.feeds["x0"] = g.random(1, 3, 8, 8)
         np.testing.assert_allclose(session.run(None, g.feeds)[0], g.by_onnxruntime(y)[0], rtol=1e-5)

@@ -19,7 +19,7 @@ def inspect(
 ) -> None:
     """Show the steps that a model runs as, and the rewrites that were made and declined."""
     session = open_session(model, None, disable)
-    trace = session.trace(random_feeds(session, shape))
+    trace = session.trace(random_feeds(session, shape), outline=True)
     if as_json:
         steps = [{k: v for k, v in asdict(step).items() if k != "seconds"} for step in trace.steps]
         report = {

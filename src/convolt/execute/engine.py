@@ -47,8 +47,8 @@ class Engine:
         )
         self._runner = Runner(model.graph, settings)
         self.decisions += self._runner.decisions
-        self.host_nodes = [host.node for host in self._runner.host_nodes]
-        """Those that have no kernel, at any depth."""
+        self.slow_nodes = self._runner.slow_nodes
+        """Those that have no kernel and will matter, at any depth."""
         self._names = [str(value.name) for value in model.graph.inputs]
         self._borrowed = [
             (position, value.dtype == ir.DataType.FLOAT16)

@@ -54,11 +54,18 @@ class NativeStage:
             for position, value in enumerate(self.inputs)
             if not self._is_static[position]
         ]
+        # No later node needs what it computes.
+        self._is_last = all(
+            value in settings.returned and set(value.consumers()).issubset(stage.nodes)
+            for value in self.outputs
+        )
         self.planner = Planner(MOST_PLANS, _MOST_RECURRING_PLANS)
 
     def run(
         self, workspace: Workspace, arrays: Sequence[Any], trace: Trace | None = None
     ) -> list[Any]:
+        if trace is not None and trace.is_outline and self._is_last:
+            return self.plan(arrays).outline(trace)
         return self.plan(arrays).run(workspace, self.ports(arrays), trace)
 
     def ports(self, arrays: Sequence[Any]) -> list[NDArray[Any]]:

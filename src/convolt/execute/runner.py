@@ -12,6 +12,7 @@ import onnx_ir as ir
 from convolt.execute.control import BranchStage, ControlStage
 from convolt.execute.native import NativeStage, Settings
 from convolt.execute.rows import RowStage
+from convolt.execute.slow_nodes import will_matter
 from convolt.graph import Decision
 from convolt.graph.evaluation import HostNode
 from convolt.graph.nodes import bodies, captured, constant, is_control
@@ -45,7 +46,7 @@ class Runner:
         self.inputs, self.outputs = [*graph.inputs, *self.captured], list(graph.outputs)
         self.stages: list[Runnable] = []
         self.decisions: list[Decision] = []
-        self.host_nodes: list[HostNode] = []
+        self.slow_nodes: list[ir.Node] = []
         roles = Roles(graph, settings.opsets, settings.variation)
         for stage in partition(graph, roles):
             if stage.kind == Kind.PYTHON:
@@ -93,13 +94,13 @@ class Runner:
     def _outside_kernels(self, node: ir.Node, roles: Roles, settings: Settings) -> Runnable:
         if not is_control(node):
             host = HostNode(node, settings.opsets)
-            if node not in roles.placement.hosted:
-                self.host_nodes.append(host)
-            return _HostStage(host)
+            if is_slow := node not in roles.placement.hosted and will_matter(host):
+                self.slow_nodes.append(node)
+            return _HostStage(host, is_slow=is_slow)
         runners = {name: Runner(graph, settings) for name, graph in bodies(node).items()}
         for runner in runners.values():
             self.decisions += runner.decisions
-            self.host_nodes += runner.host_nodes
+            self.slow_nodes += runner.slow_nodes
         if node.op_type == "If":
             return BranchStage(node, runners)
         return ControlStage(node, settings.opsets[""], runners)
@@ -108,12 +109,14 @@ class Runner:
 class _HostStage:
     """A node without a kernel, or one whose sizes vary too much to plan it."""
 
-    def __init__(self, host: HostNode) -> None:
+    def __init__(self, host: HostNode, *, is_slow: bool) -> None:
+        self._is_slow = is_slow
         self._host, self.inputs, self.outputs = host, host.inputs, host.outputs
 
     def run(self, workspace: Workspace, arrays: Sequence[Any], trace: Trace | None) -> list[Any]:
         start = time.perf_counter()
-        results = self._host(arrays)
+        is_skipped = trace is not None and trace.is_outline and self._is_slow
+        results = (is_skipped and self._host.blank_results(arrays)) or self._host(arrays)
         if trace is not None:
             trace.steps.append(self._report(arrays, results, time.perf_counter() - start))
         return results

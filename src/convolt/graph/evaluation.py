@@ -14,8 +14,18 @@ import onnx_ir as ir
 from convolt.errors import ConvoltError, LimitError, ModelError
 from convolt.graph.borrowed import BORROWED, borrow
 from convolt.graph.infer import infer_outputs
-from convolt.graph.nodes import OWN_DOMAIN, attributes, blaming, contents, describe, is_op, reads
+from convolt.graph.nodes import (
+    NUMBERS,
+    OWN_DOMAIN,
+    attributes,
+    blaming,
+    contents,
+    describe,
+    is_op,
+    reads,
+)
 from convolt.host import HostOperator, find_host_operator
+from convolt.host.arrays import filled
 from convolt.host.random import unseeded_state
 from convolt.limits import check_memory
 from convolt.signals import interruptible
@@ -70,11 +80,31 @@ class HostNode:
 
     def result_bytes(self, arguments: Sequence[Any]) -> int:
         """Foresee the size of the results. Those that cannot be large, or be foreseen, count 0."""
-        if not all(isinstance(x, np.ndarray) for x in arguments):
-            return 0
         # Only some operators outgrow the product of their inputs, and asking takes time.
-        if not self._grows and math.prod(x.size or 1 for x in arguments) < _SMALL:
+        if not self._grows and math.prod(getattr(x, "size", 1) or 1 for x in arguments) < _SMALL:
             return 0
+        return sum(
+            math.prod(size.dim_value for size in result.shape.dim)
+            * onnx.helper.tensor_dtype_to_np_dtype(result.elem_type).itemsize
+            for result in self._foreseen(arguments).values()
+        )
+
+    def blank_results(self, arguments: Sequence[Any]) -> list[Any] | None:
+        """Return zeros in place of the results, if inference gives their shapes."""
+        foreseen, blanks = self._foreseen(arguments), []
+        for value, (_, store) in zip(self.outputs, self._results, strict=True):
+            result = foreseen.get(str(value.name))
+            if result is None or not result.HasField("shape") or value.dtype not in NUMBERS:
+                return None
+            if not all(size.HasField("dim_value") for size in result.shape.dim):
+                return None
+            blanks.append(store(filled([size.dim_value for size in result.shape.dim], 0, bool)))
+        return blanks
+
+    def _foreseen(self, arguments: Sequence[Any]) -> dict[str, onnx.TypeProto.Tensor]:
+        """Return what inference can say of the results that are tensors, by name."""
+        if not all(isinstance(x, np.ndarray) for x in arguments):
+            return {}
         helper, arrays, types = onnx.helper, {}, {}
         for value, x in zip(self.inputs, arguments, strict=True):
             # Exporters give Range vectors of one element, which inference does not accept.
@@ -86,13 +116,10 @@ class HostNode:
             try:
                 inferred = infer_outputs(ir.to_proto(self.node), self._opsets, types, arrays)
             except ModelError:
-                return 0  # the operator says better what is wrong, and checks its own memory
-        return sum(
-            math.prod(size.dim_value for size in result.shape.dim)
-            * helper.tensor_dtype_to_np_dtype(result.elem_type).itemsize
-            for result in (kind.tensor_type for kind in inferred.values())
-            if result.elem_type
-        )
+                return {}  # the operator says better what is wrong, and checks its own memory
+        return {
+            name: kind.tensor_type for name, kind in inferred.items() if kind.tensor_type.elem_type
+        }
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         try:

@@ -32,7 +32,7 @@ _IDLE_KEYWORDS = {"enable_fallback", "read_config_from_model"}
 
 
 class SlowOperatorWarning(UserWarning):
-    """Some nodes of a model have no kernel, and run in NumPy."""
+    """Some nodes of a model have no kernel, and are large enough for NumPy to be slow on them."""
 
 
 class InferenceSession:
@@ -208,11 +208,14 @@ class InferenceSession:
             catchable(error)
             raise
 
-    def trace(self, input_feed: Mapping[str, Any]) -> Trace:
-        """Run once, and return what each step did and how long it took."""
+    def trace(self, input_feed: Mapping[str, Any], *, outline: bool = False) -> Trace:
+        """Run once, and return what each step did and how long it took.
+
+        An outline has no true times: it skips the last stage's work, and slow nodes give zeros.
+        """
         if self._peer is not None:
             raise InputError(f"the session runs on ONNX Runtime: {self.fallback_reason}")
-        self._compiled.run((), input_feed, trace := Trace())
+        self._compiled.run((), input_feed, trace := Trace(is_outline=outline))
         return trace
 
     def end_profiling(self) -> str:
@@ -366,7 +369,7 @@ class InferenceSession:
             self._warn(f"convolt runs on the CPU, without {', '.join(unmet)}", UserWarning)
 
     def _warn_of_slow_nodes(self) -> None:
-        counts = Counter(node.op_type for node in self._engine.host_nodes)
+        counts = Counter(node.op_type for node in self._engine.slow_nodes)
         if counts:
             listed = ", ".join(f"{op_type} ({count})" for op_type, count in counts.items())
             self._warn(

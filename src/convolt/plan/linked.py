@@ -53,6 +53,15 @@ class LinkedPlan:
             + complaint.format(highest=size - 1, index=index)
         )
 
+    def outline(self, trace: Trace) -> list[_Array]:
+        """Report the steps without running them, and return outputs that hold anything."""
+        self._report(trace, [0.0] * len(self.plan.steps))
+        return [output.allocate() for output in self.plan.outputs]
+
+    def _report(self, trace: Trace, seconds: Sequence[float]) -> None:
+        trace.steps += map(StepReport.of, self.plan.steps, seconds)
+        trace.arena_bytes = max(trace.arena_bytes, self.plan.blueprint.arena_bytes)
+
     def _run_traced(
         self, workspace: Workspace, arrays: Sequence[_Array], findings: list[_Array], trace: Trace
     ) -> int:
@@ -63,6 +72,5 @@ class LinkedPlan:
         # A chain's time is divided among its calls as their threads spent it.
         spent = np.cumsum([0, *clocks[1:]])
         times = np.interp(spent[plan.step_edges], spent[plan.call_edges], stamps - stamps[0])
-        trace.steps += map(StepReport.of, plan.steps, (np.diff(times) * TICK_SECONDS).tolist())
-        trace.arena_bytes = max(trace.arena_bytes, plan.blueprint.arena_bytes)
+        self._report(trace, (np.diff(times) * TICK_SECONDS).tolist())
         return status

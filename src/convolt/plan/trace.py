@@ -60,3 +60,5 @@ class StepReport:
 class Trace:
     steps: list[StepReport] = field(default_factory=list)
     arena_bytes: int = 0
+    is_outline: bool = False
+    """Whether only the steps are wanted, so that work may be skipped and results be wrong."""
