@@ -57,7 +57,7 @@ def main() -> int:
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=0.03, help="of each engine's turn")
+    parser.add_argument("--seconds", type=float, default=0.012, help="of each engine's turn")
     parser.add_argument("--rows", type=int, help="print only so many")
     parser.add_argument("--limit", type=float, default=3, help="on the ratio of the times")
     options = parser.parse_args()

@@ -86,6 +86,8 @@ def mean(*operands: Array) -> Array:
 def divide(x: Array, y: Array) -> Array:
     if x.dtype.kind == "f":
         return _combine(np.divide, x, y)
+    if x.size and y.size and x.min() >= 0 and y.min() > 0:
+        return _combine(np.floor_divide, x, y)
     # Integers truncate, where NumPy would floor.
     return (x - modulo(x, y, fmod=1)) // y
 

@@ -135,6 +135,8 @@ def _from_front(indices: Array, size: int) -> Array:
 
 
 def _scattered(rows: Array, numbers: Array, updates: Array, reduction: str) -> Array:
+    if not updates.size:
+        return rows
     if reduction == "mean":
         return _averaged(rows, numbers, updates)
     dtype = accumulator(rows.dtype) if reduction == "add" else rows.dtype
