@@ -21,6 +21,21 @@ settings.register_profile("long", max_examples=1000, derandomize=False, **_COMMO
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--one-case", action="store_true", help="run each test's last case only")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--one-case"):
+        last = {(item.path, item.originalname): item for item in items if _is_widest(item)}
+        items[:] = last.values()
+
+
+def _is_widest(item):
+    cases = item.callspec.params if hasattr(item, "callspec") else {}
+    return cases.get("target") in (None, runnable_targets()[0])
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _fresh_code_cache(tmp_path_factory):
     os.environ["CONVOLT_CACHE"] = str(tmp_path_factory.mktemp("code"))

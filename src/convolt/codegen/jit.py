@@ -34,14 +34,15 @@ def compile_function(name: str, target: Target, build: Callable[[], Emitter]) ->
     with _compiling, interruptible():
         code = cache.read(key)
         if code is None:
-            code = _object_code(build())
+            machine = _machine(target)
+            code = bytes(machine.emit_object(optimised(build(), machine)))
             cache.write(key, code)
             gc.collect(0)  # the builder is full of cycles, and planning pauses the collector
         return _load(code)
 
 
-def _object_code(emitter: Emitter) -> bytes:
-    machine = _machine(emitter.target)
+def optimised(emitter: Emitter, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+    """Return a function's module, ready for that machine's code generator."""
     emitter.module.triple = machine.triple
     emitter.module.data_layout = str(machine.target_data)
     module = llvm.parse_assembly(str(emitter.module))
@@ -51,7 +52,7 @@ def _object_code(emitter: Emitter) -> bytes:
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return bytes(machine.emit_object(module))
+    return module
 
 
 def _load(code: bytes) -> int:

@@ -27,6 +27,10 @@ class Isa(ABC):
     """The letter for a vector register in inline assembly."""
     byte_offset: ClassVar[int] = 0
     """What `dot_bytes` takes from each unsigned byte before it multiplies."""
+    broadcast_registers: ClassVar[int] = 1
+    """The registers that a product's broadcast inputs need, so that its sums are not spilled."""
+    has_masked_moves: ClassVar[bool] = True
+    """Without them, a masked load or store takes a branch for each lane."""
 
     name: str
     required: tuple[str, ...]

@@ -21,6 +21,8 @@ _SIGN_BITS = 0x80808080 - 2**32
 class Neon(Isa):
     triples = ("aarch64", "arm64")
     register_class = "w"
+    broadcast_registers = 4  # LLVM loads several ahead
+    has_masked_moves = False
     byte_offset = 128  # sdot takes signed bytes on both sides
 
     def dots_bytes(self, target: Target) -> bool:

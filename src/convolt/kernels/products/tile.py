@@ -110,7 +110,8 @@ class Panels:
         last: list[Mask | None] = [None] * self.last_vectors
         if self.is_ragged:
             last[-1] = k.lanes_below(remaining - (self.last_vectors - 1) * self.lanes)
-        if self.last_vectors == self.vectors:
+        is_mask_cheap = k.target.isa.has_masked_moves or not self.is_ragged
+        if self.last_vectors == self.vectors and is_mask_cheap:
             yield last
             return
         for is_last in k.either(remaining < self.width):
@@ -125,8 +126,8 @@ class Panels:
 
 def tile_rows(setup: Setup, panels: Panels, pixels: int, most: int = MOST_ROW_POINTERS) -> int:
     """Return the tile's height. Few pixels get the height that wastes least."""
-    # One register holds each vector of weights, and one the broadcast input.
-    tallest = min(most, (setup.target.registers - 1) // panels.sum_vectors - 1)
+    free = setup.target.registers - setup.target.isa.broadcast_registers
+    tallest = min(most, free // panels.sum_vectors - 1)  # the weights take one row
     return best_rows(setup, tallest, pixels, lambda rows: tile_cycles(rows, panels))
 
 
