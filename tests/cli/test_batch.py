@@ -97,7 +97,8 @@ def test_pictures_of_the_first_release_resume(convolt_says):
     for name, colour in (("1", "lime"), ("2", "blue")):
         paint(f"in/{name}.bmp", colour)
         Image.new("P", (12, 8), 1).save(f"o/{name}.bmp.png", bits=8)
-    assert "0 saved in o, 1 already there, 1 failed" in convolt_says(f"{command} --pictures", 1)
+    text = convolt_says(f"{command} --pictures --task segment", 1)
+    assert "0 saved in o, 1 already there, 1 failed" in text
 
 
 def test_a_result_of_unknown_origin_is_never_lost(convolt_says):

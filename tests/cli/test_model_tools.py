@@ -1,6 +1,7 @@
 """The commands that show, rewrite and prepare a model."""
 
 import json
+import re
 import shutil
 from xml.etree import ElementTree
 
@@ -9,6 +10,7 @@ import onnx
 import pytest
 
 from convolt.testing import on_onnxruntime
+import convolt
 from tests.support.graphs import Graph
 
 
@@ -18,6 +20,19 @@ def test_demo(convolt_says):
         words in text for words in ("seeded", "OK: convolt matches", "winograd", "depthwise")
     )
     assert "known faults" not in text
+
+
+def test_version(convolt_says):
+    assert convolt_says("--version") == f"convolt {convolt.__version__}\n"
+
+
+def test_profile_adds_up_each_algorithm(convolt_says):
+    g = Graph()
+    onnx.save(g.model(g.conv(g.conv(g.input(1, 8, 4, 4), 8, 8, 1, 1), 8, 8, 1, 1)), "two.onnx")
+    steps, totals = convolt_says("profile two.onnx --runs 1").split("total by algorithm")
+    times = re.findall(r"pointwise +\S+ +([\d.]+)", steps)
+    count, total = re.findall(r"pointwise +(\d+) +([\d.]+)", totals)[0]
+    assert (int(count), float(total)) == (2, pytest.approx(sum(map(float, times)), abs=0.16))
 
 
 def test_inspect(convolt_says):

@@ -23,12 +23,72 @@ def test_run_names_classes_and_says_what_it_used(convolt_says):
         b"rot\ngr\xc3\xbcn\nblau",
         b"\xef\xbb\xbfrot \r\ngr\xc3\xbcn\r\n\r\nblau\r\n\r\n",
         b'{"2": "blau", "0": "rot", "1": "gr\\u00fcn"}',
+        b'{"hidden_size": 8, "id2label": {"2": "blau", "0": "rot", "1": "gr\\u00fcn"}}',
+        b"{0: 'rot',\n 1: 'gr\xc3\xbcn',\n 2: 'blau'}",
     ],
 )
 def test_label_files(convolt_says, tmp_path, content):
     (tmp_path / "names").write_bytes(content)
     rows = convolt_says("run colour.onnx red.png --labels names").splitlines()[-3:]
     assert [row.split()[1] for row in rows] == ["rot", "blau", "grün"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("names.txt", '["rot",\n"grün"\n"blau"]', "line 3: Expecting ','"),
+        ("names.json", "rot\ngrün\nblau", "line 1"),
+        ("config.json", '{"hidden_size": 8}', "there is no 'id2label'"),
+        ("names.txt", "\n", "holds no names"),
+    ],
+)
+def test_bad_label_files(convolt_says, name, content, message):
+    Path(name).write_text(content, encoding="utf-8")
+    assert message in convolt_says(f"run colour.onnx red.png --labels {name}", status=1)
+
+
+def test_names_may_start_with_a_bracket(convolt_says):
+    Path("names").write_text("[PAD]\n{\n]")
+    assert "[PAD]" in convolt_says("run colour.onnx red.png --labels names")
+
+
+@pytest.mark.parametrize("options", ["", "--bgr --mean 0.1,0.2,0.3 --std 0.5", "--letterbox"])
+def test_an_image_is_saved_in_its_colours(convolt_says, options):
+    Image.new("RGB", (24, 8), (200, 100, 7)).save("wide.png")
+    convolt_says(f"run same.onnx wide.png --task image --out y.png {options}")
+    with Image.open("y.png") as saved:
+        height = 4 if "letterbox" in options else 8
+        assert np.asarray(saved).tolist() == [[[200, 100, 7]] * 12] * height
+
+
+def test_three_channels_need_a_task_or_three_labels(convolt_says):
+    command = "run same.onnx red.png --out y.png"
+    assert "give --task image or segment" in convolt_says(command, status=1)
+    Path("names").write_text("a\nb\nc")
+    convolt_says(f"{command} --labels names")
+    with Image.open("y.png") as saved:
+        assert saved.mode == "P"
+
+
+def test_letterbox_and_bgr(convolt_says):
+    Image.new("RGB", (24, 8), (255, 0, 51)).save("wide.png")
+    convolt_says("run same.onnx wide.png --letterbox --bgr --mean 0,0,1 --std 1 --out y.npy")
+    grey, red = 114 / 255 - np.array([0, 0, 1]), [0.2, 0, 0]
+    expected = [grey] * 2 + [red] * 4 + [grey] * 2
+    np.testing.assert_allclose(np.load("y.npy")[0, :, :, 0].T, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("command", ["verify", "profile --runs 1", "bench --rounds 1 --seconds 0"])
+def test_every_command_takes_the_options_for_images(convolt_says, command):
+    options = "--size 8x12 --mean 0.5 --std 2 --letterbox --bgr"
+    options += " --engine convolt" * command.startswith("bench")
+    text = convolt_says(f"{command} colour.onnx red.png {options}")
+    assert "letterboxed, BGR, channels first, pixels in 0..1, mean 0.5, std 2" in text
+
+
+def test_a_free_size_is_said_in_words(convolt_says):
+    Path("free.onnx").write_bytes(parsed("g (float[1, 3, h, w] x) => (y) { y = Identity(x) }"))
+    assert "'x': each image's own size, RGB" in convolt_says("run free.onnx red.png")
 
 
 def test_run_saves_arrays(convolt_says):
@@ -44,7 +104,7 @@ def test_run_draws_a_segmentation(convolt_says):
     picture = Image.new("RGB", (12, 8), "lime")
     picture.paste("blue", (0, 0, 6, 8))
     picture.save("halves.png")
-    convolt_says("run same.onnx halves.png --out classes.png")
+    convolt_says("run same.onnx halves.png --task segment --out classes.png")
     with Image.open("classes.png") as saved:
         assert np.asarray(saved).tolist() == [[2] * 6 + [1] * 6] * 8
 
@@ -84,6 +144,7 @@ def test_a_class_that_no_picture_holds(convolt_says, number):
         ("run same.onnx red.png --out y.csv", "--out must be"),
         ("run same.onnx red.png red.png --out y.npy", "give --out a folder"),
         ("run colour.onnx red.png --labels red.png", "not UTF-8"),
+        ("profile same.onnx --bgr", "need some files"),
         ("run pair.onnx red.png", "one file for each"),
         ("verify same.onnx --shape q=1,2", "matches none"),
     ],

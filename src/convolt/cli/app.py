@@ -5,9 +5,11 @@ from __future__ import annotations
 import io
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
+from convolt import __version__
 from convolt.cli.bench import bench, tune
 from convolt.cli.cache import cache_app, warm
 from convolt.cli.demo import demo
@@ -16,7 +18,7 @@ from convolt.cli.optimize import optimize
 from convolt.cli.plot import plot
 from convolt.cli.profile import profile
 from convolt.cli.run import run
-from convolt.cli.terminal import notice
+from convolt.cli.terminal import notice, say
 from convolt.cli.verify import verify
 from convolt.errors import ConvoltError
 
@@ -30,6 +32,21 @@ app = typer.Typer(
 for command in (run, verify, demo, inspect, optimize, plot, bench, profile, tune, warm):
     app.command()(command)
 app.add_typer(cache_app, name="cache")
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        say(f"convolt {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -17,7 +17,8 @@ import typer
 from PIL import Image
 
 from convolt.cli import results
-from convolt.cli.feeds import FeedReader, Feeds, Sample
+from convolt.cli.feeds import FeedReader, Reading, Sample
+from convolt.cli.meaning import Meaning
 from convolt.cli.sources import Journal, Source, digest_of
 from convolt.cli.terminal import notice, progress, say
 from convolt.errors import ConvoltError, InputError
@@ -51,7 +52,8 @@ class _Found(Enum):
 class _Job(NamedTuple):
     found: _Found
     source: Source
-    feeds: Feeds
+    reading: Reading | None
+    """None if the result is there already."""
 
 
 def files_in(folder: Path, skipping: Path | None) -> list[Path]:
@@ -96,11 +98,12 @@ def run_batch(
     session: InferenceSession,
     model: Path,
     reader: FeedReader,
+    meaning: Meaning,
     samples: Sequence[Sample],
     given: Sequence[Path],
     out: Path,
     suffix: str,
-    settings: Mapping[str, str | None],
+    settings: Mapping[str, object],
 ) -> None:
     """Save a result for each sample that has none yet. Report and pass over files that fail."""
     targets = [out / f"{_relative_name(sample[0], given)}{suffix}" for sample in samples]
@@ -115,14 +118,14 @@ def run_batch(
     def prepare(sample: Sample, target: Path) -> _Job:
         source = journal.describe(sample)
         found = _look_at(target, source, journal)
-        return _Job(found, source, {} if found is _Found.DONE else reader.read(sample))
+        return _Job(found, source, None if found is _Found.DONE else reader.reading(sample))
 
     pairs = list(zip(samples, targets, strict=True))
     saved = failed = 0
     with progress("Running", len(pairs)) as advance:
         for (sample, target), job in zip(pairs, _read_ahead(prepare, pairs), strict=True):
             try:
-                saved += _finish(job.result(), session, sample, target, journal)
+                saved += _finish(job.result(), session, meaning, sample, target, journal)
             except FAILURES as error:
                 pass_over(sample, error)
                 failed += 1
@@ -132,7 +135,7 @@ def run_batch(
         raise typer.Exit(1)
 
 
-def _claim(out: Path, model: Path, settings: Mapping[str, str | None]) -> Journal:
+def _claim(out: Path, model: Path, settings: Mapping[str, object]) -> Journal:
     """Record what the folder's results come from, so that a later run never mixes in others."""
     record = json.dumps({"model": digest_of([model]), **settings}).encode()
     if not (out / _RECORD).exists():
@@ -161,14 +164,19 @@ def _look_at(target: Path, source: Source, journal: Journal) -> _Found:
 
 
 def _finish(
-    job: _Job, session: InferenceSession, sample: Sample, target: Path, journal: Journal
+    job: _Job,
+    session: InferenceSession,
+    meaning: Meaning,
+    sample: Sample,
+    target: Path,
+    journal: Journal,
 ) -> bool:
     """Return whether a result had to be saved."""
-    if job.found is _Found.DONE:
+    if job.reading is None:
         return False
     names = [port.name for port in session.get_outputs()]
-    outputs = dict(zip(names, session.run(None, job.feeds), strict=True))
-    result = results.as_saved(outputs, job.feeds, target)
+    outputs = dict(zip(names, session.run(None, job.reading.feeds), strict=True))
+    result = results.as_saved(outputs, job.reading, meaning, target)
     if job.found is _Found.UNKNOWN:
         if results.is_in(result, target):
             journal.note(target, job.source)

@@ -21,6 +21,7 @@ from convolt.bench.operator_engines import ENGINES
 from convolt.bench.records import Record, compared_times, read_records, records_of
 from convolt.bench.roofline import Roofline
 from convolt.cli.feeds import given_or_random
+from convolt.cli.image_options import ImageOptions, taking_images
 from convolt.cli.options import AsJson, Samples, Shapes, Threads, open_session
 from convolt.cli.terminal import notice, progress, say, show_table
 from convolt.errors import InputError
@@ -43,6 +44,7 @@ class Device(enum.StrEnum):
     cuda = "cuda"
 
 
+@taking_images
 def bench(
     source: Annotated[Path, typer.Argument(metavar="CONFIG.json|MODEL.onnx")],
     inputs: Samples = None,
@@ -65,12 +67,15 @@ def bench(
     baseline: Annotated[
         Path | None, typer.Option(help="Earlier --json output. Slower cases fail the run.")
     ] = None,
+    *,
+    images: ImageOptions,
 ) -> None:
     """Race the installed engines on operator cases, or on a model."""
     is_model = source.suffix.lower() != ".json"
-    if (backward or config_id is not None) if is_model else (inputs or shape):
+    if (backward or config_id is not None) if is_model else (inputs or shape or any(images)):
         raise InputError(
-            "--backward and --config-id are for a .json file; inputs and --shape are for a model"
+            "--backward and --config-id are for a .json file; "
+            "inputs and their options are for a model"
         )
     if device is Device.cuda and (is_model or engine or threads or plot):
         raise InputError("--device cuda takes a .json file, and no --engine, --threads or --plot")
@@ -110,7 +115,7 @@ def bench(
 
     if is_model and roofline:
         results = iter(
-            [_race_model(source, inputs, shape, names, count, roofline, rounds, seconds)]
+            [_race_model(source, inputs, shape, images, names, count, roofline, rounds, seconds)]
         )
     else:
         results = _each_case(source, config_id, unknown_dim, device, measure, failures)
@@ -198,6 +203,7 @@ def _race_model(
     model: Path,
     inputs: list[Path] | None,
     shape: list[str] | None,
+    images: ImageOptions,
     names: Sequence[str],
     threads: int,
     roofline: Roofline,
@@ -205,7 +211,7 @@ def _race_model(
     seconds: float,
 ) -> list[Record]:
     session = open_session(model, threads)
-    samples = given_or_random(session, inputs, shape)
+    samples = given_or_random(session, inputs, shape, images)
     shapes = {name: feed.shape for name, feed in samples[0].items()}
     if any({name: feed.shape for name, feed in feeds.items()} != shapes for feeds in samples):
         raise InputError("all inputs of a race must have one shape")

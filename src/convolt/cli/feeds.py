@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
+from convolt.cli import ultralytics
+from convolt.cli.image_options import ImageOptions
 from convolt.cli.options import parse_numbers, parse_size, parse_sizes
 from convolt.cli.terminal import notice
 from convolt.errors import InputError
-from convolt.images import Preparation
+from convolt.images import Framed, Preparation
 from convolt.inference import InferenceSession, NodeArg
 
 Feeds = dict[str, Any]
@@ -22,22 +24,45 @@ Sample = Sequence[Path]
 _USUAL_SIDE = 224
 
 
+class Reading(NamedTuple):
+    feeds: Feeds
+    framed: Framed | None
+    """The first input that came from an image."""
+
+    @property
+    def sides(self) -> tuple[int, int] | None:
+        """The height and width of the first input that has an image's shape."""
+        if self.framed is not None:
+            return int(self.framed.sides[1]), int(self.framed.sides[0])
+        shape = next((feed.shape for feed in self.feeds.values() if feed.ndim == 4), None)
+        return shape and (shape[1:3] if shape[3] < shape[1] else shape[2:])
+
+
 class FeedReader:
-    """Reads samples for one model."""
+    """Reads samples for one model. A plain one takes pixels in 0..1, unless options say else."""
 
     def __init__(
-        self,
-        session: InferenceSession,
-        size: str | None = None,
-        mean: str | None = None,
-        std: str | None = None,
+        self, session: InferenceSession, options: ImageOptions, *, is_plain: bool = False
     ) -> None:
-        self._ports = session.get_inputs()
-        self._settings = (
-            parse_size(size),
-            parse_numbers("--mean", mean),
-            parse_numbers("--std", std),
-        )
+        metadata = session.get_modelmeta().custom_metadata_map
+        self._ports, self._options = session.get_inputs(), options
+        self._size, self._usual_size = parse_size(options.size), ultralytics.image_size(metadata)
+        self._mean = parse_numbers("--mean", options.mean)
+        self._std = parse_numbers("--std", options.std)
+        self._switches = {
+            "is_plain": is_plain or ultralytics.is_export(metadata),
+            "is_bgr": options.bgr,
+            "is_letterboxed": ultralytics.is_letterboxed(metadata)
+            if options.letterbox is None
+            else options.letterbox,
+        }
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """All that decides the feeds. Without switches, it is what convolt 0.1 recorded."""
+        size, mean, std, *_ = self._options
+        switches = {name: True for name, is_on in self._switches.items() if is_on}
+        return {"size": size, "mean": mean, "std": std, **switches}
 
     def samples(self, paths: Sequence[Path]) -> list[Sample]:
         """Divide files into runs."""
@@ -55,32 +80,44 @@ class FeedReader:
         """Say how images will be prepared."""
         for position, port in enumerate(self._ports):
             if any(position < len(sample) and _is_image(sample[position]) for sample in samples):
-                show(f"Images for {port.name!r}: {Preparation.derive(port, *self._settings)}")
+                show(f"Images for {port.name!r}: {self._preparation(port)}")
 
     def read(self, sample: Sample) -> Feeds:
+        return self.reading(sample).feeds
+
+    def reading(self, sample: Sample) -> Reading:
         feeds: Feeds = {}
+        images = []
         for port, path in zip(self._ports, sample, strict=False):
             if _is_image(path):
-                feeds[port.name] = Preparation.derive(port, *self._settings).tensor(path)
+                images.append(self._preparation(port).framed(path))
+                feeds[port.name] = images[-1].tensor
             else:
                 arrays = read_arrays(path)
                 # np.savez names an unnamed array arr_0.
                 feeds |= {port.name: arrays["arr_0"]} if list(arrays) == ["arr_0"] else arrays
-        return feeds
+        return Reading(feeds, images[0] if images else None)
+
+    def _preparation(self, port: NodeArg) -> Preparation:
+        is_free = not any(isinstance(size, int) for size in port.shape[2:])
+        size = self._size or (self._usual_size if is_free else None)
+        return Preparation.derive(port, size, self._mean, self._std, **self._switches)
 
 
 def given_or_random(
     session: InferenceSession,
     paths: Sequence[Path] | None,
     shapes: Sequence[str] | None,
-    reader: FeedReader | None = None,
+    images: ImageOptions,
 ) -> list[Feeds]:
     """Return the feeds in some files or, without files, one set of seeded random feeds."""
     if not paths:
+        if images != ImageOptions():
+            raise InputError("options for images need some files; random input takes --shape")
         return [random_feeds(session, shapes)]
     if shapes:
         raise InputError("--shape is for random input; with files, use --size")
-    reader = reader or FeedReader(session)
+    reader = FeedReader(session, images)
     samples = reader.samples(paths)
     reader.describe(samples, notice)
     return [reader.read(sample) for sample in samples]

@@ -15,17 +15,6 @@ from convolt.inference import InferenceSession
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="Threads to use. Default: one per core.")]
-Size = Annotated[
-    str | None,
-    typer.Option(
-        help="HEIGHTxWIDTH for images, or one number. Default: the model's, else the image's own."
-    ),
-]
-Mean = Annotated[
-    str | None,
-    typer.Option(help="Per channel, for pixels in 0..1, as in 0.5,0.5,0.5. Default: ImageNet's."),
-]
-Std = Annotated[str | None, typer.Option(help="Per channel, like --mean. Default: ImageNet's.")]
 Shapes = Annotated[
     list[str] | None,
     typer.Option(

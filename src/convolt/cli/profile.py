@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import statistics
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ import typer
 
 from convolt.bench.roofline import Roofline
 from convolt.cli.feeds import given_or_random
+from convolt.cli.image_options import ImageOptions, taking_images
 from convolt.cli.inspect import origin, shapes
 from convolt.cli.options import ModelPath, Samples, Shapes, Threads, open_session
 from convolt.cli.terminal import progress, say, show_table
@@ -22,6 +24,7 @@ from convolt.inference import InferenceSession
 from convolt.plan import StepReport
 
 
+@taking_images
 def profile(
     model: ModelPath,
     inputs: Samples = None,
@@ -33,10 +36,12 @@ def profile(
     trace: Annotated[
         Path | None, typer.Option(help="Write the steps as a JSON file for Perfetto.")
     ] = None,
+    *,
+    images: ImageOptions,
 ) -> None:
-    """Show each step's time, algorithm and distance from its roof, worst first."""
+    """Show each step's time, algorithm and distance from its roof, worst first, then totals."""
     session = open_session(model, threads)
-    feeds = given_or_random(session, inputs, shape)[0]
+    feeds = given_or_random(session, inputs, shape, images)[0]
     with progress("Measuring"):
         steps, roofline = median_steps(session, feeds, runs), Roofline(session.threads)
         roofs = [roofline.seconds(step.flops, step.bytes, step.precision) for step in steps]
@@ -69,6 +74,7 @@ def profile(
         rows,
     )
     total = sum(step.seconds for step in steps)
+    _show_totals(steps, total)
     say(
         f"{len(steps)} steps in {1e3 * total:.2f} ms on {session.threads} thread(s); "
         f"their roofs add up to {1e3 * sum(roofs):.2f} ms."
@@ -88,6 +94,18 @@ def median_steps(
         replace(same[0], seconds=max(1e-9, statistics.median(step.seconds for step in same)))
         for same in zip(*traces, strict=True)
     ]
+
+
+def _show_totals(steps: Sequence[StepReport], total: float) -> None:
+    counts, times = Counter(step.algorithm for step in steps), defaultdict[str, float](float)
+    for step in steps:
+        times[step.algorithm] += step.seconds
+    rows = [
+        (name, counts[name], f"{1e6 * seconds:.1f}", f"{seconds / total:.1%}")
+        for name, seconds in sorted(times.items(), key=lambda pair: -pair[1])
+    ]
+    say("")
+    show_table(("total by algorithm", ">steps", ">microseconds", ">share"), rows)
 
 
 def _events(steps: Sequence[StepReport]) -> list[dict[str, object]]:

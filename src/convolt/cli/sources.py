@@ -48,8 +48,7 @@ class Journal:
 
     def describe(self, sample: Sequence[Path]) -> Source:
         folder = self._folder.resolve()
-        paths = [os.path.relpath(os.path.realpath(path), folder) for path in sample]
-        return Source(paths, digest_of(sample))
+        return Source([_seen_from(folder, path) for path in sample], digest_of(sample))
 
     def source_of(self, result: Path) -> Source | None:
         entry = self._entries.get(self._name(result))
@@ -73,6 +72,12 @@ def digest_of(paths: Iterable[Path]) -> str:
         with path.open("rb") as file:
             digests.append(hashlib.file_digest(file, "sha256").hexdigest())
     return " ".join(digests)
+
+
+def _seen_from(folder: Path, path: Path) -> str:
+    real = Path(os.path.realpath(path))
+    has_way = real.drive == folder.drive  # on Windows, none leads from one drive to another
+    return Path(os.path.relpath(real, folder) if has_way else real).as_posix()
 
 
 def _stamp(path: Path) -> tuple[int, int]:

@@ -21,7 +21,8 @@ from convolt.bench.model_engines import (
 )
 from convolt.cli.batch import files_in
 from convolt.cli.feeds import FeedReader, Feeds, given_or_random
-from convolt.cli.options import Mean, ModelPath, Shapes, Size, Std, Threads, open_session
+from convolt.cli.image_options import ImageOptions, taking_images
+from convolt.cli.options import ModelPath, Shapes, Threads, open_session
 from convolt.cli.results import class_count
 from convolt.cli.terminal import notice, progress, say, show_table
 from convolt.errors import InputError, ModelError
@@ -34,6 +35,7 @@ from convolt.verdicts import Judge, Verdict, Witnesses, kind_of
 _REFERENCE = "onnx.reference"
 
 
+@taking_images
 def verify(
     model: ModelPath,
     inputs: Annotated[
@@ -44,9 +46,6 @@ def verify(
         ),
     ] = None,
     shape: Shapes = None,
-    size: Size = None,
-    mean: Mean = None,
-    std: Std = None,
     tolerance: Annotated[
         float | None,
         typer.Option(
@@ -57,13 +56,15 @@ def verify(
     ] = None,
     top: Annotated[int, typer.Option(min=1, help="How many best classes to compare.")] = 5,
     threads: Threads = None,
+    *,
+    images: ImageOptions,
 ) -> None:
     """Compare convolt with ONNX Runtime, or else onnx.reference, by a rule fair to the model."""
     paths = [
         f for path in inputs or () for f in (files_in(path, None) if path.is_dir() else [path])
     ]
     session = open_session(model, threads)
-    reader = FeedReader(session, size, mean, std)
+    reader = FeedReader(session, images)
     samples: Iterable[Feeds]
     if paths and not shape:
         files = reader.samples(paths)
@@ -71,7 +72,7 @@ def verify(
         # A folder may hold more than memory does.
         samples, names = map(reader.read, files), [str(sample[0]) for sample in files]
     else:
-        samples, names = given_or_random(session, paths, shape), []
+        samples, names = given_or_random(session, paths, shape, images), []
     use_onnxruntime = is_installed("onnxruntime")
     check(
         session,
