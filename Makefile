@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint check-install bench
+.PHONY: demo test lint check-install bench docs
 
 demo: $(VENV)/base.done
 	$(BIN)/convolt demo
@@ -23,6 +23,10 @@ check-install: $(VENV)/dev.done
 	cd "$$scratch" && $(PYTHON) -m venv env && \
 	env/bin/pip install -q ./*.whl && env/bin/convolt demo && \
 	env/bin/pip install -q --force-reinstall --no-deps "git+file://$(CURDIR)" && env/bin/convolt demo
+
+docs: $(VENV)/dev.done
+	$(BIN)/python docs/make_api.py
+	$(BIN)/python benchmarks/chart.py docs/performance.md docs/speedups.png
 
 bench: $(VENV)/dev.done
 	$(BIN)/python benchmarks/suite.py

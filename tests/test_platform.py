@@ -43,6 +43,14 @@ def test_a_network_is_right_on_any_threads():
     assert sum(step.seconds for step in session.trace(g.feeds).steps) > 0
 
 
+def test_a_product_of_bytes_is_exact(rng):
+    g, weights = Graph(), rng.integers(-128, 128, (32, 20), np.int8)
+    x = rng.integers(0, 256, (9, 32), np.uint8)
+    y = g.op("MatMulInteger", g.feed(x), weights)
+    (actual,) = g.session(y).run(None, g.feeds)
+    np.testing.assert_array_equal(actual, x.astype(np.int32) @ weights.astype(np.int32))
+
+
 def test_casts_halves_denormals_and_the_maths_library():
     model = parsed("""g (float[5] x) => (int32[5] whole, float16[5] half, float[5] y) {
         whole = Cast<to=6>(x)

@@ -26,11 +26,13 @@ unpack() {
     rm ./*.deb
 }
 
-# Put convolt's dependencies, and what its tests need, into site/.
+# install_packages RESOLUTION [OPTION...]: put convolt's dependencies, and then the newest of what its
+# tests need, into site/.
 install_packages() {
-    "$top/tools/bin/uv" pip install -q --python python3 --python-version 3.11 --only-binary :all: \
-        --target site -r "$root/pyproject.toml" 'pytest>=8' 'hypothesis>=6.100' \
-        'onnxruntime>=1.22' "$@"
+    local install=("$top/tools/bin/uv" pip install -q --python python3 --python-version 3.11)
+    install+=(--only-binary :all: --target site "${@:2}")
+    "${install[@]}" --resolution "$1" -r "$root/pyproject.toml"
+    "${install[@]}" pytest hypothesis onnxruntime
 }
 
 # Under emulation, or Wine, Python would take many times as long over this.
@@ -40,7 +42,7 @@ precompile() {
 
 # Write `python`, which runs the lines on standard input. A hang must not stall CI.
 launcher() {
-    { printf '#!/usr/bin/env bash\nset -o pipefail\nlimit=(timeout -k 5 ${LIMIT:-3600})\n' && cat; } >python
+    { printf '#!/usr/bin/env bash\nset -o pipefail\nlimit=(timeout -k 5 ${MOST_SECONDS:-3600})\n' && cat; } >python
     chmod +x python
 }
 
@@ -54,14 +56,14 @@ install_tools() {
 }
 
 install_lowest() {
-    install_packages --resolution lowest-direct
+    install_packages lowest-direct
     launcher <<END
 PYTHONPATH="$root/src:$PWD/site" exec "\${limit[@]}" "$(host_python)" -S "\$@"
 END
 }
 
 install_old_x86() {
-    install_packages --resolution lowest-direct
+    install_packages lowest-direct
     precompile site
     launcher <<END
 export PYTHONPATH="$root/src:$PWD/site" QEMU_CPU=\${QEMU_CPU:-Haswell-noTSX,-bmi2,-f16c,check=off}
@@ -76,7 +78,7 @@ host_python() {
 install_arm() {
     unpack {python3.11-minimal,libpython3.11-{minimal,stdlib},libc6,libgcc-s1,libstdc++6}:arm64 \
         {zlib1g,libexpat1,libffi8,libssl3,libbz2-1.0,liblzma5,libuuid1,libsqlite3-0,libzstd1}:arm64
-    install_packages --python-platform aarch64-manylinux_2_36
+    install_packages highest --python-platform aarch64-manylinux_2_36
     precompile site root/usr/lib/python3.11
     # LLVM reads /proc/cpuinfo, and qemu looks in the root first. Without this it sees a generic CPU.
     mkdir root/proc
@@ -93,7 +95,8 @@ install_windows() {
     cp root/usr/x86_64-w64-mingw32/lib/zlib1.dll root/usr/lib/x86_64-linux-gnu/wine/x86_64-windows/
     ln -sf wineserver64 root/usr/lib/wine/wineserver # Debian's wrapper has /usr built in
     micromamba create -y -q -r mamba -p "$PWD/py" --platform win-64 -c conda-forge python=3.11
-    install_packages --python-platform x86_64-pc-windows-msvc typer==0.16.0 # Wine 8 lacks a DLL for later ones
+    # Later typers need a DLL that Wine 8 lacks.
+    install_packages highest --python-platform x86_64-pc-windows-msvc typer==0.16.0
     precompile site py/Lib
     # Without mscoree and mshtml, Wine does not offer to download Mono and Gecko. NumPy needs
     # conda-forge's ucrtbase. Python cannot take Unix files as its standard streams, but pipes work.

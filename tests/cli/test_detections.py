@@ -131,7 +131,12 @@ def test_a_folder_of_boxes_keeps_to_one_threshold(convolt_says):
         (yolo8(7.5, -3), {}, "--task detect", "no known layout"),
         (yolo8(0.5), YOLO8 | {"task": "obb"}, "--out y.json", "no known layout"),
         (detr([0, 1], [1, 0], [0.5, 0.5]), {}, "--out y.json", "no known layout"),
-        (detr(*[[0, 0, 0, 9]] * 3), {}, "--labels names.txt", "has 2 names, but the model scores 3"),
+        (
+            detr(*[[0, 0, 0, 9]] * 3),
+            {},
+            "--labels names.txt",
+            "has 2 names, but the model scores 3",
+        ),
     ],
 )
 def test_nothing_is_guessed(convolt_says, outputs, metadata, options, message):

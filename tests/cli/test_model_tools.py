@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 import pytest
 
-from convolt.testing import on_onnxruntime
 import convolt
+from convolt.testing import on_onnxruntime
 from tests.support.graphs import Graph
 
 

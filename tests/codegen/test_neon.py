@@ -5,7 +5,7 @@ import re
 import llvmlite.binding as llvm
 import pytest
 
-from convolt.codegen import FLOAT32, Target, jit
+from convolt.codegen import FLOAT32, INT32, Builder, Target, jit
 from convolt.codegen.isa import neon
 from convolt.kernels.conv.direct import direct, matrix_product
 from convolt.kernels.epilogue.mapped import Formula
@@ -14,20 +14,25 @@ from convolt.kernels.products.tile import Panels
 from convolt.plan.products import pack_matrices
 from convolt.runtime import Setup, Tensor
 
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
+
 
 @pytest.fixture(params=["neoverse-n1", "neoverse-v2", "apple-m1"])
 def setup(request):
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
     return Setup(Target(neon.ISA, request.param, "", 2**20, False), fits_tiles=False)
+
+
+def assembly(emitter):
+    machine = llvm.Target.from_triple("aarch64-linux-gnu").create_target_machine(
+        cpu=emitter.target.cpu, opt=2, reloc="pic", codemodel="small"
+    )
+    return machine.emit_assembly(jit.optimised(emitter, machine))
 
 
 def product_loops(call):
     """Return the loops that multiply and have no other branch."""
-    machine = llvm.Target.from_triple("aarch64-linux-gnu").create_target_machine(
-        cpu=call.kernel.target.cpu, opt=2, reloc="pic", codemodel="small"
-    )
-    text = machine.emit_assembly(jit.optimised(call.kernel._build(), machine))
+    text = assembly(call.kernel._build())
     loops = re.finditer(r"^(\.LBB\w+):\n(?:\t(?!b\.|[tc]bn?z).*\n)*\t\S+\t.*\1$", text, re.M)
     return [loop[0] for loop in loops if "fmla" in loop[0]]
 
@@ -46,6 +51,16 @@ def test_a_convolutions_sums_stay_in_registers(setup, channels):
     for loop in loops:
         assert len(set(re.findall(r"fmla\t(v\d+)\.4s", loop))) >= 20, loop
         assert not re.search(r"\t(ld|st)\w+\t[qds]\d.*\[(sp|x29)|fmadd", loop), loop
+
+
+def test_apples_cores_multiply_bytes_though_they_report_nothing():
+    target = Target(neon.ISA, "apple-m1", "", 2**20, False)
+    assert neon.ISA.dots_bytes(target)
+    k = Builder(target, INT32, parameters=1)
+    words = k.pointer(k.parameters[0], INT32)
+    words.store(neon.ISA.dot_bytes(*((words + 4 * i).load() for i in range(3))))
+    k.finish(0)
+    assert "sdot" in assembly(k)
 
 
 def test_whole_panels_of_a_ragged_matrix_are_read_without_masks(setup):

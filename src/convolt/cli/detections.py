@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from convolt.cli import ultralytics
 from convolt.cli.labels import stored_labels
-from convolt.host.detection import non_max_suppression
+from convolt.host.suppression import non_max_suppression
 
 Array = NDArray[Any]
 

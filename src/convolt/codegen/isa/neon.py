@@ -26,7 +26,8 @@ class Neon(Isa):
     byte_offset = 128  # sdot takes signed bytes on both sides
 
     def dots_bytes(self, target: Target) -> bool:
-        return target.has("dotprod")
+        # LLVM may report no features on macOS, but knows those of Apple's cores.
+        return target.has("dotprod") or target.cpu.startswith("apple-m")
 
     def dot_bytes(self, total: Vec, unsigned: Vec, signed: Vec) -> Vec:
         shifted = unsigned ^ _SIGN_BITS
