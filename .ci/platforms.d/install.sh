@@ -1,7 +1,7 @@
 # Part of .ci/platforms. Each install_NAME fills the current folder, and leaves a `python` there.
 
 recipe=$(cat "$root/pyproject.toml" "${BASH_SOURCE[0]}" | sha256sum)
-qemu=$top/tools/usr/bin
+qemu=$top/qemu/usr/bin
 apt=(
     apt-get -qq -o Dir::State::lists="$top/tools/lists" -o Dir::State::status=/dev/null
     -o Dir::Cache="$top/tools" -o Debug::NoLocking=1 -o APT::Sandbox::User="$(id -un)"
@@ -9,15 +9,19 @@ apt=(
     -o Acquire::Languages=none -o Acquire::Retries=3
 )
 
-# once FOLDER FUNCTION: install, unless the same recipe has done so.
-once() {
-    local folder=$top/$1
+# once FOLDER FUNCTION: install, unless the same recipe has done so, or is doing so.
+once() (
+    folder=$top/$1
+    mkdir -p "$top"
+    exec 9>"$folder.lock"
+    flock 9
     if [[ -f $folder/recipe && $(<"$folder/recipe") == "$recipe" ]]; then return; fi
     rm -rf "$folder"
-    mkdir -p "$folder"
-    (cd "$folder"; "$2")
-    echo "$recipe" >"$folder/recipe"
-}
+    mkdir "$folder"
+    cd "$folder"
+    "$2"
+    echo "$recipe" >recipe
+)
 
 # Unpack Debian's packages into root/.
 unpack() {
@@ -50,6 +54,9 @@ install_tools() {
     python3 -m pip install -qq --target . uv
     mkdir -p lists/partial
     "${apt[@]}" update
+}
+
+install_qemu() {
     "${apt[@]}" download qemu-user-static:amd64
     dpkg-deb --fsys-tarfile ./*.deb | tar -x ./usr/bin/qemu-{aarch64,x86_64}-static
     rm ./*.deb
@@ -63,6 +70,7 @@ END
 }
 
 install_old_x86() {
+    once qemu install_qemu
     install_packages lowest-direct
     precompile site
     launcher <<END
@@ -80,6 +88,7 @@ install_arm() {
         {zlib1g,libexpat1,libffi8,libssl3,libbz2-1.0,liblzma5,libuuid1,libsqlite3-0,libzstd1}:arm64
     install_packages highest --python-platform aarch64-manylinux_2_36
     precompile site root/usr/lib/python3.11
+    once qemu install_qemu
     # LLVM reads /proc/cpuinfo, and qemu looks in the root first. Without this it sees a generic CPU.
     mkdir root/proc
     printf '%s\t: %s\n' processor 0 Features 'fp asimd crc32 atomics fphp asimdhp asimddp' \
