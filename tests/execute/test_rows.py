@@ -223,3 +223,51 @@ def test_a_loop_over_boxes_of_any_size_makes_no_plans(planned, rng):
         }
         assert_agrees(session, model, feeds)
     assert not planned
+
+
+RECURRENT = """g (float[t, 2, 4] x, float[4, 4] w, bool[t] marks) => (float[] y) {
+    zero = Constant<value_int = 0>()
+    one = Constant<value_int = 1>()
+    yes = Constant<value = bool {1}>()
+    sizes = Shape(x)
+    length = Gather(sizes, zero)
+    end, rows = Loop(, yes, zero)
+    <body = b (int64 i, bool go, int64 n) => (bool on, int64 m, float[] r) {
+        m = Add(n, one)
+        r = Gather(x, n)
+        total = ReduceSum<keepdims = 0>(r)
+        on = %s
+    }>
+    %s
+}"""
+STEPS = """y = Loop(end, yes) <body = c (int64 j, bool a) => (bool b, float[] step) {
+    b = Identity(a)
+    some = Compress<axis = 0>(x, marks)
+    wide = Concat<axis = 0>(some, some)
+    mixed = MatMul(wide, w)
+    tanh = Tanh(mixed)
+    step = ReduceMax<axes = [0]>(tanh)
+}>"""
+
+
+@pytest.mark.parametrize(
+    ("condition", "after", "is_planned"),
+    [
+        ("Less(m, length)", "y = Tanh(rows)", True),
+        ("Greater(total, total)", "y = Tanh(rows)", False),
+        ("Less(m, length)", STEPS, True),
+    ],
+)
+def test_loops_that_keep_their_plans(rng, condition, after, is_planned):
+    model = parsed(RECURRENT % (condition, after))
+    feeds = {
+        "x": rng.random((3, 2, 4), np.float32),
+        "w": np.eye(4, dtype=np.float32),
+        "marks": marks(2, 3),
+    }
+    session = convolt.InferenceSession(model)
+    assert_agrees(session, model, feeds)
+    steps = [
+        step for step in session.trace(feeds).steps if {"Tanh", "Concat"} & set(step.operators)
+    ]
+    assert {step.native for step in steps} == {is_planned}

@@ -5,7 +5,7 @@ The answer only steers how nodes are run, so a wrong one costs time and never ch
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
@@ -41,6 +41,7 @@ class Variation:
         """Those whose shape varies with the data."""
         self.nodes: set[ir.Node] = set()
         """Those that read such a value, or take a size from the data."""
+        self.loop_bodies: set[ir.Graph] = set()
         self._measured: set[ir.Value] = set()  # follow from the feeds' shapes
         self._chosen = {value for value in graph.inputs if _may_hold_sizes(value)}
         self._steady_sizes: set[str] = set()
@@ -68,20 +69,43 @@ class Variation:
     def _visit_control(self, node: ir.Node) -> None:
         graphs = list(bodies(node).values())
         is_loop = is_op(node, "Loop")
+        self.loop_bodies.update(() if is_op(node, "If") else graphs)
         for graph in graphs:
             grown = _grown(graph) if is_loop else set()
             for value, given in zip(graph.inputs[::-1], node.inputs[::-1], strict=False):
                 self._note([value], may_vary=given in self.values or value in grown)
             self._visit(graph)
         carried = len(graphs[0].inputs) - 2 if is_loop else len(node.outputs)
-        # A loop's condition is its second input, and its body's first result.
-        stops = [*node.inputs[:2], *graphs[0].outputs[:1]] if is_loop else []
-        runs_vary = not all(self._is_chosen(value) for value in stops if value is not None)
+        runs_vary = is_loop and self._stops_by_data(node, graphs[0])
         scans_varying = is_op(node, "Scan") and not self.values.isdisjoint(node.inputs)
         for index, output in enumerate(node.outputs):
             results = [graph.outputs[index + is_loop] for graph in graphs]
             is_stacked = scans_varying or (runs_vary and index >= carried)
             self._note([output], may_vary=is_stacked or not self.values.isdisjoint(results))
+            if not is_stacked and all(map(self._is_chosen, results)):
+                self._chosen.add(output)
+
+    def _stops_by_data(self, loop: ir.Node, body: ir.Graph) -> bool:
+        """Converters write a fixed count as a condition too, on a counter that the loop carries."""
+        sources: dict[ir.Value, Sequence[ir.Value | None]] = {
+            value: (first, last)
+            for value, first, last in zip(
+                body.inputs, loop.inputs, (None, *body.outputs), strict=False
+            )
+        }
+        pending: list[ir.Value | None] = [*loop.inputs[:2], body.outputs[0]]
+        seen: set[ir.Value | None] = {None, *body.inputs[:2]}
+        while pending:
+            if (value := pending.pop()) in seen or value is None or self._is_chosen(value):
+                continue
+            seen.add(value)
+            if value in sources:
+                pending += sources[value]
+            elif value.graph is body and (producer := value.producer()) is not None:
+                pending += reads(producer)
+            else:
+                return True
+        return False
 
     def _note(self, values: Iterable[ir.Value], *, may_vary: bool) -> None:
         """A value is steady all the same if inference has tied its sizes to steady ones."""

@@ -50,6 +50,8 @@ class Placement:
         ]
         heavy = {node for node in varying if not _is_light(node, opsets)}
         layers = {node for node in heavy if not is_op(node, "RoiAlign", "MaxRoiPool")}
+        if layers and graph in variation.loop_bodies:
+            return  # a recurrent step: its iterations share one plan, and stages would slow each
         inner = _after(layers, varying) & _before(layers, varying)
         whole: set[ir.Node] = set()
         for node in varying:
