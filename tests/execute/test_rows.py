@@ -155,6 +155,20 @@ def test_only_rows_that_stay_apart_are_run_apart(name):
     g.check(TAILS[name](g, x), native=False)
 
 
+@pytest.mark.parametrize("kind", ["ConvInteger", "MatMulInteger", "a zero point for each row"])
+def test_integer_layers(planned, kind):
+    g, sides = Graph(), (2, 2) if kind == "ConvInteger" else ()
+    rows, zeros = g.rng.integers(0, 256, (50, 8, *sides), np.uint8), np.uint8(7)
+    x, weights = g.op("Gather", g.feed(rows), chosen(g, COUNT, 50)), rows[:8] // 2
+    if kind.endswith("row"):
+        zeros = np.arange(COUNT, dtype=np.uint8)
+        expected = (rows[g.feeds["marks"]].astype(np.int32) - zeros[:, None]) @ weights
+        g.check(g.op("MatMulInteger", x, weights, zeros), expected=[expected], native=False)
+    else:
+        g.check(g.op(kind, x, weights, zeros), native=False)
+        assert not any(shape[:1] == (COUNT,) for key in planned for shape, *_ in key)
+
+
 def test_a_network_whose_rows_meet_stays_in_one_stage():
     g = Graph()
     x = g.op("MatMul", g.op("Gather", g.input(MOST, 8), chosen(g, 21)), g.weight(8, 8))

@@ -26,7 +26,7 @@ _LIGHT = (
     *("AffineGrid", "Hardmax", "MaxUnpool", "MeanVarianceNormalization", "OneHot", "Trilu"),
 )
 """These, reductions and element-wise nodes do little per element. A plan would cost them more."""
-_BOOKKEEPING = (ir.DataType.BOOL, ir.DataType.INT32, ir.DataType.INT64)
+_BOOKKEEPING = (ir.DataType.BOOL, ir.DataType.INT64)
 
 
 class Placement:

@@ -12,6 +12,7 @@ from convolt.lower.fusion import is_elementwise
 _PER_IMAGE = (
     "AveragePool",
     "BatchNormalization",
+    "ChannelShuffle",
     "Conv",
     "ConvTranspose",
     "DepthToSpace",
@@ -57,7 +58,7 @@ def is_rowwise(node: ir.Node, with_rows: Container[ir.Value | None]) -> bool:
             node, [attributes(node).get("axis", 0)]
         )
         return is_apart and len(positions) == len(node.inputs)
-    return positions == [0] and node.domain == "" and _keeps_rows_of_first_input(node)
+    return positions == [0] and _keeps_rows_of_first_input(node)
 
 
 def _keeps_rows_of_first_input(node: ir.Node) -> bool:
@@ -77,6 +78,10 @@ def _keeps_rows_of_first_input(node: ir.Node) -> bool:
             return _rank(x) == 2 and not options.get("transA") and _is_shared(third, 2)
         case "MatMul":
             return _rank(x) >= 2 and (0 < _rank(second) <= 2 or _is_shared(second, _rank(x)))
+        case "ConvInteger" | "ConvTransposeInteger":
+            return _is_shared(third, 1)  # the input's zero point
+        case "MatMulInteger":
+            return _rank(x) >= 2 and _rank(second) == 2 and _is_shared(third, 1)
         case "Transpose":
             return tuple(options.get("perm", ()))[:1] == (0,)
         case "Reshape":
