@@ -285,3 +285,18 @@ def test_loops_that_keep_their_plans(rng, condition, after, is_planned):
         step for step in session.trace(feeds).steps if {"Tanh", "Concat"} & set(step.operators)
     ]
     assert {step.native for step in steps} == {is_planned}
+
+
+APPENDING = """g (float[3] row, int64 count) => (float[] y) {
+    y = Loop(count, , row)
+    <body = b (int64 i, bool go, float[k] before) => (bool on, float[] after) {
+        on = Identity(go)
+        after = Concat<axis = 0>(before, row)
+    }>
+}"""
+
+
+def test_a_loop_that_appends_makes_no_plan_for_each_length(planned):
+    model, feeds = parsed(APPENDING), {"row": floats(1, 2, 3), "count": np.array(20)}
+    assert_agrees(convolt.InferenceSession(model), model, feeds)
+    assert len(planned) <= 1
