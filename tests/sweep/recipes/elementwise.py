@@ -28,7 +28,10 @@ from tests.sweep.values import (
 def function(d):
     d.data(d.shape(), *ANY)
     d.flags("detect_negative", "detect_positive")
-    if formula := {"Expm1": np.expm1, "Log1p": np.log1p}.get(d.op):
+    formulas = {"Expm1": np.expm1, "Log1p": np.log1p}
+    if d.x.dtype == np.float64:  # ONNX Runtime would be asked in float32, and overflow
+        formulas |= {"Cosh": np.cosh, "Sinh": np.sinh}
+    if formula := formulas.get(d.op):
         d.formula = lambda x: formula(x.astype(np.float64))
 
 
