@@ -26,5 +26,5 @@ jobs:
       - run: python -m pip install ".[testing]" onnxruntime pytest pytest-xdist
       - run: convolt demo
       - run: >-
-          python -m pytest -q -n auto tests/test_platform.py tests/codegen tests/kernels
+          python -m pytest -q -n auto tests/system/test_platform.py tests/codegen tests/kernels
           tests/cli/test_run.py tests/cli/test_images.py tests/cli/test_detections.py

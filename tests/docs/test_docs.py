@@ -22,7 +22,7 @@ from convolt.graph import nodes, rules
 from tests.inference.conftest import replace  # noqa: F401 (a fixture)
 from tests.support.graphs import Graph, parsed
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Examples with these need what a test run lacks, so only their syntax is checked.
 NEEDS = ("cuda", "rapidocr", "ray.data")

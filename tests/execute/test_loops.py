@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.models.test_control_flow import built, check, normal
+from tests.execute.test_control_flow import built, check, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore:these nodes have no kernel")
 

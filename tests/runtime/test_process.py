@@ -34,7 +34,7 @@ expected = session.run(None, feeds)[0]
 
 def in_new_process(script, **environment):
     command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
-    root, variables = Path(__file__).parents[1], os.environ | environment
+    root, variables = Path(__file__).parents[2], os.environ | environment
     return subprocess.check_output(command, text=True, timeout=120, cwd=root, env=variables).strip()
 
 

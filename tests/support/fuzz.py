@@ -22,7 +22,7 @@ from convolt.limits import check_memory
 from convolt.plan import plan
 from convolt.runtime import Blueprint, Buffer
 from tests.cases import CASES, IN_KERNELS
-from tests.models.test_operators import ON_IMAGES, SHAPE
+from tests.lower.operators.test_operators import ON_IMAGES, SHAPE
 from tests.support.graphs import Graph
 from tests.support.guarded import fenced
 
