@@ -97,7 +97,9 @@ INT8 = [
 ]
 SAVED = ["resnet18_optimised", "dinov2_small_optimised", "vit_small_fused"]
 FLOAT16 = ["resnet18_float16", "mobilenet_v2_float16", "unet_float16", "vit_small_float16"]
-ORIGINALS = {name: name.rsplit("_", 1)[0] for name in INT8 + SAVED + FLOAT16}
+# OpenVINO crashes on the quantised densenet121.
+OTHER_INT8 = [f"{name}_qdq" for name in OTHERS[:6] if name != "densenet121"]
+ORIGINALS = {name: name.rsplit("_", 1)[0] for name in INT8 + OTHER_INT8 + SAVED + FLOAT16}
 
 GROUPS = {
     "suite": SUITE,
@@ -107,6 +109,7 @@ GROUPS = {
     "transformers": TRANSFORMERS,
     "detectors": DETECTORS,
     "int8": INT8,
+    "other_int8": OTHER_INT8,
     "saved": SAVED,
     "float16": FLOAT16,
 }

@@ -66,7 +66,7 @@ class Int(Emitted):
         return self if _is(other, 1) else self._combine("mul", other)
 
     def __floordiv__(self, other: Index) -> Int:
-        return self._combine("udiv", other)
+        return self if _is(other, 1) else self._combine("udiv", other)
 
     def __mod__(self, other: Index) -> Int:
         return self._combine("urem", other)

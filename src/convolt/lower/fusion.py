@@ -30,6 +30,7 @@ FUSION = "fuse_epilogues"
 """The name under which this is reported and switched off, like a rewrite."""
 
 _LONGEST_GROUP = 24  # an epilogue is unrolled over a whole tile, so compiling grows with it
+_READERS_OF_BYTES = ("AveragePool", "GlobalAveragePool", "ReduceMean", "Resize", "Upsample")
 _POWERS = {2.0: "Square", 3.0: "Cube", 0.5: "Sqrt", -1.0: "Reciprocal"}
 
 
@@ -54,12 +55,13 @@ class Group:
 
     @property
     def is_widening(self) -> bool:
-        """Whether it is one Cast of unsigned bytes to float32, which one node reads."""
+        """Whether it is one Cast of unsigned bytes to float32, which its reader can do itself."""
         if self.head is not None or [node.op_type for node in self.tail] != ["Cast"]:
             return False
         (source,), result = reads(self.tail[0]), self.tail[0].outputs[0]
         types = source.dtype, result.dtype
-        return types == (ir.DataType.UINT8, ir.DataType.FLOAT) and len(result.uses()) == 1
+        readers = [is_op(reader, *_READERS_OF_BYTES) for reader, _ in result.uses()]
+        return types == (ir.DataType.UINT8, ir.DataType.FLOAT) and readers == [True]
 
     def expression(self) -> tuple[ir.Value, Expression, list[ir.Value]]:
         """Return the value that the tail starts from, what it computes, and its operands."""
@@ -180,6 +182,8 @@ def _why_not(node: ir.Node, group: Group, *, is_head: bool) -> str | None:
         and not (is_op(group.head, "Resize") and is_op(node, "Conv"))
     ):
         return _taken_by(group.head)
+    if group.is_widening:
+        return f"{result.name} is smaller to store than its floats"
     if not is_head and len(group.tail) >= _LONGEST_GROUP:
         return f"{_LONGEST_GROUP} nodes are fused already"
     if _bulk(result) < _bulk(group.tail[-1].outputs[0]):

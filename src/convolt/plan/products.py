@@ -48,7 +48,7 @@ def product_call(
             if zero and product.dot:
                 totals = b.packed(filter_totals, (0, -1), *parts)
                 out = corrected(b, out, (0, -1), totals, zero, product.dot.offset(b.setup.target))
-                pixel = window and padding(b, zero, max([source.shape[-1] for source in sources]))
+                pixel = window and padding(b, zero, problem.depth)
             return direct(b.setup, product, sources, weights, out, window, pads, pixel), product
     raise AssertionError("the plain products take any weights")
 

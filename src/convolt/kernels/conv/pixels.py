@@ -36,7 +36,7 @@ class Pixels(NamedTuple):
     axes: Sequence[tuple[Int, Int, Int, Int]]
     """The taps, stride, dilation and padding of each spatial axis. A matrix product has none."""
     padding: Array
-    """A pixel of zeros, or of zero points."""
+    """A pixel of zeros, or a row of taps of zero points. Only zeros can be skipped."""
 
     def segments(
         self, k: Builder, group: Int, points: Sequence[Sequence[Int]]
@@ -56,7 +56,9 @@ class Pixels(NamedTuple):
                 for point, corner in zip(points, corners, strict=True)
             ]
             sizes, steps = source.shape[2:-1], source.strides[2:-1]
-            for tap in k.grid(kernel):
+            run = 1 if self.is_padding_zero else _adjacent_taps(k, source, corners, self.axes[-1])
+            for *tap, number in k.grid([*kernel[:-1], kernel[-1] // run]):
+                tap.append(number * run)
                 shifts = [at * dilation for at, dilation in zip(tap, dilations, strict=True)]
                 offset = sum(shift * step for shift, step in zip(shifts, steps, strict=True))
                 inside = [
@@ -71,7 +73,18 @@ class Pixels(NamedTuple):
                     for fits, origin in zip(inside, origins, strict=True)
                 ]
                 matters = some(inside) if self.is_padding_zero else None
-                yield Segment(inputs, source.shape[-1], k.lanes, matters)
+                yield Segment(inputs, source.shape[-1] * run, k.lanes, matters)
+
+
+def _adjacent_taps(
+    k: Builder, source: Array, corners: Sequence[Sequence[Int]], axis: tuple[Int, Int, Int, Int]
+) -> Int:
+    """Return all the taps of a window's row, if for each corner they are one run of memory, or 1."""
+    (taps, _, dilation, _), (*_, width, channels) = axis, source.shape
+    is_dense = (source.strides[-2] * dilation).equals(channels)
+    starts = (width - (taps - 1) * dilation).at_least(0)
+    is_inside = every(corner[-1].within(starts) for corner in corners)
+    return (is_dense & is_inside).select(taps, k.integer(1))
 
 
 class Reading(NamedTuple):

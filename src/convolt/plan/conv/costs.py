@@ -18,6 +18,7 @@ _WEIGHT_BYTES_PER_CYCLE = 7  # what a core streams from memory, while others do 
 _WORTH_A_VARIANT = 50_000.0  # cycles that another kernel must save to be worth compiling
 _TRANSFORM_CYCLES = 4.0  # per plane and vector, mostly for the trip through L2
 _PACKING_CYCLES = 4.0  # per vector of weights that come with the call
+_PIXEL_CYCLES = 20  # to find a pixel's taps, which few products of bytes do not hide
 _WORTH_A_STEP = 5_000
 _SUM_DEPTH = 32  # adding up partial results costs as much as this many more input channels
 
@@ -31,7 +32,8 @@ class Outline(NamedTuple):
     is_constant: bool
     is_ragged: bool
     """Whether some part of the input is not whole vectors."""
-    is_in_parts: bool
+    is_ragged_inside: bool
+    """Whether one before the last is not."""
     integers: DType | None
 
     def problem(self, form: Form) -> Problem:
@@ -45,8 +47,8 @@ class Outline(NamedTuple):
             return problem
         if form.planes == 1:
             return problem._replace(is_plane=False, is_ragged=False, integers=self.integers)
-        is_joined = self.is_in_parts or form.summed_taps > 1
-        return problem._replace(is_ragged=self.is_ragged and is_joined, integers=INT16)
+        is_ragged = self.is_ragged if form.summed_taps > 1 else self.is_ragged_inside
+        return problem._replace(is_ragged=is_ragged, integers=INT16)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -70,6 +72,8 @@ def winograd_forms(setup: Setup, layer: Outline, disabled: frozenset[str]) -> li
         if form.planes > 1:
             extra += count * (inputs + outputs) * _TRANSFORM_CYCLES
             extra += 0 if layer.is_constant else streaming + _PACKING_CYCLES * vectors
+        elif integers:
+            extra += count * _PIXEL_CYCLES
         return extra + max(products, streaming) + min(products, streaming) / 4
 
     sizes = itertools.product(*map(tile_sizes, kernel[-2:], layer.strides))

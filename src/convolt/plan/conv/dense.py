@@ -120,7 +120,7 @@ def _outline(b: PlanBuilder, layer: Layer) -> Outline:
         layer.out.shape,
         filters.is_constant,
         is_ragged,
-        len(widths) > 1,
+        any([width % lanes for width in widths[:-1]]),
         integers,
     )
 
