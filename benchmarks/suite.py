@@ -65,7 +65,11 @@ def main() -> int:
                 original = workloads.fitted(workloads.ORIGINALS.get(name, name), samples[0])
                 flops[name] = workloads.product_flops(original, samples[0])
             floor = (
-                flops[name] / roofline.peak("int8" if name in workloads.INT8 + workloads.OTHER_INT8 else "float32") / 1e6
+                flops[name]
+                / roofline.peak(
+                    "int8" if name in workloads.INT8 + workloads.OTHER_INT8 else "float32"
+                )
+                / 1e6
             )
             cells = [f"{times[engine]:.2f}" if engine in times else "-" for engine in engines]
             tables.row(name, f"{floor:.2f}", *cells, f"{ratios[-1]:.2f}x")

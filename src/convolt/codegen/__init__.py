@@ -18,7 +18,7 @@ from convolt.codegen.types import (
     DType,
 )
 from convolt.codegen.vectors import Mask, Vec, run_sums, transposed
-from convolt.codegen.words import Halves, stacked
+from convolt.codegen.words import ROUNDER, Halves, stacked
 
 __all__ = [
     "BOOL",
@@ -30,6 +30,7 @@ __all__ = [
     "INT16",
     "INT32",
     "INT64",
+    "ROUNDER",
     "UINT8",
     "Array",
     "Bool",

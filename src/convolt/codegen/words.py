@@ -10,6 +10,9 @@ from llvmlite import ir
 from convolt.codegen.types import I16, I32, INT32
 from convolt.codegen.vectors import Vec
 
+ROUNDER = 1.5 * 2**23
+"""Adding this to a float32 rounds it to even, and leaves the integer in the lowest bits."""
+
 
 class Halves(Vec):
     """Two int16 in each lane. Arithmetic treats them separately, and wraps around."""
@@ -22,6 +25,15 @@ class Halves(Vec):
         emitter = words.emitter
         wide = emitter.ir.zext(words.parts(8), ir.VectorType(I16, 2 * emitter.lanes))
         return Halves(emitter, emitter.ir.bitcast(wide, emitter.vector_type(INT32)), INT32)
+
+    @staticmethod
+    def rounded(first: Vec, second: Vec, factor: Vec) -> Halves:
+        """Round the lanes of two vectors of floats, times a factor, to int16 in order."""
+        emitter = first.emitter
+        parts = (x.fma(factor, ROUNDER).parts(16) for x in (first, second))
+        picks = ir.VectorType(I32, 2 * emitter.lanes)(list(range(0, 4 * emitter.lanes, 2)))
+        lows = emitter.ir.shuffle_vector(*parts, picks)
+        return Halves(emitter, emitter.ir.bitcast(lows, emitter.vector_type(INT32)), INT32)
 
     def _combine(self, instruction: str, other: Vec | float) -> Self:
         code, own = self.emitter.ir, self.parts(16)

@@ -20,6 +20,7 @@ from convolt.lower.fusion import FUSION
 from convolt.plan import Trace
 from convolt.plan.builder import FAST_FORMS
 from convolt.plan.depth_first import DEPTH_FIRST
+from convolt.precision import FAST, FULL
 from convolt.runtime import Workspace
 
 REWRITES = (*(rule.__name__ for rule in RULES), FUSION, DEPTH_FIRST, *sorted(FAST_FORMS))
@@ -30,7 +31,12 @@ class Engine:
     """Rewrites a model and runs it. Any number of threads may call it at once."""
 
     def __init__(
-        self, model: ir.Model, target: Target, threads: int, disabled: Collection[str] = ()
+        self,
+        model: ir.Model,
+        target: Target,
+        threads: int,
+        disabled: Collection[str] = (),
+        precision: str = FULL,
     ) -> None:
         """Take over a loaded model, and apply all rewrites but the disabled ones."""
         self.decisions = rewrite(model, rules_without(disabled))
@@ -44,6 +50,7 @@ class Engine:
             frozenset(disabled),
             frozenset(model.graph.outputs),
             Variation(model.graph),
+            precision == FAST,
         )
         self._runner = Runner(model.graph, settings)
         self.decisions += self._runner.decisions

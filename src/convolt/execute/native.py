@@ -36,6 +36,7 @@ class Settings:
     returned: Collection[ir.Value]
     """The model's outputs. Only these are rounded if they are half floats."""
     variation: Variation
+    is_fast: bool
 
 
 class NativeStage:
@@ -84,7 +85,12 @@ class NativeStage:
         ]
         settings, describe = self._settings, functools.partial(self._lowering.describe, specs)
         # A second size suggests a stream of them, which must not keep compiling.
-        setup = Setup(settings.target, fits_tiles=not self.planner.plans, threads=settings.threads)
+        setup = Setup(
+            settings.target,
+            fits_tiles=not self.planner.plans,
+            threads=settings.threads,
+            is_fast=settings.is_fast,
+        )
         request = Request(describe, setup, settings.threads, settings.disabled, lent_team.get())
         return self.planner.make(key, request)
 

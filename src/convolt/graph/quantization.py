@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from convolt.codegen import ROUNDER
 from convolt.graph.exactness import make_exact
 from convolt.graph.writer import Omittable, Value, Writer, rank
 
 _FLOAT, _UINT8 = ir.DataType.FLOAT, ir.DataType.UINT8
-# Adding this and taking it away rounds to even. Opset 10 has no Round.
-_ROUNDER = 1.5 * 2**23
 
 
 def along(w: Writer, parameter: Value, like: Value, axis: int) -> Value:
@@ -67,5 +66,5 @@ def integer_product(
 
 
 def _rounded(w: Writer, x: Value) -> Value:
-    rounder = w.number(_ROUNDER, _FLOAT)
+    rounder = w.number(ROUNDER, _FLOAT)  # opset 10 has no Round
     return w.op("Sub", w.op("Add", x, rounder), rounder)

@@ -34,7 +34,9 @@ class CompiledModel:
         threads: int | None,
         target: str | None,
         disabled: frozenset[str],
+        precision: str,
     ) -> None:
+        self.precision = precision
         self._wanted, self._disabled = (threads, target), disabled
         zipmaps: list[ZipMap] = []
 
@@ -139,4 +141,4 @@ class CompiledModel:
         self, model: ir.Model, overridden: frozenset[str], disabled: frozenset[str]
     ) -> Engine:
         freeze_defaults(model, overridden)
-        return Engine(model, self.target, self.threads, disabled)
+        return Engine(model, self.target, self.threads, disabled, self.precision)

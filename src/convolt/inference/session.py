@@ -26,6 +26,7 @@ from convolt.inference.signature import ModelMetadata, NodeArg
 from convolt.inference.values import OrtValue
 from convolt.inference.warning import warn_caller
 from convolt.plan import Trace
+from convolt.precision import chosen_precision
 from convolt.signals import interruptible
 
 _IDLE_KEYWORDS = {"enable_fallback", "read_config_from_model"}
@@ -58,11 +59,13 @@ class InferenceSession:
         *,
         threads: int | None = None,
         target: str | None = None,
+        precision: str | None = None,
         disabled_optimizers: Collection[str] | None = None,
         **keywords: Any,
     ) -> None:
         """Load a model. Threads outranks the options' count, and target CONVOLT_TARGET.
 
+        Precision is "float32" or "fast", and outranks CONVOLT_PRECISION.
         Disabled_optimizers names rewrites to skip. Unknown names are passed over. ONNX Runtime's
         enable_fallback and read_config_from_model are accepted, and change nothing.
         """
@@ -76,6 +79,7 @@ class InferenceSession:
         self._providers = [CPU_PROVIDER]
         self._provider_options: dict[str, dict[str, str]] = {CPU_PROVIDER: {}}
         self._check_keywords(keywords)
+        self.precision = chosen_precision(precision)
         if threads is None and options.intra_op_num_threads > 0:
             threads = options.intra_op_num_threads
         if isinstance(disabled_optimizers, str):
@@ -104,7 +108,9 @@ class InferenceSession:
         profile = Profile(options.profile_file_prefix) if options.enable_profiling else None
         with interruptible():
             try:
-                self._compiled = CompiledModel(source, options, threads, target, disabled)
+                self._compiled = CompiledModel(
+                    source, options, threads, target, disabled, self.precision
+                )
             except Exception as error:
                 return error
         self._describe_engine()

@@ -51,8 +51,8 @@ _USUAL_THREADS = frozenset({int, Team, type(None)})
 class Launcher:
     """The plans of some operators."""
 
-    def __init__(self) -> None:
-        self.planner = Planner(_MOST_PLANS)
+    def __init__(self, *, is_fast: bool = False) -> None:
+        self.planner, self._is_fast = Planner(_MOST_PLANS), is_fast
 
     def __call__(
         self,
@@ -79,7 +79,9 @@ class Launcher:
             key = exact_key(options)
             linked = self.planner.find((key, call))
         if linked is None:
-            request = _request(describe, list(map(_like, arrays)), options, threads, schedule)
+            request = _request(
+                describe, list(map(_like, arrays)), options, threads, schedule, self._is_fast
+            )
             linked = self.planner.make(None if key is None else (key, call), request)
         try:
             workspace = _local.workspace
@@ -104,12 +106,13 @@ def _request(
     options: tuple[Any, ...],
     threads: Threads,
     schedule: Schedule | None,
+    is_fast: bool,
 ) -> Request:
     dtype = FLOAT64 if tensors[0].dtype == FLOAT64 else FLOAT32
     count, team = threads if isinstance(threads, Team) else (thread_count(threads), 0)
     return Request(
         lambda b: Ports(tensors, [describe(b, *tensors, *options)]),
-        Setup(current_target(), dtype, schedule or Schedule()),
+        Setup(current_target(), dtype, schedule or Schedule(), is_fast=is_fast),
         count,
         disabled=frozenset({DEPTH_FIRST}),
         team=team,

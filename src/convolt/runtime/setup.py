@@ -38,6 +38,8 @@ class Setup:
     """Whether a small map is worth a kernel whose tile fits it. The results are the same."""
     threads: int = 2
     """For how many threads work is divided evenly. The results are the same."""
+    is_fast: bool = False
+    """Whether products of floats may be rounded to 16 bits."""
 
     @property
     def itemsize(self) -> int:

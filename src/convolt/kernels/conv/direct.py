@@ -64,7 +64,12 @@ def direct(
     is_ragged = not is_one_piece and any([width % setup.lanes() for width in widths])
     size = product.strip_size(depth, rows) if copies else rows * sum(widths)
     tiles = ceil_div(pixels, rows)
-    block = block_tiles(setup, tiles, setup.itemsize * size, setup.itemsize * depth * channels)
+    block = block_tiles(
+        setup,
+        tiles,
+        setup.itemsize * size,
+        setup.itemsize * depth * channels // product.depth_per_row,
+    )
     block_tasks = product.panels.count(channels) * block
     tasks = ceil_div(tiles, block) * groups * block_tasks
     work = Work(
@@ -146,7 +151,10 @@ def _direct(
         ahead = [Prefetcher(filters + panel_size + start * (panel_size // block), pace)] * lines
         if schedule.is_one_piece:
             # Each task brings in an equal share of the next block's input.
-            source, steps = pixels.sources.row(0), ceil_div(depth, product.rounds)
+            source, steps = (
+                pixels.sources.row(0),
+                ceil_div(depth, product.rounds * product.depth_per_row),
+            )
             pace = ceil_div(rows * source.strides[-2], panel_count * steps)
             following = source.at(group, *unravel((first + block) * rows, grid))
             ahead.append(Prefetcher(following + (panel * block + start) * steps * pace, pace))

@@ -79,7 +79,7 @@ class Pixels(NamedTuple):
 def _adjacent_taps(
     k: Builder, source: Array, corners: Sequence[Sequence[Int]], axis: tuple[Int, Int, Int, Int]
 ) -> Int:
-    """Return all the taps of a window's row, if for each corner they are one run of memory, or 1."""
+    """Return the taps of a window's row, if for each corner they are one run of memory, or 1."""
     (taps, _, dilation, _), (*_, width, channels) = axis, source.shape
     is_dense = (source.strides[-2] * dilation).equals(channels)
     starts = (width - (taps - 1) * dilation).at_least(0)

@@ -15,6 +15,7 @@ from convolt.codegen import (
     FLOAT32,
     FLOAT64,
     INT32,
+    ROUNDER,
     UINT8,
     Pointer,
     Vec,
@@ -23,8 +24,6 @@ from convolt.codegen import (
 )
 
 Emit = Callable[..., Vec]
-
-_ROUNDER = 1.5 * 2**23  # adding this rounds to even, and leaves the integer in the lowest bits
 
 
 class Function(NamedTuple):
@@ -114,8 +113,8 @@ function("ToByte")(
 generic("Square")(lambda x: x * x)
 generic("Cube")(lambda x: x * x * x)
 generic("Dequantize")(lambda x, scale, zero: (x.cast(FLOAT32) - zero) * scale)
-generic("Quantize")(lambda x, scale, zero: _saturated(x / scale + _ROUNDER, zero))
-generic("Requantize")(lambda x, factor, zero: _saturated(x.fma(factor, _ROUNDER), zero))
+generic("Quantize")(lambda x, scale, zero: _saturated(x / scale + ROUNDER, zero))
+generic("Requantize")(lambda x, factor, zero: _saturated(x.fma(factor, ROUNDER), zero))
 generic("FlipSign")(lambda x, *, to: (x ^ -128).reinterpreted(np.dtype(to)))
 generic("Recentre")(lambda total, zero, offset: total * (offset - zero.cast(INT32)))
 
@@ -126,8 +125,8 @@ def look_up(x: Vec, table: Pointer) -> Vec:
 
 
 def _saturated(rounded: Vec, zero: Vec) -> Vec:
-    """Turn steps plus `_ROUNDER` into unsigned bytes. NaN becomes 0."""
-    lowest = _ROUNDER - zero
+    """Turn steps plus `ROUNDER` into unsigned bytes. NaN becomes 0."""
+    lowest = ROUNDER - zero
     steps = (rounded > lowest).select(rounded, lowest).reinterpreted(INT32)
     return (
         (steps - lowest.reinterpreted(INT32)).reinterpreted(np.dtype("u4")).at_most(255).cast(UINT8)

@@ -240,13 +240,13 @@ class Column:
     ) -> None:
         """Store many values, the last first: a surplus one shares the place of an earlier one.
 
-        The values are yet to be multiplied by scale, powers of two, or they include the `bias`.
+        The values are yet to be multiplied by scale, or they include the `bias`.
         """
 
         def result(place: Place, value: Vec) -> Vec:
             if scale is None:
                 return self._evaluate(value, place, has_bias=has_bias)
-            if self._owner.is_biased:  # the product is exact, so fusing it changes nothing
+            if self._owner.is_biased:
                 return self._evaluate(value.fma(scale, self.fixed[1]), place, has_bias=True)
             return self._evaluate(value * scale, place)
 

@@ -9,6 +9,7 @@ from convolt.kernels.products.bytes import Bytes
 from convolt.kernels.products.fma import Fma
 from convolt.kernels.products.paired import Paired
 from convolt.kernels.products.product import Packed, Problem, Product, Segment, Strip
+from convolt.kernels.products.scaled import PairedScaled, Scaled
 from convolt.kernels.products.shorts import PairedShorts, Shorts
 from convolt.runtime import Setup
 
@@ -20,6 +21,8 @@ PRODUCTS: tuple[type[Product], ...] = (
     Bytes,
     Shorts,
     PairedShorts,
+    Scaled,
+    PairedScaled,
 )
 
 

@@ -72,6 +72,10 @@ class Product(ABC):
     """Whether `Strip.prepare` copies them. Otherwise they are multiplied where they lie."""
     rounds: ClassVar[int] = 1
     """How many rows of weights one step of its loop takes."""
+    depth_per_row: ClassVar[int] = 1
+    """How much of the depth a row of packed weights covers."""
+    precision: ClassVar[str | None] = None
+    """The type to which it rounds floats."""
     dot: ClassVar[Dot | None] = None
     """How it multiplies integers. Once its weights are packed, its depth counts words."""
 

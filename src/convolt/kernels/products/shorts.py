@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from convolt.codegen import INT32, Halves, Index, Int, Pointer, Variable, ceil_div, run_sums
 from convolt.kernels.products.dots import Dot
 from convolt.kernels.products.packing import pack_words
-from convolt.kernels.products.product import Packed, Problem, Product, Segment, Strip
+from convolt.kernels.products.product import Packed, Problem, Product, Segment
 from convolt.kernels.products.strips import (
     InterleavedStrip,
     deal_to_steps,
@@ -28,6 +28,7 @@ from convolt.kernels.products.strips import (
 from convolt.kernels.products.tile import Panels, Prefetcher, Tile, tile_cycles, tile_rows
 from convolt.runtime import KernelBuilder, Setup, Tensor
 
+_Count = TypeVar("_Count", Int, int)
 _FEWEST_PAIRED = 12  # words
 
 
@@ -59,22 +60,23 @@ class Shorts(Product):
 
     def pack(self, setup: Setup, staged: Tensor) -> Packed:
         groups, _, count, depth, channels = staged.shape
-        shape = groups, count, self._panel_rows(depth // 2), channels
+        shape = groups, count, self.panel_rows(depth // 2), channels
         packed = pack_words(
-            setup, self.panels, shape, lambda: self._arranged(staged.contents()[:, 0])
+            setup, self.panels, shape, lambda: self.arranged(staged.contents()[:, 0])
         )
         return Packed(packed.split_axis(2, count))
 
     def strip_size(self, depth: int, rows: int) -> int:
         return InterleavedStrip.size(depth, rows, self.panels.lanes)
 
-    def strip(self, k: KernelBuilder, start: Pointer, rows: int, depth: Index) -> Strip:
+    def strip(self, k: KernelBuilder, start: Pointer, rows: int, depth: Index) -> InterleavedStrip:
         return _Strip(k, start, rows, depth, self.panels.width)
 
-    def _panel_rows(self, words: int) -> int:
+    def panel_rows(self, words: _Count) -> _Count:
         return words
 
-    def _arranged(self, matrices: NDArray[np.float32]) -> NDArray[np.int32]:
+    def arranged(self, matrices: NDArray[np.float32]) -> NDArray[np.int32]:
+        """Return the rows of the panels for whole numbers of [..., depth, channels]."""
         return self.dot.words(matrices, -2)
 
 
@@ -104,13 +106,13 @@ class PairedShorts(Shorts):
     def channel_cycles(self, rows: int) -> float:
         return pairing_cycles(self.panels, rows)
 
-    def strip(self, k: KernelBuilder, start: Pointer, rows: int, depth: Index) -> Strip:
+    def strip(self, k: KernelBuilder, start: Pointer, rows: int, depth: Index) -> InterleavedStrip:
         return _PairedStrip(k, start, rows, depth, self.panels.width)
 
-    def _panel_rows(self, words: int) -> int:
+    def panel_rows(self, words: _Count) -> _Count:
         return 3 * ceil_div(words, 3) + 1
 
-    def _arranged(self, matrices: NDArray[np.float32]) -> NDArray[np.int32]:
+    def arranged(self, matrices: NDArray[np.float32]) -> NDArray[np.int32]:
         *lead, depth, channels = matrices.shape
         steps = ceil_div(depth // 2, 3)
         rows = np.zeros((*lead, 3 * steps + 1, channels), np.int32)
@@ -153,17 +155,21 @@ class _Strip(InterleavedStrip):
 class _PairedStrip(_Strip):
     """The first vector holds each row's offset."""
 
+    def weight_row(self, channel: Int) -> Int:
+        plain = 3 * (channel - (self.depth - self.steps)) + 2
+        return (channel < 2 * self.steps).select(channel + channel // 2, plain)
+
     def prepare(self, inputs: Iterable[Segment], extras: Sequence[Pointer]) -> None:
         super().prepare(inputs, extras)
         k, paired = self.k, 2 * self.steps
-        products = [Variable(k.constant(0)) for _ in range(self.rows)]
+        products = [Variable(k.constant(0, INT32)) for _ in range(self.rows)]
         # Each even lane meets its neighbour, and each odd one a zero.
         partners = [k.lanes if lane % 2 else lane + 1 for lane in range(k.lanes)]
         for first in k.range(0, paired, k.lanes):
             is_paired, start = k.lanes_below(paired - first), self.at(first)
             for row, total in enumerate(products):
                 x = (start + row * k.lanes).load(is_paired)
-                total.set(Dot.SHORTS(x, x.shuffle(partners, k.constant(0)), total.get()))
+                total.set(Dot.SHORTS(x, x.shuffle(partners, k.constant(0, INT32)), total.get()))
         (sums,) = run_sums([total.get() for total in products], k.lanes)
         self.start.store(-sums)
 

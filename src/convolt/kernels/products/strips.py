@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from numpy.typing import NDArray
@@ -42,7 +43,45 @@ class InterleavedStrip(Strip):
         starts = [self.at(self.k.integer(0), row) for row in rows]
         yield Segment(starts, self.depth, self.rows * self.k.lanes)
 
-    def filter_row(self, tile: Tile, weights: Pointer, row: Int) -> list[Vec]:
+    def weight_row(self, channel: Int) -> Int:
+        """Return the row of a panel that holds an input's weights."""
+        return channel
+
+    def copied(self, inputs: Iterable[Segment], gains: Pointer) -> Iterator[tuple[Int, int, Vec]]:
+        """Copy the inputs times their gains, giving each vector with its first channel and row."""
+        k, filled = self.k, Variable(self.k.integer(0))
+        for sources, channels, spread, _ in inputs:
+            count = k.integer(channels)
+            for vector in k.range(ceil_div(count, k.lanes)):
+                channel = filled.get() + vector * k.lanes
+                is_real = k.lanes_below(count - vector * k.lanes)
+                gain, target = (gains + channel).load(is_real), self.at(channel)
+                # Backwards, since in place a surplus row reads one that comes before it.
+                for row in reversed(range(self.rows)):
+                    x = (sources[row] + vector * spread).load(is_real) * gain
+                    (target + row * k.lanes).store(x)
+                    yield channel, row, x
+            filled.set(filled.get() + count)
+
+    @contextmanager
+    def redoing(self, tile: Tile, marks: Pointer) -> Iterator[None]:
+        """Let the body compute a tile anew, and keep of that the rows whose marks are negative.
+
+        So no row depends on the others in its tile.
+        """
+        k = self.k
+        kept = k.local(self.rows * self.width).opaque()  # or they would compete for the registers
+        tile.spill(kept, self.width)
+        for total in tile.totals:
+            total.set(k.constant(0))
+        yield
+        for row, sums in enumerate(tile.sums):
+            is_marked = (marks + row).broadcast() < 0
+            for index, total in enumerate(sums):
+                before = (kept + row * self.width + index * k.lanes).load()
+                total.set(is_marked.select(total.get(), before))
+
+    def filter_row(self, tile: Tile, weights: Pointer, row: Index) -> list[Vec]:
         """Return one row of a panel."""
         start = weights + row * self.width
         return [(start + index * self.k.lanes).load() for index in range(len(tile.sums[0]))]

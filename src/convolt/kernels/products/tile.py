@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from convolt.codegen import (
     Builder,
+    DType,
     Index,
     Int,
     Mask,
@@ -179,12 +181,19 @@ class Tile:
         self._has_bias = False
         vectors = panels.folded_vectors or len(masks)
         self.scales: Sequence[Vec | None] = [None] * len(masks)
-        """Powers of two by which each vector of channels is still to be multiplied."""
+        """Factors by which each vector of channels is still to be multiplied."""
         self.sums = [[Variable(k.constant(0)) for _ in range(vectors)] for _ in range(rows)]
 
     @property
     def totals(self) -> list[Variable[Vec]]:
         return [total for sums in self.sums for total in sums]
+
+    def twin(self, dtype: DType) -> Tile:
+        """Return a tile of the same size, with sums of another type and without a bias."""
+        twin = copy.copy(self)
+        twin._biases = ()
+        twin.sums = [[Variable(self._k.constant(0, dtype)) for _ in sums] for sums in self.sums]
+        return twin
 
     def start_from_bias(self) -> None:
         """Spare the epilogue its first addition, if that is a bias."""

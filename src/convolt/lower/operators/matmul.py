@@ -100,15 +100,17 @@ def multiply(
     count = math.prod(stack) if math.prod(y.shape[:-2]) > 1 else 1
     if y.is_weight and count == 1:
         calls, product = _by_weights(b, source, b.reshape(y, (1, depth, columns)), result)
-        algorithm = "matmul" + product.label
+        algorithm, precision = "matmul" + product.label, product.precision
     else:
         y = b.floats(y, adjacent=-1)
         if count > 1:
             y, source = y.broadcast_to((*stack, depth, columns)), b.reshape(x, (count, rows, depth))
             result = out.viewed(lambda t: b.reshape(t, (count, rows, columns)))
         calls = [matrix_product(b.setup, source, b.reshape(y, (count, depth, columns)), result)]
-        algorithm = "matmul"
-    return b.emit(algorithm, [x, y], out, *calls, flops=2 * out.tensor.size * depth)
+        algorithm, precision = "matmul", None
+    return b.emit(
+        algorithm, [x, y], out, *calls, flops=2 * out.tensor.size * depth, precision=precision
+    )
 
 
 def _by_weights(

@@ -15,6 +15,7 @@ from convolt.ops.convolution import planners
 from convolt.ops.convolution.options import ConvOptions
 from convolt.ops.launch import Array, ArrayLike, Launcher, Threads, as_array, launch
 from convolt.ops.options import plain
+from convolt.precision import FAST, chosen_precision
 from convolt.runtime import Schedule, Tensor
 
 
@@ -39,7 +40,10 @@ def conv(
 
 
 class Conv:
-    """A convolution with fixed weights, which are copied now and packed once."""
+    """A convolution with fixed weights, which are copied now and packed once.
+
+    Precision is "float32" or "fast", as for a session.
+    """
 
     def __init__(
         self,
@@ -51,6 +55,7 @@ class Conv:
         dilation: PerAxis = 1,
         groups: int = 1,
         channels_last: bool = False,
+        precision: str | None = None,
     ) -> None:
         arrays = [
             np.array(as_array(array), order="C") for array in (weights, bias) if array is not None
@@ -59,7 +64,7 @@ class Conv:
         options.result_shape([None] * arrays[0].ndim, arrays[0].shape)  # raises now, not in a call
         constants = list(map(Tensor.wrap, arrays, ("weights", "bias")))
         self._planner = lambda b, x: planners.conv(b, x, *constants, options)
-        self._launch = Launcher()
+        self._launch = Launcher(is_fast=chosen_precision(precision) == FAST)
 
     def __call__(
         self,

@@ -66,7 +66,10 @@ def winograd_forms(setup: Setup, layer: Outline, disabled: frozenset[str]) -> li
         (pixel_cycles, product), count = options[0], form.tiles(grid) * form.planes
         per_word = product.dot.value if product.dot else 1
         inputs = ceil_div(channels, setup.lanes() * per_word) * form.summed_taps
-        products, vectors = count * pixel_cycles, form.planes * problem.depth * outputs / per_word
+        products, vectors = (
+            count * pixel_cycles,
+            form.planes * problem.depth * outputs / per_word / product.depth_per_row,
+        )
         streaming = vectors * setup.target.vector_bytes / _WEIGHT_BYTES_PER_CYCLE
         extra = 0.0 if form.sides == [6, 6] else _WORTH_A_VARIANT / groups
         if form.planes > 1:

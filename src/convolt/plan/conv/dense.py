@@ -36,7 +36,9 @@ class Winograd(NamedTuple):
 
 def by_winograd(b: PlanBuilder, layer: Layer) -> Remaining:
     chosen = choose_winograd(b, layer)
-    return chosen and layer.done_by(b, str(chosen), chosen.call(b, layer))
+    return chosen and layer.done_by(
+        b, str(chosen), chosen.call(b, layer), precision=chosen.product.precision
+    )
 
 
 def faster_forms(b: PlanBuilder, layer: Layer) -> list[Form]:
@@ -94,7 +96,7 @@ def directly(b: PlanBuilder, layer: Layer) -> Remaining:
         layer.zero,
     )
     algorithm = "grouped" if groups > 1 else "direct" if window.taps > 1 else "pointwise"
-    return layer.done_by(b, algorithm + product.label, call)
+    return layer.done_by(b, algorithm + product.label, call, precision=product.precision)
 
 
 def _image(b: PlanBuilder, layer: Layer) -> Bundle:

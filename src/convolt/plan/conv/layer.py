@@ -68,9 +68,11 @@ class Layer(NamedTuple):
         """Return x as one tensor that has stride 1 along an axis."""
         return b.arranged(self.x, UINT8 if self.zero else b.setup.dtype, adjacent)
 
-    def done_by(self, b: PlanBuilder, algorithm: str, *calls: Call) -> Remaining:
+    def done_by(
+        self, b: PlanBuilder, algorithm: str, *calls: Call, precision: str | None = None
+    ) -> Remaining:
         flops = 2 * self.out.tensor.size * self.inputs * (self.window.taps + self.idle_taps)
-        inputs, precision = [self.x, self.filters], self.zero and QUANTIZED
+        inputs, precision = [self.x, self.filters], QUANTIZED if self.zero else precision
         b.emit(algorithm, inputs, self.out, *calls, flops=flops, precision=precision)
         return ()
 

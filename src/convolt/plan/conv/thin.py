@@ -75,7 +75,9 @@ def by_phases(b: PlanBuilder, layer: Layer) -> Remaining:
     if (chosen := choose_winograd(b, phased, rim=1)) is None:
         return None
     split = split_phases(b.setup, last_channels(b.floats(layer.x, adjacent=-1)), halved)
-    return layer.done_by(b, str(chosen), split, chosen.call(b, phased))
+    return layer.done_by(
+        b, str(chosen), split, chosen.call(b, phased), precision=chosen.product.precision
+    )
 
 
 def by_stem(b: PlanBuilder, layer: Layer) -> Remaining:

@@ -30,7 +30,8 @@ class WinogradSchedule:
         setup: Setup, form: Form, depth: int, product: Product, channels: int, tiles: int
     ) -> WinogradSchedule:
         # Weights beyond L2 are read again for each block, so those blocks are large.
-        is_small = setup.itemsize * form.planes * depth * channels <= setup.target.l2_bytes // 2
+        weights = form.planes * depth * channels // product.depth_per_row
+        is_small = setup.itemsize * weights <= setup.target.l2_bytes // 2
         share = ceil_div(tiles, _sharers(setup, tiles))
         rows = product.rows(setup, max(4, share), is_plane=True)
         return WinogradSchedule(form, depth, rows, ceil_div(12 if is_small else 28, rows), product)
