@@ -8,6 +8,7 @@ from typing import Any
 from convolt import geometry, ops
 from convolt.bench.problem import Problem
 from convolt.runtime import Shape
+from convolt.precision import FULL
 
 
 def conv(
@@ -67,7 +68,7 @@ def conv(
             lambda dy, image, w, **how: grad_input(dy, w, image.shape, **ours, **how),
             lambda dy, image, w, **how: grad_weights(dy, image, w.shape, **ours, **how),
         ],
-        fixing_weights=None if is_transposed else lambda w: ops.Conv(w, **ours),
+        fixing_weights=None if is_transposed else lambda w: ops.Conv(w, precision=FULL, **ours),
         functional=in_torch if placement.before == placement.after else None,
         offered_by=("torch",),
         paddle=in_paddle,

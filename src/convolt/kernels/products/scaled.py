@@ -38,11 +38,12 @@ from convolt.kernels.products.balancing import (
     gated_gains,
     ignored_channels,
 )
+from convolt.kernels.products.dots import Dot
 from convolt.kernels.products.packing import pack_words
 from convolt.kernels.products.product import Packed, Problem, Product, Segment, Strip
 from convolt.kernels.products.shorts import PairedShorts, Shorts
 from convolt.kernels.products.strips import InterleavedStrip
-from convolt.kernels.products.survey import SMALLEST_SQUARE
+from convolt.kernels.products.survey import SMALLEST_SQUARE, margin
 from convolt.kernels.products.tile import Panels, Prefetcher, Tile
 from convolt.runtime import KernelBuilder, Setup, Status, Tensor, aligned_empty
 
@@ -51,6 +52,7 @@ _DEEPEST = 2**16  # rounding then adds at most 128 to a length
 _LARGEST_SQUARE = 2.0**100
 _FOURTH_POWERS = 2.0**-40, 2.0**60  # sums of squares whose fourth powers float32 holds
 _LEAST_READ = 2.0**-6  # of a pixel's sum of squares, in the channels that a filter reads
+_MATTERS = 2.0**24  # over the depth, the square from which a rounded input counts fully
 _WORTH_ROUNDING = 1.1
 
 
@@ -58,7 +60,7 @@ _WORTH_ROUNDING = 1.1
 class Scaled(Product):
     """A panel is that of its integer product, and then a row of the filters' scales.
 
-    The extras are each input channel's gain, and the most channels that a filter ignores.
+    The extras are each input channel's gain, and how many channels must matter in a pixel.
     """
 
     form = "int16"
@@ -131,7 +133,7 @@ class Scaled(Product):
             whole = np.zeros((depth + depth % 2, channels), np.float32)
             np.rint(scaled / np.where(steps > 0, steps, 1), out=whole[:depth])
             rows.append(np.vstack([self.integers.arranged(whole), (scales * steps).view(np.int32)]))
-        return np.stack(rows)[None], all_gains, np.full(count, max(1, ignored), np.float32)
+        return np.stack(rows)[None], all_gains, np.full(count, ignored + margin(depth), np.float32)
 
 
 @dataclass(frozen=True)
@@ -160,7 +162,7 @@ class _Strip(InterleavedStrip):
         self._gains = self.at(self._pairs * (2 * k.lanes)).viewed_as("int64")
 
     def prepare(self, inputs: Iterable[Segment], extras: Sequence[Pointer]) -> None:
-        k, (gains, ignored) = self.k, extras
+        k, (gains, needed) = self.k, extras
         squares, fourths = ([Variable(k.constant(0)) for _ in range(self.rows)] for _ in range(2))
         for _, row, x in self.copied(inputs, gains):
             square = x * x
@@ -176,15 +178,16 @@ class _Strip(InterleavedStrip):
         is_usual = (total > _FOURTH_POWERS[0]) & (total < _FOURTH_POWERS[1])
         peak = is_usual.select(peaks.intrinsic("sqrt"), size)  # no square is larger
         step = (size * _LONGEST**-2).at_least(peak * _LARGEST**-2).intrinsic("sqrt")
-        if self._product.is_plane:
-            self._scales.store(step)
-        else:
-            # By Cauchy-Schwarz, n channels hold at most sqrt(n) times peak of the total.
-            unread = ignored.broadcast().intrinsic("sqrt") * peak
-            is_uneven = (total * (1 - _LEAST_READ) < unread) & (total > 0)
-            self._scales.store(is_uneven.select(-step, step))
-            self._gains.write(gains.address())
+        self._scales.store(step)
         self._round(1 / step)
+        if not self._product.is_plane:
+            # By Cauchy-Schwarz, n channels hold at most sqrt(n) times peak of the total.
+            unread = needed.broadcast().intrinsic("sqrt") * peak
+            is_peaked = (total * (1 - _LEAST_READ) < unread) & (total > 0)
+            with k.when(is_peaked.any()):
+                is_uneven = is_peaked & (self._mattering() < needed.broadcast())
+                self._gains.write(gains.address())
+                self._scales.store(is_uneven.select(-step, step))
         self._words.prepare(self._words.written(), ())
 
     def _round(self, factors: Vec) -> None:
@@ -198,6 +201,18 @@ class _Strip(InterleavedStrip):
                     (source + (row + i * self.rows) * k.lanes).load() for i in range(2)
                 )
                 (target + row * k.lanes).store(Halves.rounded(first, second, factor))
+
+    def _mattering(self) -> Vec:
+        """Count, for each row, the words that keep enough bits once they are rounded."""
+        k, words = self.k, self._words
+        limit, counts = _MATTERS / k.to_float(self.depth), [Variable(k.constant(0)) for _ in range(self.rows)]
+        for first in k.range(0, words.depth, k.lanes):
+            is_real = k.lanes_below(words.depth - first)
+            for row, count in enumerate(counts):
+                x = words.at(first, row).load(is_real)
+                squares = Dot.SHORTS(x, x, k.constant(0, INT32)).cast(FLOAT32)
+                count.set(count.get() + squares.at_most(limit))
+        return run_sums([count.get() for count in counts], k.lanes)[0] / limit
 
     def multiply(
         self,
@@ -227,9 +242,9 @@ class _Strip(InterleavedStrip):
                 channel = filled.get() + offset
                 is_low, gain = (channel % 2).equals(0), (gains + channel).broadcast()
                 words = self.filter_row(tile, weights, self._words.weight_row(channel // 2))
-                filters = [(is_low.select(w << 16, w) >> 16).cast(FLOAT32) for w in words]
+                filters = [(is_low.select(w << 16, w) >> 16).cast(FLOAT32) * gain for w in words]
                 for source, sums in zip(sources, tile.sums, strict=True):
-                    x = (source + offset).broadcast() * gain
+                    x = (source + offset).broadcast()
                     for total, weight in zip(sums, filters, strict=True):
                         total.set(x.fma(weight, total.get()))
             filled.set(filled.get() + count)
