@@ -1,0 +1,114 @@
+"""precision="fast": products of floats rounded to int16, and the contracts that still hold."""
+
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import convolt
+from tests.support.graphs import Graph
+from tests.support.rounding import Layer, distortions
+
+BOUND = 3e-2  # of the sum of the products' sizes, on any data
+
+
+def fast(layer, **options):
+    session = layer.graph.session(precision="fast", **options)
+    assert "int16" in [step.precision for step in session.trace(layer.graph.feeds).steps]
+    return lambda x: session.run(None, {"x0": x})[0]
+
+
+def relative_error(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("name", ["deep 3x3", "pointwise", "2x2"])
+def test_the_usual_error(target, name):
+    layer = Layer(name)
+    error = relative_error(fast(layer)(layer.x), layer.exact(layer.x, layer.w))
+    assert 1e-5 < error < (1e-3 if name == "deep 3x3" else 2.5e-4)
+
+
+@pytest.mark.parametrize(("depth", "filters"), [(33, 40), (47, 97), (50, 64), (130, 35), (6000, 48)])
+def test_sizes_around_words_and_vectors(target, spare_adders, depth, filters):
+    g = Graph()
+    x, w = g.input(23, depth), g.random(depth, filters)
+    g.op("MatMul", x, w)
+    session = g.session(precision="fast")
+    assert session.trace(g.feeds).steps[-1].precision == "int16"
+    assert relative_error(session.run(None, g.feeds)[0], g.feeds[x] @ w.astype(np.float64)) < 1e-3
+
+
+def test_a_pixel_parallel_to_a_filter_does_not_overflow():
+    layer = Layer("pointwise")
+    for size in (1e-15, 1e-8, 1, 1e12, 1e30):
+        x = np.broadcast_to(layer.w[:1] * np.float32(size), layer.shape).copy()
+        assert relative_error(fast(layer)(x).astype(np.float64), layer.exact(x, layer.w)) < 2e-4
+
+
+@pytest.mark.parametrize("name", ["deep 3x3", "stride 2", "pointwise", "2x2"])
+def test_loud_and_silent_parts_stay_local(spare_adders, name):
+    layer = Layer(name)
+    one, three = (fast(layer, threads=count) for count in (1, 3))
+
+    @given(distortions(), st.booleans())
+    def check(distort, is_rectified):
+        x = distort(np.maximum(layer.x, 0) if is_rectified else layer.x)
+        layer.assert_local(x, y := one(x), BOUND)
+        np.testing.assert_array_equal(three(x), y)
+
+    check()
+
+
+@pytest.mark.parametrize("name", ["deep 3x3", "pointwise"])
+@pytest.mark.parametrize("weight", [1, 1e-3, 0], ids=["read", "scaled down", "ignored by some"])
+@pytest.mark.parametrize("loudness", [1e3, 1e9])
+def test_outlier_channels(target, name, weight, loudness):
+    def change(w):
+        w[slice(None) if weight else slice(0, None, 2), 3:5] *= weight
+        return w
+
+    layer = Layer(name, change)
+    layer.x[:, 3:5] *= loudness
+    y, expected = fast(layer)(layer.x), layer.exact(layer.x, layer.w)
+    assert relative_error(y[:, ::2], expected[:, ::2]) < 1e-3
+
+
+@pytest.mark.parametrize("name", ["deep 3x3", "pointwise"])
+def test_nan_and_infinity_stay_local(name):
+    layer = Layer(name)
+    layer.x[0, 5, 3, 3], layer.x[0, 2, 9, 9] = np.nan, np.inf
+    with np.errstate(invalid="ignore"):
+        expected = layer.exact(layer.x, layer.w)
+    np.testing.assert_allclose(fast(layer)(layer.x), expected, atol=1e-4)
+
+
+def test_what_a_later_node_can_tell_stays_in_float32():
+    layer = Layer("pointwise")
+    result = layer.graph.op("Floor", layer.y)
+    assert "int16" not in layer.algorithms(result, precision="fast")
+
+
+def test_the_choice(monkeypatch):
+    layer = Layer("pointwise")
+    assert "int16" not in layer.algorithms()
+    monkeypatch.setenv("CONVOLT_PRECISION", "fast")
+    session = layer.graph.session()
+    assert "int16" in layer.algorithms()
+    assert "int16" not in layer.algorithms(precision="float32")
+    monkeypatch.setenv("CONVOLT_PRECISION", "quick")
+    with pytest.raises(convolt.InputError, match="CONVOLT_PRECISION must be .* got 'quick'"):
+        layer.graph.session()
+    with pytest.raises(convolt.InputError, match="precision must be .* got 'bf16'"):
+        convolt.Conv(layer.w, precision="bf16")
+    twin = pickle.loads(pickle.dumps(session))
+    np.testing.assert_array_equal(twin.run(None, layer.graph.feeds), session.run(None, layer.graph.feeds))
+
+
+def test_a_layer_on_arrays():
+    layer = Layer("pointwise")
+    expected = layer.exact(layer.x, layer.w)
+    assert 1e-5 < relative_error(convolt.Conv(layer.w, precision="fast")(layer.x), expected) < 2e-4
+    assert relative_error(convolt.Conv(layer.w)(layer.x), expected) < 1e-6
