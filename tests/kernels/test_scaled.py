@@ -31,7 +31,9 @@ def test_the_usual_error(target, name):
     assert 1e-5 < error < (1e-3 if name == "deep 3x3" else 2.5e-4)
 
 
-@pytest.mark.parametrize(("depth", "filters"), [(33, 40), (47, 97), (50, 64), (130, 35), (6000, 48)])
+@pytest.mark.parametrize(
+    ("depth", "filters"), [(33, 130), (47, 97), (50, 64), (130, 35), (6000, 48)]
+)
 def test_sizes_around_words_and_vectors(target, spare_adders, depth, filters):
     g = Graph()
     x, w = g.input(23, depth), g.random(depth, filters)
@@ -99,16 +101,23 @@ def test_the_choice(monkeypatch):
     assert "int16" in layer.algorithms()
     assert "int16" not in layer.algorithms(precision="float32")
     monkeypatch.setenv("CONVOLT_PRECISION", "quick")
-    with pytest.raises(convolt.InputError, match="CONVOLT_PRECISION must be .* got 'quick'"):
+    with pytest.raises(convolt.InputError, match=r"CONVOLT_PRECISION must be .* got 'quick'"):
         layer.graph.session()
-    with pytest.raises(convolt.InputError, match="precision must be .* got 'bf16'"):
+    with pytest.raises(convolt.InputError, match=r"precision must be .* got 'bf16'"):
         convolt.Conv(layer.w, precision="bf16")
     twin = pickle.loads(pickle.dumps(session))
-    np.testing.assert_array_equal(twin.run(None, layer.graph.feeds), session.run(None, layer.graph.feeds))
+    np.testing.assert_array_equal(
+        twin.run(None, layer.graph.feeds), session.run(None, layer.graph.feeds)
+    )
 
 
-def test_a_layer_on_arrays():
-    layer = Layer("pointwise")
-    expected = layer.exact(layer.x, layer.w)
-    assert 1e-5 < relative_error(convolt.Conv(layer.w, precision="fast")(layer.x), expected) < 2e-4
-    assert relative_error(convolt.Conv(layer.w)(layer.x), expected) < 1e-6
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_a_layer_on_arrays(channels_last):
+    layer = Layer("2x2")
+    x, expected = layer.x, layer.exact(layer.x, layer.w)
+    if channels_last:
+        x, expected = np.moveaxis(x, 1, -1).copy(), np.moveaxis(expected, 1, -1)
+    options = {"stride": 2, "channels_last": channels_last}
+    rounded, full = convolt.Conv(layer.w, precision="fast", **options), convolt.Conv(layer.w, **options)
+    assert 1e-5 < relative_error(rounded(x), expected) < 2.5e-4
+    assert relative_error(full(x), expected) < 1e-6

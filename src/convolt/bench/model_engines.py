@@ -13,6 +13,7 @@ from typing import Any
 import onnx
 
 from convolt.inference import InferenceSession
+from convolt.precision import FULL
 from convolt.verdicts import Witnesses
 
 Feeds = Mapping[str, Any]
@@ -26,8 +27,8 @@ def is_installed(module: str) -> bool:
     return importlib.util.find_spec(module) is not None
 
 
-def open_convolt(model: Model, feeds: Feeds, threads: int) -> Runner:
-    session = InferenceSession(model, threads=threads)
+def open_convolt(model: Model, feeds: Feeds, threads: int, *, precision: str = FULL) -> Runner:
+    session = InferenceSession(model, threads=threads, precision=precision)
     return lambda feeds: session.run(None, feeds)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 
 from convolt.bench.model_engines import (
@@ -14,10 +15,12 @@ from convolt.bench.model_engines import (
     Runner,
     is_installed,
     open_convolt,
+    open_openvino,
     witnesses_of,
 )
 from convolt.bench.timing import Timing, race
 from convolt.graph import load
+from convolt.precision import FULL
 from convolt.verdicts import Judge, kind_of
 
 
@@ -29,11 +32,16 @@ class ModelResult:
     """How its outputs differ from the reference engine's by more than is fair, if they do."""
 
 
-def installed_engines() -> dict[str, Opener]:
-    """Return the engines to race. The first is the reference."""
-    return {name: opener for name, opener in PEERS.items() if is_installed(name)} | {
-        "convolt": open_convolt
-    }
+def installed_engines(precision: str = FULL) -> dict[str, Opener]:
+    """Return the engines to race. The first is the reference.
+
+    The rival of the fast precision is OpenVINO at its default, which may be bfloat16.
+    """
+    peers = PEERS | (
+        {} if precision == FULL else {"openvino": partial(open_openvino, precision=None)}
+    )
+    installed = {name: opener for name, opener in peers.items() if is_installed(name)}
+    return installed | {"convolt": partial(open_convolt, precision=precision)}
 
 
 def race_model(
@@ -42,6 +50,7 @@ def race_model(
     threads: int,
     engines: Mapping[str, Opener],
     *,
+    precision: str = FULL,
     rounds: int = 5,
     seconds: float = 0.3,
     on_skip: Callable[[str, str], None],
@@ -50,7 +59,7 @@ def race_model(
     """Time each engine on the samples in rotation. A peer that cannot run the model is skipped."""
     runners: dict[str, Runner] = {}
     problems: dict[str, str | None] = {}
-    kind, judge, expected = kind_of(load(model)), None, []
+    kind, judge, expected = kind_of(load(model), precision), None, []
     for name, opener in engines.items():
         try:
             runner = opener(model, samples[0], threads)

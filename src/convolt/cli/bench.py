@@ -22,10 +22,11 @@ from convolt.bench.records import Record, compared_times, read_records, records_
 from convolt.bench.roofline import Roofline
 from convolt.cli.feeds import given_or_random
 from convolt.cli.image_options import ImageOptions, taking_images
-from convolt.cli.options import AsJson, Samples, Shapes, Threads, open_session
+from convolt.cli.options import AsJson, Precision, Samples, Shapes, Threads, open_session
 from convolt.cli.terminal import notice, progress, say, show_table
 from convolt.errors import InputError
 from convolt.files import writing
+from convolt.inference import InferenceSession
 from convolt.runtime import thread_count
 
 ConfigId = Annotated[int | None, typer.Option(help="Run only this case, counted from 0.")]
@@ -58,6 +59,7 @@ def bench(
         typer.Option(help="A peer to race. May be repeated. Default: all installed."),
     ] = None,
     threads: Threads = None,
+    precision: Precision = None,
     rounds: Rounds = 5,
     seconds: Seconds = 0.1,
     as_json: AsJson = False,
@@ -72,10 +74,14 @@ def bench(
 ) -> None:
     """Race the installed engines on operator cases, or on a model."""
     is_model = source.suffix.lower() != ".json"
-    if (backward or config_id is not None) if is_model else (inputs or shape or any(images)):
+    if (
+        (backward or config_id is not None)
+        if is_model
+        else (inputs or shape or precision or any(images))
+    ):
         raise InputError(
             "--backward and --config-id are for a .json file; "
-            "inputs and their options are for a model"
+            "inputs, their options and --precision are for a model"
         )
     if device is Device.cuda and (is_model or engine or threads or plot):
         raise InputError("--device cuda takes a .json file, and no --engine, --threads or --plot")
@@ -115,7 +121,19 @@ def bench(
 
     if is_model and roofline:
         results = iter(
-            [_race_model(source, inputs, shape, images, names, count, roofline, rounds, seconds)]
+            [
+                _race_model(
+                    source,
+                    open_session(source, count, precision),
+                    inputs,
+                    shape,
+                    images,
+                    names,
+                    roofline,
+                    rounds,
+                    seconds,
+                )
+            ]
         )
     else:
         results = _each_case(source, config_id, unknown_dim, device, measure, failures)
@@ -201,29 +219,33 @@ def _each_case(
 
 def _race_model(
     model: Path,
+    session: InferenceSession,
     inputs: list[Path] | None,
     shape: list[str] | None,
     images: ImageOptions,
     names: Sequence[str],
-    threads: int,
     roofline: Roofline,
     rounds: int,
     seconds: float,
 ) -> list[Record]:
-    session = open_session(model, threads)
     samples = given_or_random(session, inputs, shape, images)
     shapes = {name: feed.shape for name, feed in samples[0].items()}
     if any({name: feed.shape for name, feed in feeds.items()} != shapes for feeds in samples):
         raise InputError("all inputs of a race must have one shape")
     steps = session.trace(samples[0]).steps
-    engines = {name: opener for name, opener in installed_engines().items() if name in names}
+    engines = {
+        name: opener
+        for name, opener in installed_engines(session.precision).items()
+        if name in names
+    }
     with progress("Measuring", rounds * len(engines)) as advance:
         skip = functools.partial(_report_skip, model.name)
         results = race_model(
             model,
             samples,
-            threads,
+            session.threads,
             engines,
+            precision=session.precision,
             rounds=rounds,
             seconds=seconds,
             on_skip=skip,

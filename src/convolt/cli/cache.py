@@ -5,7 +5,7 @@ from __future__ import annotations
 import typer
 
 from convolt.cli.feeds import random_feeds
-from convolt.cli.options import ModelPath, Shapes, Threads, open_session
+from convolt.cli.options import ModelPath, Precision, Shapes, Threads, open_session
 from convolt.cli.terminal import progress, say
 from convolt.codegen import cache
 from convolt.errors import InputError
@@ -27,9 +27,11 @@ def clear() -> None:
     say(f"Deleted {cache.clear()} kernels from {cache.folder()}")
 
 
-def warm(model: ModelPath, shape: Shapes = None, threads: Threads = None) -> None:
+def warm(
+    model: ModelPath, shape: Shapes = None, threads: Threads = None, precision: Precision = None
+) -> None:
     """Compile a model into the cache, so that later processes on this kind of CPU start quickly."""
-    session = open_session(model, threads)
+    session = open_session(model, threads, precision)
     with progress("Compiling"):
         session.run(None, random_feeds(session, shape))
     if not cache.entries():

@@ -6,7 +6,7 @@ import time
 
 from convolt.cli.feeds import random_feeds
 from convolt.cli.inspect import shapes
-from convolt.cli.options import Threads, open_session
+from convolt.cli.options import Precision, Threads, open_session
 from convolt.cli.profile import median_steps
 from convolt.cli.terminal import say, show_table
 from convolt.cli.verify import check
@@ -15,7 +15,7 @@ from convolt.graph.program import Program, ints
 _SIDE, _CLASSES, _RUNS = 96, 4, 51
 
 
-def demo(threads: Threads = None) -> None:
+def demo(threads: Threads = None, precision: Precision = None) -> None:
     """Build a small segmentation network, compile it, check it and time it. Needs no files."""
     say(
         f"A small segmentation network for {_SIDE}x{_SIDE} images. Its weights are "
@@ -23,7 +23,7 @@ def demo(threads: Threads = None) -> None:
     )
     model = _network()
     start = time.perf_counter()
-    session = open_session(model, threads)
+    session = open_session(model, threads, precision)
     say(f"Compiled for {session.target} in {time.perf_counter() - start:.2f} s.")
     feeds = random_feeds(session, None)
     check(session, model, [feeds], use_onnxruntime=False)

@@ -8,17 +8,21 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from convolt.cli.feeds import random_feeds
-from convolt.cli.options import AsJson, Disabled, ModelPath, Shapes, open_session
+from convolt.cli.options import AsJson, Disabled, ModelPath, Precision, Shapes, open_session
 from convolt.cli.terminal import say, show_table
 from convolt.graph import Decision
 from convolt.plan import StepReport
 
 
 def inspect(
-    model: ModelPath, shape: Shapes = None, as_json: AsJson = False, disable: Disabled = None
+    model: ModelPath,
+    shape: Shapes = None,
+    as_json: AsJson = False,
+    disable: Disabled = None,
+    precision: Precision = None,
 ) -> None:
     """Show the steps that a model runs as, and the rewrites that were made and declined."""
-    session = open_session(model, None, disable)
+    session = open_session(model, None, precision, disable)
     trace = session.trace(random_feeds(session, shape), outline=True)
     if as_json:
         steps = [{k: v for k, v in asdict(step).items() if k != "seconds"} for step in trace.steps]

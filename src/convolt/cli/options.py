@@ -15,6 +15,12 @@ from convolt.inference import InferenceSession
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="Threads to use. Default: one per core.")]
+Precision = Annotated[
+    str | None,
+    typer.Option(
+        help="float32, or fast for 16-bit products. Default: CONVOLT_PRECISION, else float32."
+    ),
+]
 Shapes = Annotated[
     list[str] | None,
     typer.Option(
@@ -34,10 +40,15 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a ta
 
 
 def open_session(
-    model: Path | bytes, threads: int | None, disable: list[str] | None = None
+    model: Path | bytes,
+    threads: int | None,
+    precision: str | None,
+    disable: list[str] | None = None,
 ) -> InferenceSession:
     with progress("Compiling"):
-        return InferenceSession(model, threads=threads, disabled_optimizers=checked_names(disable))
+        return InferenceSession(
+            model, threads=threads, precision=precision, disabled_optimizers=checked_names(disable)
+        )
 
 
 def checked_names(names: list[str] | None) -> list[str]:

@@ -17,7 +17,7 @@ from convolt.bench.roofline import Roofline
 from convolt.cli.feeds import given_or_random
 from convolt.cli.image_options import ImageOptions, taking_images
 from convolt.cli.inspect import origin, shapes
-from convolt.cli.options import ModelPath, Samples, Shapes, Threads, open_session
+from convolt.cli.options import ModelPath, Precision, Samples, Shapes, Threads, open_session
 from convolt.cli.terminal import progress, say, show_table
 from convolt.files import writing
 from convolt.inference import InferenceSession
@@ -30,6 +30,7 @@ def profile(
     inputs: Samples = None,
     shape: Shapes = None,
     threads: Threads = None,
+    precision: Precision = None,
     runs: Annotated[
         int, typer.Option(min=1, help="How many runs the medians are taken over.")
     ] = 21,
@@ -40,7 +41,7 @@ def profile(
     images: ImageOptions,
 ) -> None:
     """Show each step's time, algorithm and distance from its roof, worst first, then totals."""
-    session = open_session(model, threads)
+    session = open_session(model, threads, precision)
     feeds = given_or_random(session, inputs, shape, images)[0]
     with progress("Measuring"):
         steps, roofline = median_steps(session, feeds, runs), Roofline(session.threads)

@@ -15,10 +15,11 @@ from convolt.cli.feeds import FeedReader, Sample
 from convolt.cli.image_options import ImageOptions, taking_images
 from convolt.cli.labels import read_labels, stored_labels
 from convolt.cli.meaning import USUAL_THRESHOLD, Meaning, Task
-from convolt.cli.options import ModelPath, Threads, open_session
+from convolt.cli.options import ModelPath, Precision, Threads, open_session
 from convolt.cli.terminal import say
 from convolt.errors import InputError
 from convolt.inference import InferenceSession
+from convolt.precision import FAST, FULL
 
 
 @taking_images
@@ -56,6 +57,7 @@ def run(
         bool, typer.Option("--boxes", help="Fill the --out folder with boxes, as .json files.")
     ] = False,
     threads: Threads = None,
+    precision: Precision = None,
     *,
     images: ImageOptions,
 ) -> None:
@@ -71,7 +73,7 @@ def run(
     is_one_file = out is not None and out.suffix != "" and not out.is_dir()
     if out is not None and is_one_file:
         _check_output_file(out, [model, *paths, *filter(None, [labels])])
-    session = open_session(model, threads)
+    session = open_session(model, threads, precision)
     metadata = session.get_modelmeta().custom_metadata_map
     meaning = Meaning(metadata, names or stored_labels(metadata), bool(names), task, threshold)
     reader = FeedReader(session, images, is_plain=task is Task.image)
@@ -80,7 +82,9 @@ def run(
     if out is not None and not is_one_file:
         suffix = ".png" if pictures else ".json" if boxes else ".npz"
         drawing = {} if suffix == ".npz" else _drawing_settings(session, meaning)
-        settings = reader.settings | drawing
+        settings = (
+            reader.settings | drawing | ({} if session.precision == FULL else {"precision": FAST})
+        )
         run_batch(session, model, reader, meaning, samples, inputs, out, suffix, settings)
         return
     if out is not None and len(samples) > 1:

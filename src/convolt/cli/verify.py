@@ -21,8 +21,9 @@ from convolt.bench.model_engines import (
 )
 from convolt.cli.batch import files_in
 from convolt.cli.feeds import FeedReader, Feeds, given_or_random
+from convolt.cli.gain import Gain
 from convolt.cli.image_options import ImageOptions, taking_images
-from convolt.cli.options import ModelPath, Shapes, Threads, open_session
+from convolt.cli.options import ModelPath, Precision, Shapes, Threads, open_session
 from convolt.cli.results import class_count
 from convolt.cli.terminal import notice, progress, say, show_table
 from convolt.errors import InputError, ModelError
@@ -30,6 +31,7 @@ from convolt.graph import load
 from convolt.graph.borrowed import BORROWED
 from convolt.graph.nodes import describe
 from convolt.inference import InferenceSession
+from convolt.precision import FULL
 from convolt.verdicts import Judge, Verdict, Witnesses, kind_of
 
 _REFERENCE = "onnx.reference"
@@ -56,6 +58,7 @@ def verify(
     ] = None,
     top: Annotated[int, typer.Option(min=1, help="How many best classes to compare.")] = 5,
     threads: Threads = None,
+    precision: Precision = None,
     *,
     images: ImageOptions,
 ) -> None:
@@ -63,7 +66,7 @@ def verify(
     paths = [
         f for path in inputs or () for f in (files_in(path, None) if path.is_dir() else [path])
     ]
-    session = open_session(model, threads)
+    session = open_session(model, threads, precision)
     reader = FeedReader(session, images)
     samples: Iterable[Feeds]
     if paths and not shape:
@@ -97,14 +100,17 @@ def check(
 ) -> None:
     """Print how each output compares, and exit with status 1 if any fails its rule."""
     loaded = load(model)
-    kind, borrowed = kind_of(loaded), _borrowed_nodes(loaded)
+    kind, borrowed = kind_of(loaded, session.precision), _borrowed_nodes(loaded)
     del loaded  # it holds the weights once more
     outputs = [port.name for port in session.get_outputs()]
     oracle, judge = "", None
     rows, verdicts = [], []
+    gain = None if session.precision == FULL else Gain(session, model)
     with progress("Checking"):
         for number, feeds in enumerate(samples):
             actual = session.run(None, feeds)
+            if gain is not None:
+                gain.take(feeds, actual)
             if judge is None:
                 oracle, peer, witnesses, expected = _open_oracle(
                     model, feeds, session.threads, use_onnxruntime
@@ -121,6 +127,8 @@ def check(
                 rows.append((*source, name, *_figures(verdict), agreement, *_outcome(verdict)))
     headers = ("output", ">largest error", ">share of bound", "best classes", "rule", "verdict")
     show_table(("input", *headers) if len(names) > 1 else headers, rows)
+    if gain is not None:
+        say(gain.summary())
     _conclude(oracle, verdicts, borrowed if oracle == _REFERENCE else [])
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from convolt.graph.nodes import attributes, constant, nested_nodes, reads
+from convolt.precision import FULL
 
 
 class Arithmetic(NamedTuple):
@@ -24,6 +25,7 @@ class Arithmetic(NamedTuple):
 
 
 FLOAT32 = Arithmetic("float32", noise=0.0, nudge=1e-5, row_error=1e-3)
+ROUNDED = Arithmetic("fast", noise=2.0**-9, nudge=2.0**-12, row_error=1e-2)
 FLOAT16 = Arithmetic("float16", noise=2.0**-9, nudge=2.0**-10, row_error=1e-2)
 QUANTISED = Arithmetic("quantised", noise=2.0**-7, nudge=2.0**-9, row_error=5e-2)
 
@@ -40,10 +42,10 @@ class Kind:
     """Those that depend on ArgMax or ArgMin."""
 
 
-def kind_of(model: ir.Model) -> Kind:
+def kind_of(model: ir.Model, precision: str = FULL) -> Kind:
     """Take a loaded model. Weights that are only stored in a narrow type leave it float32."""
     working = [node for node in model.graph.all_nodes() if not _is_on_constants(node)]
-    arithmetic = FLOAT32
+    arithmetic = FLOAT32 if precision == FULL else ROUNDED
     if any(node.op_type.startswith(_QUANTISING) for node in working):
         arithmetic = QUANTISED
     elif any(map(_has_halves, working)):

@@ -29,7 +29,7 @@ from tests.support import oracles
 from tests.support.guarded import Output, around, given, small_integers
 
 # kernel, strides, dilations, pads
-FLOAT_PRODUCTS = [kind for kind in PRODUCTS if kind.dot is None]
+FLOAT_PRODUCTS = [kind for kind in PRODUCTS if not (kind.dot or kind.precision)]
 WINDOWS = [
     ((3, 3), (1, 1), (1, 1), (1, 1, 1, 1)),
     ((3, 3), (2, 2), (1, 1), (0, 1, 2, 1)),

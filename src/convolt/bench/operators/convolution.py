@@ -7,8 +7,8 @@ from typing import Any
 
 from convolt import geometry, ops
 from convolt.bench.problem import Problem
-from convolt.runtime import Shape
 from convolt.precision import FULL
+from convolt.runtime import Shape
 
 
 def conv(

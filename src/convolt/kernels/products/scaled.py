@@ -205,7 +205,10 @@ class _Strip(InterleavedStrip):
     def _mattering(self) -> Vec:
         """Count, for each row, the words that keep enough bits once they are rounded."""
         k, words = self.k, self._words
-        limit, counts = _MATTERS / k.to_float(self.depth), [Variable(k.constant(0)) for _ in range(self.rows)]
+        limit, counts = (
+            _MATTERS / k.to_float(self.depth),
+            [Variable(k.constant(0)) for _ in range(self.rows)],
+        )
         for first in k.range(0, words.depth, k.lanes):
             is_real = k.lanes_below(words.depth - first)
             for row, count in enumerate(counts):
