@@ -118,6 +118,9 @@ def test_a_layer_on_arrays(channels_last):
     if channels_last:
         x, expected = np.moveaxis(x, 1, -1).copy(), np.moveaxis(expected, 1, -1)
     options = {"stride": 2, "channels_last": channels_last}
-    rounded, full = convolt.Conv(layer.w, precision="fast", **options), convolt.Conv(layer.w, **options)
+    rounded, full = (
+        convolt.Conv(layer.w, precision="fast", **options),
+        convolt.Conv(layer.w, **options),
+    )
     assert 1e-5 < relative_error(rounded(x), expected) < 2.5e-4
     assert relative_error(full(x), expected) < 1e-6
