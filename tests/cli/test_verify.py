@@ -41,7 +41,7 @@ def test_the_fast_precision(convolt_says):
     assert "top-1 1/1" in text
     assert "int16" in convolt_says("inspect wide.onnx --precision fast")
     assert "must be 'float32' or 'fast'" in convolt_says(
-        "run wide.onnx red.png --precision half", 2
+        "run wide.onnx red.png --precision half", 1
     )
     convolt_says("run wide.onnx red.png --out results")
     assert "other" in convolt_says("run wide.onnx red.png --out results --precision fast", 1)

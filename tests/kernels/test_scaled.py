@@ -11,8 +11,6 @@ import convolt
 from tests.support.graphs import Graph
 from tests.support.rounding import Layer, distortions
 
-BOUND = 3e-2  # of the sum of the products' sizes, on any data
-
 
 def fast(layer, **options):
     session = layer.graph.session(precision="fast", **options)
@@ -54,11 +52,15 @@ def test_a_pixel_parallel_to_a_filter_does_not_overflow():
 def test_loud_and_silent_parts_stay_local(spare_adders, name):
     layer = Layer(name)
     one, three = (fast(layer, threads=count) for count in (1, 3))
+    # A weight is rounded by its filter's size, so each input that is read counts with that.
+    filter_sizes = np.sqrt(np.square(layer.w).mean((1, 2, 3), keepdims=True)) * (layer.w != 0)
+    bound = 2e-2 if "winograd" in layer.algorithms(precision="fast") else 1e-3
 
     @given(distortions(), st.booleans())
     def check(distort, is_rectified):
         x = distort(np.maximum(layer.x, 0) if is_rectified else layer.x)
-        layer.assert_local(x, y := one(x), BOUND)
+        errors = abs((y := one(x)) - layer.exact(x, layer.w))
+        assert (errors <= bound * layer.exact(abs(x), filter_sizes)).all()
         np.testing.assert_array_equal(three(x), y)
 
     check()

@@ -42,9 +42,9 @@ class Layer:
         ones, last = (1,) * len(self.strides), np.moveaxis(x, 1, -1)
         return np.moveaxis(oracles.conv(last, w, self.strides, ones, self.pads, self.groups), -1, 1)
 
-    def assert_local(self, x, y, bound=BOUND):
+    def assert_local(self, x, y):
         errors, sizes = abs(y - self.exact(x, self.w)), self.exact(abs(x), abs(self.w))
-        assert not (errors > bound * sizes).any(), f"{(errors / (sizes + 1e-300)).max():.2g}"
+        assert not (errors > BOUND * sizes).any(), f"{(errors / (sizes + 1e-300)).max():.2g}"
 
 
 @st.composite
