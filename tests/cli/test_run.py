@@ -39,6 +39,8 @@ def test_label_files(convolt_says, tmp_path, content):
         ("names.txt", '["rot",\n"grün"\n"blau"]', "line 3: Expecting ','"),
         ("names.json", "rot\ngrün\nblau", "line 1"),
         ("config.json", '{"hidden_size": 8}', "there is no 'id2label'"),
+        ("names.txt", '[{"id": 1, "name": "rot"}]', 'class 0 has {"id": 1'),
+        ("names.json", '["rot", null, "blau"]', "class 1 has null"),
         ("names.txt", "\n", "holds no names"),
     ],
 )

@@ -14,7 +14,7 @@ from convolt.errors import InputError
 _METADATA_KEYS = ("labels", "names", "class_names", "id2label")
 _MOST_CLASSES = 10**6
 # A line of names may start with a bracket too, as "[PAD]" does.
-_JSON_START = re.compile(r'\s*(\{\s*"|\[\s*["\[]|\[[-\d\s,.]+\]\s*$)')
+_JSON_START = re.compile(r'\s*(\{\s*"|\[\s*["\[{]|\[[-\d\s,.]+\]\s*$)')
 _PYTHON_START = re.compile(r"\s*(\{\s*['\d]|\[\s*')")  # Ultralytics stores a dictionary
 
 
@@ -58,7 +58,15 @@ def _parse(text: str, *, is_json: bool) -> list[str]:
         names = _in_order(names)
     if not isinstance(names, list) or not names:
         raise ValueError("it holds no names")
-    return [str(name[-1] if isinstance(name, list) and name else name) for name in names]
+    return [_name(number, entry) for number, entry in enumerate(names)]
+
+
+def _name(number: int, entry: object) -> str:
+    """Of a list, as of a WordNet code and its name, the last counts."""
+    name = entry[-1] if isinstance(entry, list) and entry else entry
+    if not isinstance(name, str | int | float):
+        raise ValueError(f"class {number} has {json.dumps(name, default=str):.40} for a name")
+    return " ".join(str(name).split())
 
 
 def _in_order(names: Mapping[object, object]) -> list[object]:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+
+from convolt import system
 
 Callback = Callable[[list[Any], Any, str], object]
 
@@ -33,5 +34,4 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="convolt-async")
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+system.around_fork(after_in_child=_pool.cache_clear)
