@@ -12,6 +12,7 @@ from convolt.graph import load
 from convolt.testing import floats, ints
 from convolt.verdicts import Judge, Kind, Witnesses, kind_of
 from convolt.verdicts.kinds import QUANTISED
+from convolt.verdicts.quantizers import with_nudged_quantizers
 from tests.support.graphs import Graph
 
 
@@ -69,6 +70,40 @@ def test_each_arithmetic_has_its_bound(verify, kind, fair, rule):
     ):
         status, text = verify(g, alter)
         assert (status, "FAILED" in text) == (1, True), text
+
+
+def encoder(table):
+    """Tokens through eight layers that are quantised as they run."""
+    g = Graph()
+    x = g.op("Gather", table, g.feed(np.arange(len(table))[None]))
+    for _ in range(8):
+        steps, scale, zero = g.ops("DynamicQuantizeLinear", 3, x)
+        sums = g.op("MatMulInteger", steps, g.rng.integers(-64, 64, (96, 96), np.int8), zero)
+        x = g.op("Mul", g.op("Cast", sums, to=1), g.op("Mul", scale, np.float32(1 / 360)))
+    return g
+
+
+@pytest.mark.parametrize("has_image", [False, True])
+def test_roundings_may_fall_otherwise_after_tokens_too(verify, rng, has_image):
+    table = rng.standard_normal((32, 96), np.float32)
+    g, rounded_otherwise = (
+        encoder(table),
+        encoder(table * rng.normal(1, 1e-4, (32, 96)).astype("f")),
+    )
+    model = rounded_otherwise.model().SerializeToString()
+    (sound,) = open_onnxruntime(model, {}, 1)(g.feeds)
+    if has_image:
+        g.outputs = [g.nodes[-1].output[0], g.op("Relu", g.input(1, 3, 4, 4))]
+    status, text = verify(g, lambda y, *rest: [sound, *rest])
+    assert (status, "quantised spread" in text) == (0, True), text
+    for wrong in (*noisy(0.15)(sound), 1.15 * sound, sound[:, [1, 0, *range(2, 32)]]):
+        assert verify(g, lambda y, *rest, wrong=wrong: [wrong, *rest])[0] == 1
+
+
+def test_quantisers_that_a_nudged_input_reaches_are_not_nudged_again():
+    model = classifier("quantised").model().SerializeToString()
+    assert with_nudged_quantizers(model, frozenset({"x0"}), 0.01) is None
+    assert with_nudged_quantizers(model, frozenset(), 0.01) is not None
 
 
 def test_narrow_weights_alone_leave_a_model_float32():

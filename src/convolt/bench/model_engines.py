@@ -15,6 +15,7 @@ import onnx
 from convolt.inference import InferenceSession
 from convolt.precision import FULL
 from convolt.verdicts import Witnesses
+from convolt.verdicts.quantizers import with_nudged_quantizers
 
 Feeds = Mapping[str, Any]
 Runner = Callable[[Feeds], Sequence[Any]]
@@ -70,7 +71,12 @@ def open_reference(model: Model, feeds: Feeds, threads: int) -> Runner:
 def witnesses_of(opener: Opener, peer: Runner, model: Model, threads: int) -> Witnesses:
     """Take an open peer. Only ONNX Runtime can also run with its optimisations off."""
     plain = functools.partial(open_onnxruntime, model, {}, threads, optimise=False)
-    return Witnesses(peer, plain if opener is open_onnxruntime else None)
+
+    def nudging(nudged_inputs: frozenset[str], share: float) -> Runner:
+        altered = with_nudged_quantizers(model, nudged_inputs, share)
+        return peer if altered is None else opener(altered, {}, threads)
+
+    return Witnesses(peer, plain if opener is open_onnxruntime else None, nudging)
 
 
 PEERS: dict[str, Opener] = {"onnxruntime": open_onnxruntime, "openvino": open_openvino}

@@ -57,7 +57,7 @@ class Judge:
             return [Verdict(_CONTRACT, _compare_items(list(actual), list(expected)))]
         plain = functools.cache(lambda: self._witnesses.plain(feeds))
         others = functools.cache(
-            lambda: plain() + self._witnesses.nudged(feeds, self._kind.arithmetic.nudge)
+            lambda: plain() + self._witnesses.nudged(feeds, self._kind.arithmetic)
         )
         selected = [index for index in sorted(self._kind.selected) if _is_numbers(expected[index])]
         share = self._kind.arithmetic.row_error if self._tolerance is None else self._tolerance

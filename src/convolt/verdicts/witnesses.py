@@ -9,9 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from convolt.verdicts.kinds import QUANTISED, Arithmetic
+
 Feeds = Mapping[str, Any]
 Outputs = Sequence[Any]
 Runner = Callable[[Feeds], Outputs]
+OpenNudging = Callable[[frozenset[str], float], Runner]
+"""Opens the peer on `with_nudged_quantizers`, given the inputs that are nudged and the share."""
 
 _NUDGED_RUNS = 4
 _FEWEST_NUDGED = 16
@@ -23,8 +27,14 @@ class Witnesses:
     The first alone would not do: a file that is optimised already runs the same either way.
     """
 
-    def __init__(self, peer: Runner, open_plain: Callable[[], Runner] | None = None) -> None:
+    def __init__(
+        self,
+        peer: Runner,
+        open_plain: Callable[[], Runner] | None = None,
+        open_nudging: OpenNudging | None = None,
+    ) -> None:
         self._peer, self._open_plain = peer, open_plain
+        self._open_nudging = open_nudging and functools.cache(open_nudging)
 
     def plain(self, feeds: Feeds) -> list[Outputs]:
         """Return the unoptimised run, if there is one."""
@@ -34,13 +44,17 @@ class Witnesses:
             self._plain = None
             return []
 
-    def nudged(self, feeds: Feeds, share: float) -> list[Outputs]:
-        rng = np.random.default_rng(0)
+    def nudged(self, feeds: Feeds, arithmetic: Arithmetic) -> list[Outputs]:
+        rng, peer, share = np.random.default_rng(0), self._peer, arithmetic.nudge
+        names = frozenset(name for name, x in feeds.items() if _can_be_nudged(x))
+        if arithmetic == QUANTISED and self._open_nudging and len(names) < len(feeds):
+            with contextlib.suppress(Exception):  # the peer as it was is the stricter witness
+                peer = self._open_nudging(names, share)
         runs = []
         for _ in range(_NUDGED_RUNS):
-            nudged = {name: _nudged(x, share, rng) for name, x in feeds.items()}
+            nudged = {n: _nudged(x, share, rng) if n in names else x for n, x in feeds.items()}
             with contextlib.suppress(Exception):  # fewer witnesses only make the bounds tighter
-                runs.append(self._peer(nudged))
+                runs.append(peer(nudged))
         return runs
 
     @functools.cached_property
@@ -48,12 +62,14 @@ class Witnesses:
         return None if self._open_plain is None else self._open_plain()
 
 
-def _nudged(feed: Any, share: float, rng: np.random.Generator) -> Any:
-    """Change images and features. Sizes, thresholds and indices are short or integers, and stay."""
+def _can_be_nudged(feed: Any) -> bool:
+    """Images and features can. Sizes, thresholds and indices are short or integers, and stay."""
     if not isinstance(feed, np.ndarray) or feed.size < _FEWEST_NUDGED:
-        return feed
-    if feed.dtype.kind == "f":
-        return (feed * (1 + share * rng.uniform(-1, 1, feed.shape))).astype(feed.dtype)
-    if feed.dtype == np.uint8 and feed.max() > 1:
+        return False
+    return feed.dtype.kind == "f" or bool(feed.dtype == np.uint8 and feed.max() > 1)
+
+
+def _nudged(feed: Any, share: float, rng: np.random.Generator) -> Any:
+    if feed.dtype == np.uint8:
         return feed ^ (rng.random(feed.shape) < share)
-    return feed
+    return (feed * (1 + share * rng.uniform(-1, 1, feed.shape))).astype(feed.dtype)
