@@ -59,7 +59,7 @@ def recurrent(
     rows = tile_rows(setup, panels, batch, most=6)
     tasks = directions * ceil_div(batch, rows)
     cycles = tasks * steps * gates * panels.count(hidden) * hidden * tile_cycles(rows, panels)
-    scratch = 4 * (gates + 1) * rows * panels.count(hidden) * panels.width
+    scratch = setup.itemsize * (gates + 1) * rows * panels.count(hidden) * panels.width
     return _recurrent.call(
         setup,
         Work(tasks, cycles, scratch),

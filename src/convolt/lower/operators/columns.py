@@ -44,7 +44,8 @@ def columns_to_image(
     )
     placement = place_windows(sizes, window, pads)
     shape = folded_shape(columns.shape, sizes, window, placement)
-    check_memory(f"a tensor of shape {list(shape)}", 4 * math.prod(n or 1 for n in shape))
+    elements = math.prod(n or 1 for n in shape)
+    check_memory(f"a tensor of shape {list(shape)}", b.setup.itemsize * elements)
     windows, out = (
         b.reshape(columns, (*shape[:2], *window.kernel, *placement.output)),
         Tensor.empty(shape),
@@ -91,7 +92,7 @@ def deform_conv(
     out = biased.over(Tensor.empty((batch, pixels, outputs)))
     weights, share = b.tensor(filters), outputs // group
     matrices = [_as_matrix(b, weights.slice(0, number * share, share)) for number in range(group)]
-    step = max(1, _COLUMN_BYTES // max(1, 4 * taps * x.shape[1]))
+    step = max(1, _COLUMN_BYTES // max(1, b.setup.itemsize * taps * x.shape[1]))
     for number, start in itertools.product(range(batch), range(0, pixels, step)):
         cut = functools.partial(
             Band(range(number, number + 1), range(pixels)[start : start + step]).of, axis=1

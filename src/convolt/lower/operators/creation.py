@@ -55,7 +55,7 @@ def one_hot(
 @lowering("AffineGrid")
 def affine_grid(b: PlanBuilder, theta: Planned, size: Static, *, align_corners: int = 0) -> Tensor:
     batch, *sizes, rank = shape = affine_grid_shape(theta.shape, size)
-    check_memory("the places", 4 * sum(sizes))
+    check_memory("the places", FLOAT32.itemsize * sum(sizes))
     # Each column is repeated along a whole row, so that vectors run on past a pixel's few values.
     row = (batch, *[1] * (rank - 1), *shape[-2:])
     matrix = b.reshape(theta, (batch, *[1] * rank, rank, rank + 1)).move_axis(-1, 0)
