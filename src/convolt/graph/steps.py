@@ -28,11 +28,11 @@ from convolt.graph.writer import Value, Writer
 
 PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
-_SANE = 2.0**-60, 2.0**60  # products and quotients of two such scales are normal numbers
+_EXTREME = 2.0**60  # products and quotients of two lesser scales cannot overflow
 
 
 class Grid(NamedTuple):
-    """Constant parameters of a quantiser, with positive scales."""
+    """Constant parameters of a quantiser, whose scales are not negative."""
 
     scale: NDArray[np.float64]
     zero: NDArray[np.float64]
@@ -42,7 +42,8 @@ class Grid(NamedTuple):
         if node is None or not is_own(node, op_type):
             return None
         scale, zero = map(constant, node.inputs[1:])
-        if scale is None or zero is None or not ((scale > _SANE[0]) & (scale < _SANE[1])).all():
+        least = 0 if op_type == "Dequantize" else 1 / _EXTREME  # dead filters have tiny scales
+        if scale is None or zero is None or not ((scale >= least) & (scale < _EXTREME)).all():
             return None
         return Grid(scale.astype(np.float64), zero.astype(np.float64))
 

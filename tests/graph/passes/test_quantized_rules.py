@@ -57,6 +57,14 @@ def test_a_bias_that_cannot_join_the_sums(bias):
     assert products(g.check_steps())
 
 
+def test_dead_filters_do_not_keep_a_layer_in_floats():
+    g, steps = Quantized(), np.arange(-32, 32, dtype=np.int8).reshape(8, 8, 1, 1)
+    scales = floats(0, 1e-42, 1e-30, *[0.013] * 5)
+    g.steps(g.op("Conv", g.image(1, 8, 7, 7), g.op("DequantizeLinear", steps, scales, axis=0)))
+    (step,) = products(g.check_steps())
+    assert "Requantize" in step.operators
+
+
 @pytest.mark.parametrize(
     ("miss", "reason"),
     [
