@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+import tests.gpu.conftest  # noqa: F401 (sets up Triton before torch.compile imports it)
 from convolt.dynamo import runner
 
 

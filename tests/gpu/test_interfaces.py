@@ -41,7 +41,7 @@ def launches(monkeypatch):
 
 @pytest.mark.parametrize("call", [c for c in CALLS if DEVICE == "cuda" or "conv" not in c.id])
 def test_recorded_call(call, monkeypatch, full_tiles):
-    monkeypatch.setattr("convolt.torch.bridge._team", None)  # which any CPU kernel would call
+    monkeypatch.setattr("convolt.torch.bridge.team", None)  # which any CPU kernel would call
     with on_triton(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         call.check_tensors(DEVICE)
 

@@ -99,6 +99,7 @@ def test_ctrl_c_stops_a_run_that_would_take_minutes():
     x = slow.input(1, 16, 4, 4)
     endless = slow.op("AveragePool", x, kernel_shape=(1000, 1000), pads=(999,) * 4)
     slow_session = slow.session(endless, threads=2)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     try:
         slow_session.run(None, slow.feeds)

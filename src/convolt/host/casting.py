@@ -42,8 +42,9 @@ def cast(
     if dtype == _POWER_OF_TWO:
         return _as_power_of_two(x, round_mode, saturate=bool(saturate))
     if x.dtype.kind == "f" and is_integer(dtype) and dtype.kind not in "iu":
-        # Only to these does ONNX Runtime round, with halves away from zero.
-        x = np.trunc(x + np.copysign(0.5, x, dtype=np.float64)).astype(np.int64)
+        # Only to these does ONNX Runtime round, with halves away from zero. Out of range the
+        # specification defines nothing, but ONNX's own tests saturate, as floats do here.
+        x = np.trunc(x + np.copysign(0.5, x, dtype=np.float64)).astype(np.float32)
     return converted(x, dtype, saturate=bool(saturate))
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 
+import numpy as np
+
 from convolt.codegen import DType
 from convolt.runtime import Tensor, aligned_empty
 
@@ -14,7 +16,13 @@ def filler(dtype: DType, value: float, channels: int = 0) -> Tensor:
 
 
 @functools.cache
+def named_integer(dtype: DType, value: int) -> Tensor:
+    """Return a scalar that counts as a weight, so that plans share what is derived from it."""
+    return Tensor.wrap(np.array(value, dtype), f"integer:{dtype}:{value}")
+
+
+@functools.cache
 def _filler(dtype: DType, value: float, size: int) -> Tensor:
     pixel = aligned_empty((size,), dtype)
     pixel.fill(value)
-    return Tensor.wrap(pixel, f"filler:{dtype}:{value}:{size}")
+    return Tensor.wrap(pixel)

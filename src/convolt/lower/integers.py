@@ -9,7 +9,7 @@ import onnx_ir as ir
 from convolt.codegen import INT8, UINT8
 from convolt.errors import ShapeError
 from convolt.kernels.epilogue.mapped import Formula
-from convolt.kernels.filler import filler
+from convolt.kernels.filler import named_integer
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.bundle import Bundle
 from convolt.plan.quantized import centred, minus_zero
@@ -60,7 +60,7 @@ def factors(
 def _zero_point(b: PlanBuilder, x: Planned, zero: Planned | None, axis: int) -> Tensor:
     """Return a view that broadcasts to x."""
     if zero is None:
-        return filler(x.dtype, 0).view((), ())
+        return named_integer(x.dtype, 0)
     point = b.tensor(zero)
     if point.size == 1:
         return point.view((), ())
@@ -81,5 +81,5 @@ def _zero_point(b: PlanBuilder, x: Planned, zero: Planned | None, axis: int) -> 
 
 def _unsigned(b: PlanBuilder, x: Tensor) -> Tensor:
     if x.is_constant and not x.rank:
-        return filler(UINT8, x.contents().item() + 128).view((), ())
+        return named_integer(UINT8, x.contents().item() + 128)
     return b.map([x], Formula().then("FlipSign", to="uint8").over(b.new_like(x, x.shape, UINT8)))

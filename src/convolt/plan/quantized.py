@@ -13,7 +13,7 @@ import numpy as np
 
 from convolt.codegen import INT8, INT16, INT32, UINT8, ceil_div
 from convolt.kernels.epilogue.mapped import Apply, Formula, Mapped
-from convolt.kernels.filler import filler
+from convolt.kernels.filler import filler, named_integer
 from convolt.kernels.movement.elementwise import elementwise
 from convolt.plan.builder import WORD_BYTES, PlanBuilder
 from convolt.runtime import Setup, Tensor, filled_by
@@ -129,6 +129,6 @@ def zero_filled(setup: Setup, weights: Tensor, axis: int, size: int) -> Tensor:
 
 def _correction(setup: Setup, totals: Tensor, zero: Tensor, offset: int, *bias: Tensor) -> Tensor:
     result = Tensor.empty(totals.shape, INT32)
-    formula = Formula().then("Recentre", zero, filler(INT32, offset).view((), ()))
+    formula = Formula().then("Recentre", zero, named_integer(INT32, offset))
     formula = formula.then("Add", *bias) if bias else formula
     return filled_by(result, elementwise(replace(setup, dtype=INT32), totals, formula.over(result)))
