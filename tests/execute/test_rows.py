@@ -179,6 +179,25 @@ def test_a_network_whose_rows_meet_stays_in_one_stage():
     assert not any("Softmax" in step.operators for step in steps if not step.native)
 
 
+@pytest.mark.parametrize("is_capped", [False, True])
+def test_light_nodes_before_such_a_network_keep_their_kernels_unless_capped(is_capped):
+    g = Graph()
+    picks, table = chosen(g, 21), g.input(MOST, 8)
+    squashed = g.op("Tanh", g.op("Gather", table, picks))
+    if is_capped:
+        most = g.op("Min", g.op("Shape", picks), ints(16))
+        x = g.ops("TopK", 2, squashed, most, axis=0)[0]
+    else:  # by way of a steady size, as a voice's durations lead to its decoder
+        steady = g.op("ScatterND", table, g.op("Unsqueeze", picks, ints(1)), squashed)
+        x = g.op("Compress", steady, g.feed(marks(30)), axis=0)
+    results = g.op("MatMul", x, g.op("Transpose", x)), g.op("Sigmoid", squashed)
+    g.check(*results, native=False)
+    steps = g.session(*results).trace(g.feeds).steps
+    hosted = {operator for step in steps if not step.native for operator in step.operators}
+    assert ("Tanh" in hosted) == is_capped
+    assert "Sigmoid" in hosted
+
+
 def test_a_size_that_is_fixed_again_does_not_vary():
     g = Graph()
     places = g.op("Unsqueeze", picks := chosen(g, 21), ints(1))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Reversible
 
 import onnx_ir as ir
 
@@ -26,6 +26,7 @@ _LIGHT = (
     *("AffineGrid", "Hardmax", "MaxUnpool", "MeanVarianceNormalization", "OneHot", "Trilu"),
 )
 """These, reductions and element-wise nodes do little per element. A plan would cost them more."""
+_CAPS = ("NonMaxSuppression", "TopK")
 _BOOKKEEPING = (ir.DataType.BOOL, ir.DataType.INT64)
 
 
@@ -34,7 +35,8 @@ class Placement:
 
     Heavy ones that treat rows apart are planned for a few fixed row counts, with the row-wise nodes
     that follow them. Light ones go to their host operators. A network whose rows meet, as in
-    attention, is in neither set: it stays whole, and is planned for each shape.
+    attention, is in neither set: it stays whole, and is planned for each shape. So are the light
+    nodes that lead to it: they add little to that planning, but hosted they slow every run.
     """
 
     def __init__(self, graph: ir.Graph, opsets: Mapping[str, int], variation: Variation) -> None:
@@ -52,7 +54,7 @@ class Placement:
         layers = {node for node in heavy if not is_op(node, "RoiAlign", "MaxRoiPool")}
         if layers and graph in variation.loop_bodies:
             return  # a recurrent step: its iterations share one plan, and stages would slow each
-        inner = _after(layers, varying) & _before(layers, varying)
+        inner = _after(layers, varying) & _before(layers, varying, _features)
         whole: set[ir.Node] = set()
         for node in varying:
             producers = {value.producer() for value in reads(node)}
@@ -66,6 +68,9 @@ class Placement:
                 self.with_rows.update(node.outputs)
             else:
                 self.hosted.add(node)
+        # Before a cap or a stage of rows, counts may change while the network's shapes do not.
+        steadying = {node for node in variation.nodes if is_op(node, *_CAPS)} | self.by_rows
+        self.hosted -= _before(layers & whole, graph) - _before(steadying, graph)
         self._host_arithmetic_on_counts(graph, opsets)
 
     def _host_arithmetic_on_counts(self, graph: ir.Graph, opsets: Mapping[str, int]) -> None:
@@ -94,11 +99,15 @@ def _after(layers: set[ir.Node], nodes: Iterable[ir.Node]) -> set[ir.Node]:
     return reached
 
 
-def _before(layers: set[ir.Node], nodes: list[ir.Node]) -> set[ir.Node | None]:
-    reaching: set[ir.Node | None] = {*layers}
+def _before(
+    ends: set[ir.Node],
+    nodes: Reversible[ir.Node],
+    inputs_of: Callable[[ir.Node], Iterable[ir.Value]] = reads,
+) -> set[ir.Node | None]:
+    reaching: set[ir.Node | None] = {*ends}
     for node in reversed(nodes):
         if node in reaching:
-            reaching.update(value.producer() for value in _features(node))
+            reaching.update(value.producer() for value in inputs_of(node))
     return reaching
 
 
