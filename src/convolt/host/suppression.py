@@ -1,4 +1,4 @@
-"""NonMaxSuppression. NumPy ranks the boxes, and a kernel takes their number at run time."""
+"""NonMaxSuppression. Short lists take one direct call, and long ones are first ranked by NumPy."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from convolt.codegen import current_target
 from convolt.errors import InputError, ShapeError
 from convolt.host.arrays import Array
 from convolt.host.registry import host_operator
+from convolt.kernels.detection.few_boxes import suppress_few
 from convolt.kernels.detection.suppression import suppress
 from convolt.runtime import Setup, Tensor, run_once
 
@@ -18,27 +19,43 @@ _WORTH_CLUSTERING = 2000  # boxes that may be kept
 
 @host_operator("NonMaxSuppression")
 def non_max_suppression(
-    boxes: Array, scores: Array, *limits: Array | None, center_point_box: Literal[0, 1] = 0
+    boxes: Array,
+    scores: Array,
+    max_boxes: Array | None = None,
+    iou_threshold: Array | None = None,
+    score_threshold: Array | None = None,
+    *,
+    center_point_box: Literal[0, 1] = 0,
 ) -> Array:
     if scores.ndim != 3 or boxes.shape != (len(scores), scores.shape[2], 4):
         raise ShapeError(f"boxes of shape {boxes.shape} do not fit scores of {scores.shape}")
-    most, overlap, least = (
-        default if given is None or not given.size else given.flat[0]
-        for given, default in zip((*limits, None, None, None), (0, 0, None), strict=False)
-    )
-    if not 0 <= (overlap or 0) <= 1:
-        raise InputError(f"iou_threshold must be from 0 to 1, got {overlap}")
-    overlap = overlap or 0
-    classes, count = (max(1, size) for size in scores.shape[1:])
+    most, overlap = int(_first(max_boxes) or 0), _first(iou_threshold) or 0
+    least = _first(score_threshold)
+    if not 0 <= overlap <= 1:
+        raise InputError(f"iou_threshold must be from 0 to 1, got {overlap:g}")
+    rows = suppress_few(current_target(), boxes, scores, center_point_box, most, overlap, least)
+    if rows is None:
+        return _suppress_many(_corners(boxes, bool(center_point_box)), scores, most, overlap, least)
+    return rows
+
+
+def _first(limit: Array | None) -> float | None:
+    return limit.item(0) if limit is not None and limit.size else None
+
+
+def _suppress_many(
+    corners: Array, scores: Array, most: int, overlap: float, least: float | None
+) -> Array:
+    images, classes, count = scores.shape
     ranked = _best_first(scores, least)
-    edges = np.searchsorted(ranked // count, np.arange(len(scores) * classes + 1))
+    edges = np.searchsorted(ranked // count, np.arange(images * classes + 1))
     order = ranked if classes == 1 else ranked // (classes * count) * count + ranked % count
-    corners, most = _corners(boxes, bool(center_point_box)), min(max(int(most or 0), 0), len(order))
+    most = min(most, len(order))
     if len(edges) == 2 and most > _WORTH_CLUSTERING:
         kept = _survivors_by_cluster(corners, order, overlap, most)
     else:
         kept = _survivors(corners, order, edges, overlap, most)
-    return np.stack(np.unravel_index(ranked[kept], (len(scores) or 1, classes, count)), axis=1)
+    return np.stack(np.unravel_index(ranked[kept], scores.shape), axis=1)
 
 
 def _best_first(scores: Array, least: float | None) -> Array:

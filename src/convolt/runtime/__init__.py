@@ -6,6 +6,7 @@ from convolt.runtime.executable import Executable, Workspace, run_once
 from convolt.runtime.filling import Filling, filled_by
 from convolt.runtime.kernel import Call, Composite, Kernel, KernelBuilder, Work
 from convolt.runtime.results import new_result
+from convolt.runtime.routine import Routine
 from convolt.runtime.setup import Schedule, Setup
 from convolt.runtime.status import Status
 from convolt.runtime.sweep import Integers, Point, Reach, Sweep
@@ -32,6 +33,7 @@ __all__ = [
     "KernelBuilder",
     "Point",
     "Reach",
+    "Routine",
     "Schedule",
     "Setup",
     "Shape",

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from convolt import InputError, ShapeError
+from convolt.host import suppression
+from convolt.kernels.detection.few_boxes import MOST_CANDIDATES
 from convolt.testing import floats, ints
 from tests.support.graphs import Graph
 
@@ -14,11 +16,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::convolt.SlowOperatorWarning")
 @pytest.mark.parametrize(
     ("most", "overlap", "least"), [(2**62, 0.3, 0.2), (17, 0.0, None), (0, 0.5, 0), (5, 0.5, 2)]
 )
-def test_suppression(target, rng, is_centred, most, overlap, least):
+@pytest.mark.parametrize("count", [300, 3001])
+def test_suppression(target, rng, is_centred, most, overlap, least, count):
     g = Graph()
     # Whole numbers give equal scores, empty boxes, and overlaps exactly at the threshold.
-    boxes = g.feed(rng.integers(0, 30, (2, 300, 4)).astype(np.float32))
-    scores = g.feed(rng.integers(0, 50, (2, 3, 300)).astype(np.float32) / 50)
+    boxes = g.feed(rng.integers(0, 30, (2, count, 4)).astype(np.float32))
+    scores = g.feed(rng.integers(0, 50, (2, 3, count)).astype(np.float32) / 50)
     limits = [ints(most), floats(overlap), *[floats(least or 0)] * (least is not None)]
     y = g.op("NonMaxSuppression", boxes, scores, *limits, center_point_box=is_centred)
     g.check(y, native=False)
@@ -63,6 +66,36 @@ def test_suppression_of_classes_that_are_moved_apart(rng, most):
     y = g.op("NonMaxSuppression", g.feed(boxes[None]), g.feed(scores), ints(most), floats(0.3))
     g.check(y, native=False)
     assert 2100 <= len(g.by_onnxruntime(y)[0]) < 5000
+
+
+@pytest.mark.parametrize("candidates", [1, MOST_CANDIDATES, MOST_CANDIDATES + 1])
+def test_only_a_long_list_links_a_kernel(monkeypatch, target, rng, candidates):
+    g, count, links, link = Graph(), MOST_CANDIDATES + 37, [], suppression.run_once
+    monkeypatch.setattr(suppression, "run_once", lambda call: links.append(link(call)))
+    # No two boxes meet, so all candidates are kept. Only the last list may be long.
+    boxes = np.arange(count, dtype=np.float32)[None, :, None] + floats(0, 0, 1, 1)
+    scores = np.stack([rng.permutation(count) - count + n for n in (0, 50, candidates)])
+    fed = g.feed(boxes), g.feed(scores[None].astype(np.float32))
+    y = g.op("NonMaxSuppression", *fed, ints(2**62), floats(0.5), floats(-0.5))
+    (rows,) = g.session(y).run(None, g.feeds)
+    np.testing.assert_array_equal(rows, g.by_onnxruntime(y)[0], strict=True)
+    assert len(rows) == 50 + candidates
+    assert len(links) == (candidates > MOST_CANDIDATES)
+
+
+@pytest.mark.parametrize("shape", [(0, 2, 5), (1, 0, 5), (1, 2, 0), (0, 1, 3000)])
+def test_suppression_of_nothing(shape):
+    g = Graph()
+    y = g.op("NonMaxSuppression", g.input(shape[0], shape[2], 4), g.input(*shape), ints(3000))
+    assert g.session(y).run(None, g.feeds)[0].shape == (0, 3)
+
+
+@pytest.mark.parametrize("count", [8, 3000])
+def test_scores_rank_by_value_and_then_by_place(target, count):
+    g, scores = Graph(), np.full((1, 1, count), np.nan, np.float32)
+    scores[..., :8] = [np.nan, -np.inf, -0.0, 1e-42, 0, np.inf, -1e-42, -0.0]
+    y = g.op("NonMaxSuppression", g.feed(np.zeros((1, count, 4), "f")), g.feed(scores), ints(8))
+    assert g.session(y).run(None, g.feeds)[0][:, 2].tolist() == [5, 3, 2, 4, 7, 6, 1, 0]
 
 
 @pytest.mark.parametrize("count", [4, 3000])

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from convolt.codegen import Array, Int, Variable, Vec
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from convolt.codegen import Array, Builder, Index, Int, Pointer, Variable, Vec
 from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Tensor, Work
 
 
@@ -47,35 +50,48 @@ def _suppress(
     most: Int,
     is_kept: Array,
 ) -> None:
-    columns = [k.scratch + field * (most + k.lanes) for field in range(4)]
     limit = threshold.pointer.broadcast()
     for (number,) in k.tasks(edges.shape[0] - 1):
-        index, kept = Variable(edges.at(number).read()), Variable(k.integer(0))
+        index, kept = Variable(edges.at(number).read()), KeptBoxes(k, k.scratch, most, limit)
         stop = edges.at(number + 1).read()
-        with k.while_(lambda: (index.get() < stop) & (kept.get() < most)):  # noqa: B023
-            box = [
-                corners.at(field, order.at(index.get()).read()).broadcast() for field in range(4)
-            ]
-            seen, is_clear = Variable(k.integer(0)), Variable(k.integer(0).equals(0))
-            with k.while_(lambda: (seen.get() < kept.get()) & is_clear.get()):  # noqa: B023
-                # The lanes past the last kept box repeat it.
-                others = [(column + seen.get()).load() for column in columns]
-                height, width = (
-                    box[axis + 2].at_most(others[axis + 2]) - box[axis].at_least(others[axis])
-                    for axis in range(2)
-                )
-                meets = (height > 0) & (width > 0)
-                with k.when(meets.any()):
-                    shared = height * width
-                    overlap = shared / (_area(box) + _area(others) - shared)
-                    is_clear.set(~(meets & (overlap > limit)).any())
-                seen.set(seen.get() + k.lanes)
-            with k.when(is_clear.get()):
-                for column, field in zip(columns, box, strict=True):
-                    (column + kept.get()).store(field)
+        with k.while_(lambda: (index.get() < stop) & (kept.count.get() < most)):  # noqa: B023
+            column = order.at(index.get()).read()
+            with kept.admitting([corners.at(field, column).broadcast() for field in range(4)]):
                 is_kept.at(index.get()).write(1)
-                kept.set(kept.get() + 1)
             index.set(index.get() + 1)
+
+
+class KeptBoxes:
+    """The survivors of one list so far. Its memory holds 4 * (room + lanes) floats."""
+
+    def __init__(self, k: Builder, memory: Pointer, room: Index, limit: Vec) -> None:
+        self._k, self._limit = k, limit
+        self._columns = [memory + field * (room + k.lanes) for field in range(4)]
+        self.count = Variable(k.integer(0))
+
+    @contextmanager
+    def admitting(self, box: list[Vec]) -> Iterator[None]:
+        """Keep a box, and run the body, unless it overlaps a kept one by more than the limit."""
+        k, count = self._k, self.count.get()
+        seen, is_clear = Variable(k.integer(0)), Variable(k.integer(0).equals(0))
+        with k.while_(lambda: (seen.get() < count) & is_clear.get()):
+            # The lanes past the last kept box repeat it.
+            others = [(column + seen.get()).load() for column in self._columns]
+            height, width = (
+                box[axis + 2].at_most(others[axis + 2]) - box[axis].at_least(others[axis])
+                for axis in range(2)
+            )
+            meets = (height > 0) & (width > 0)
+            with k.when(meets.any()):
+                shared = height * width
+                overlap = shared / (_area(box) + _area(others) - shared)
+                is_clear.set(~(meets & (overlap > self._limit)).any())
+            seen.set(seen.get() + k.lanes)
+        with k.when(is_clear.get()):
+            for column, field in zip(self._columns, box, strict=True):
+                (column + count).store(field)
+            self.count.set(count + 1)
+            yield
 
 
 def _area(box: list[Vec]) -> Vec:
