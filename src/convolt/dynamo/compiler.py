@@ -50,9 +50,14 @@ def backend(
 
 
 def explain(model: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> list[Leftover]:
-    """Compile a model and call it once, and return the operators that ran in PyTorch."""
+    """Compile a model and call it once, and return the operators that ran in PyTorch.
+
+    It clears all that PyTorch has compiled, as `torch._dynamo.explain` does. Past a few
+    compilations of one function, PyTorch would otherwise stop calling any back end.
+    """
     leftovers: list[Leftover] = []
     reporting = functools.partial(backend, report=leftovers.append)
+    torch.compiler.reset()
     torch.compile(model, backend=reporting, dynamic=False)(*arguments, **keywords)
     return leftovers
 
