@@ -237,3 +237,25 @@ def test_autocast_gives_pytorchs_types_and_values(lower, given, is_compiled):
     torch.compiler.reset()
     ours = torch.compile(layers, backend="eager", fullgraph=True) if is_compiled else layers
     torch.testing.assert_close(run(C, ours), run(F, layers), rtol=2e-2, atol=2e-2)
+
+
+def test_repeated_calls_follow_their_tensors():
+    """The second call with the same shapes and strides takes a shortcut."""
+    x, w = torch.randn(2, 1, 32, 12, 12), torch.randn(2, 32, 32, 3, 3)
+    bad = x[1].clone()
+    bad[0, 0, 5, 5] = torch.nan  # which makes a fast form give up
+    negated = torch.complex(x[0], x[1]).conj().imag
+    for image, weights in (
+        (x[0], w[0]),
+        (x[1], w[1]),
+        (bad, w[1]),
+        (x[1].mT, w[0]),
+        (negated, w[0]),
+        (negated, w[1]),
+        (torch._neg_view(negated), w[1]),
+        (x[1].double(), w[1].double()),
+    ):
+        expected = F.conv2d(image.double(), weights.double()).to(image.dtype)
+        torch.testing.assert_close(
+            C.conv2d(image, weights), expected, rtol=0, atol=1e-3, equal_nan=True
+        )

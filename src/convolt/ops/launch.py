@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from convolt.codegen import FLOAT32, FLOAT64, current_target
 from convolt.errors import InputError
 from convolt.ops.options import exact_key, plain
 from convolt.plan.depth_first import DEPTH_FIRST
+from convolt.plan.linked import LinkedPlan
 from convolt.plan.plan import Output, Ports
 from convolt.plan.planner import Planner, Request
 from convolt.runtime import (
@@ -33,7 +35,26 @@ Describe = Callable[..., Tensor]
 FLOATS = tuple(map(np.dtype, ("float16", "float32", "float64")))
 
 _MOST_PLANS = 256
-_local = threading.local()
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.workspace = Workspace()
+        self.recorded: list[LinkedPlan] | None = None
+
+
+per_thread = _PerThread()
+
+
+@contextmanager
+def recording() -> Iterator[list[LinkedPlan]]:
+    """Collect the plans that this thread launches."""
+    plans: list[LinkedPlan] = []
+    per_thread.recorded = plans
+    try:
+        yield plans
+    finally:
+        per_thread.recorded = None
 
 
 class Team(NamedTuple):
@@ -83,10 +104,9 @@ class Launcher:
                 describe, list(map(_like, arrays)), options, threads, schedule, self._is_fast
             )
             linked = self.planner.make(None if key is None else (key, call), request)
-        try:
-            workspace = _local.workspace
-        except AttributeError:
-            workspace = _local.workspace = Workspace()
+        workspace = per_thread.workspace
+        if per_thread.recorded is not None:
+            per_thread.recorded.append(linked)
         if out is None:
             return linked.run(workspace, arrays)[0]
         (wanted,) = linked.plan.outputs

@@ -16,6 +16,7 @@ from convolt.system import TICK_SECONDS
 
 _Array = NDArray[Any]
 _NO_CLOCKS = np.zeros(1, np.int64)
+_NO_CLOCKS_AT = _NO_CLOCKS.ctypes.data
 
 
 class LinkedPlan:
@@ -61,6 +62,13 @@ class LinkedPlan:
     def _report(self, trace: Trace, seconds: Sequence[float]) -> None:
         trace.steps += map(StepReport.of, self.plan.steps, seconds)
         trace.arena_bytes = max(trace.arena_bytes, self.plan.blueprint.arena_bytes)
+
+    def run_at(self, workspace: Workspace, addresses: Sequence[int]) -> bool:
+        """Run on the addresses of the inputs and outputs. If this gives False, use `run`."""
+        return not (
+            self.plan.index_checks
+            or self._executable.run_at(workspace, (*addresses, _NO_CLOCKS_AT))
+        )
 
     def _run_traced(
         self, workspace: Workspace, arrays: Sequence[_Array], findings: list[_Array], trace: Trace

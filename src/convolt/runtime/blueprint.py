@@ -19,6 +19,7 @@ _CLAIMS_PER_THREAD = 8
 _SMALLEST_CLAIM_CYCLES = 8_000
 _LARGEST_CLAIM_CYCLES = 10_000_000
 _WORTH_WAKING_CYCLES = 100_000
+_CYCLES_PER_PORT_BYTE = 0.25  # estimates assume the cache, but ports come from beyond it
 
 
 class Blueprint(NamedTuple):
@@ -40,7 +41,8 @@ class Blueprint(NamedTuple):
     def of(
         calls: Sequence[Call], ports: Sequence[Buffer], threads: int, claims: int | None = None
     ) -> Blueprint:
-        if sum(call.work.cycles for call in calls) <= _WORTH_WAKING_CYCLES:
+        traffic = _CYCLES_PER_PORT_BYTE * sum(port.nbytes for port in ports)
+        if traffic + sum(call.work.cycles for call in calls) <= _WORTH_WAKING_CYCLES:
             threads = 1
         bases = {buffer: FIRST_PORT_BASE + index for index, buffer in enumerate(ports)}
         offsets, arena_bytes = arena.place(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -75,13 +75,19 @@ class Executable:
 
         Stamps receives the clock's tick of the start and of the end of each call.
         """
+        return self.run_at(workspace, map(address_of, ports), stamps)
+
+    def run_at(
+        self, workspace: Workspace, ports: Iterable[int], stamps: NDArray[np.int64] | None = None
+    ) -> int:
+        """Run on the ports' addresses."""
         workspace.reserve(self._bytes)
         job, start = workspace.words, workspace.address
         words = self._header.copy()
         words[Job.SCRATCH] += start
         words[Job.COUNTERS] += start
         words[Job.STAMPS] = 0 if stamps is None else address_of(stamps)
-        self._format.pack_into(job.data, 0, *words, 0, start + self._arena, *map(address_of, ports))
+        self._format.pack_into(job.data, 0, *words, 0, start + self._arena, *ports)
         run_job(job, start, self._workers, workspace.poll)
         return job.item(Job.STATUS)
 

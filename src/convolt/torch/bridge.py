@@ -18,6 +18,7 @@ from torch.autograd import forward_ad
 
 from convolt.errors import InputError, needing_extra
 from convolt.ops.launch import Array, Team
+from convolt.torch.shortcuts import Shortcuts
 
 Gradients = Callable[..., Sequence[Tensor | None]]
 
@@ -71,6 +72,7 @@ class Operator:
         self._describe, self._gpu_plan = describe, gpu_plan
         self._name, self._check, self._joins_batches = name, check, joins_batches
         self._tensors = schema.partition("->")[0].count("Tensor")
+        self._run_on_cpu = Shortcuts(self._run_on_arrays, self._tensors)
         self.registered = torch.library.custom_op(
             f"convolt::{name}",
             self._run_registered,
@@ -160,6 +162,10 @@ class Operator:
             return self._run(
                 *(None if x is None else x.float() for x in arguments[:count]), *arguments[count:]
             ).to(dtype)
+        return self._run_on_cpu(arguments)
+
+    def _run_on_arrays(self, *arguments: Any) -> Tensor:
+        count = self._tensors
         arrays = [
             None if x is None else x.numpy(force=x.requires_grad or x.is_neg())
             for x in arguments[:count]
@@ -174,7 +180,7 @@ class Operator:
         if self._saves:
             ctx.save_for_backward(*tensors)
         else:
-            ctx.shapes = [x.shape for x in tensors]
+            ctx.shapes = [tuple(x.shape) for x in tensors]
 
     def _remember_for_tangents(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         self._remember(ctx, inputs, output)

@@ -41,7 +41,8 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    rank = input.dim() - 2
+    shape = input.shape
+    rank = len(shape) - 2
     if mode not in _MODES:
         raise ShapeError(f"mode must be one of {', '.join(_MODES)}, got {mode!r}")
     needed, kind = _MODES[mode]
@@ -55,10 +56,13 @@ def interpolate(
         raise ShapeError("give either size, or scale_factor and perhaps recompute_scale_factor")
     scales = [0.0] * rank
     if size is None:
-        factors = [float(factor) for factor in _listed("scale_factor", scale_factor, rank)]
+        if type(scale_factor) is int or type(scale_factor) is float:
+            factors = [float(scale_factor)] * rank
+        else:
+            factors = [float(factor) for factor in _listed("scale_factor", scale_factor, rank)]
         sizes = [  # a whole factor keeps a symbolic size simple
-            old * int(factor) if factor.is_integer() else math.floor(old * factor)
-            for old, factor in zip(input.shape[2:], factors, strict=True)
+            shape[axis] * int(factor) if factor.is_integer() else math.floor(shape[axis] * factor)
+            for axis, factor in enumerate(factors, 2)
         ]
         scales = scales if recompute_scale_factor or align_corners or kind == "area" else factors
     else:
@@ -68,18 +72,18 @@ def interpolate(
     if autocast.is_on() and kind != "area":
         input = autocast.widened_on_gpu(input)  # noqa: A001
     if kind == "nearest":
-        coordinates = TORCH_NEAREST[mode, _has_wide_pixels(input)]
+        coordinates = TORCH_NEAREST[mode, _has_wide_pixels(shape, input.stride())]
     else:
         coordinates = "align_corners" if align_corners else "half_pixel"
     return operators.interpolate(input, sizes, scales, kind, coordinates, bool(antialias), False)
 
 
-def _has_wide_pixels(x: Tensor) -> bool:
-    """Return whether x is densely channels-last, with four or more channels."""
-    if x.stride(1) != 1 or x.shape[1] < 4:
+def _has_wide_pixels(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Return whether an image is densely channels-last, with four or more channels."""
+    if strides[1] != 1 or shape[1] < 4:
         return False
-    shape, strides, dense = x.shape, x.stride(), x.shape[1]
-    for axis in (*range(x.dim() - 1, 1, -1), 0):  # under vmap, PyTorch refuses to say
+    dense = shape[1]
+    for axis in (*range(len(shape) - 1, 1, -1), 0):  # under vmap, PyTorch refuses to say
         if strides[axis] != dense and shape[axis] != 1:
             return False
         dense *= shape[axis]

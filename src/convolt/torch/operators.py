@@ -157,8 +157,8 @@ def _conv_gradients(
 ) -> list[Tensor | None]:
     needs_x, needs_weights, needs_bias, *_ = needed
     return [
-        conv_grad_input(dy, weights, x.shape, *rest) if needs_x else None,
-        conv_grad_weights(dy, x, weights.shape, *rest) if needs_weights else None,
+        conv_grad_input(dy, weights, tuple(x.shape), *rest) if needs_x else None,
+        conv_grad_weights(dy, x, tuple(weights.shape), *rest) if needs_weights else None,
         dy.sum([0, *range(2, dy.dim())]) if bias is not None and needs_bias else None,
     ]
 
