@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+import torch
+import torch.nn.functional as F
 
 import convolt
 from tests.support import oracles
 from tests.support.arrays import RNG, are_adjoint, normal
+from tests.support.guarded import fenced, small_integers
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
@@ -64,3 +67,21 @@ def test_fractal_columns_times_blocked_weights_are_the_convolution():
     )
     dy = normal(*columns.shape)
     assert are_adjoint(columns, dy, blocked, convolt.col2im_fractal(dy, (7, 9), (3, 2), **options))
+
+
+@pytest.mark.parametrize(
+    ("size", "kernel", "options"),
+    [
+        ((7, 6), (3, 3), {"padding": 1}),
+        ((19, 35), (3, 2), {"stride": 2, "padding": (2, 3), "dilation": (1, 3)}),
+        ((20, 33), (2, 5), {"stride": (3, 1), "padding": (0, 2), "dilation": 2}),
+        ((90, 101), (3, 3), {"stride": 2, "padding": 1}),  # too large for one table
+    ],
+)
+def test_planar_windows_are_exact_and_stay_inside(target, rng, size, kernel, options):
+    x = fenced(small_integers(rng, 2, 3, *size))
+    x[0, 1, 2, 3] = np.nan
+    columns = F.unfold(torch.from_numpy(x), kernel, **options)
+    np.testing.assert_array_equal(convolt.im2col(x, kernel, **options), columns)
+    folded = convolt.col2im(fenced(columns.numpy()), size, kernel, **options)
+    np.testing.assert_array_equal(folded, F.fold(columns, size, kernel, **options))

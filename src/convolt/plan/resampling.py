@@ -46,7 +46,11 @@ def resample_into(
 def _one_pass(
     b: PlanBuilder, x: Tensor, out: Mapped, tables: Mapping[int, Taps], along: int
 ) -> Tensor:
-    is_planar = along in tables
+    is_planar, (*_, last) = along in tables, tables
+    inner = [a for a in range(last + 1, x.rank) if a != along and x.shape[a] > 1]
+    if len(tables) == 1 and inner and not is_planar:
+        # A task then goes along a row, as memory does, and not down a column.
+        tables = {**tables, inner[-1]: Taps.picking(range(x.shape[inner[-1]]))}
     others = [axis for axis in range(x.rank) if axis not in tables and axis != along]
     order = [*others, *tables] if is_planar else [*others, *tables, along]
     taps = list(tables.values())

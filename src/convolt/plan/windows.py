@@ -13,6 +13,7 @@ import numpy as np
 from convolt.codegen import ceil_div
 from convolt.geometry import Taps, Window
 from convolt.kernels.epilogue.mapped import Formula
+from convolt.kernels.movement.planar_fold import planar_fold, suits_planar_fold
 from convolt.kernels.sums import RUN
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.padding import padded_with
@@ -69,6 +70,11 @@ def sum_windows(
         if windows.size < out.size:
             b.copy(b.scalar(0), out)
         b.copy(windows, _window_view(out, window, windows.shape[-rank:]))
+        return
+    is_planar = out.rank == 4 and windows.strides[-1] == out.strides[-1] == 1 and along == 3
+    if is_planar and suits_planar_fold(window):
+        call = planar_fold(b.setup, windows, out, window, pads)
+        b.emit("fold", [windows], Formula().over(out), call)
         return
     counts, tables, lengths = windows.shape[-rank:], {}, []
     for axis, (count, stride, span, pad) in enumerate(

@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from convolt.codegen import FLOAT32
 from convolt.geometry import (
     FRACTAL_ROWS,
     Padding,
     PerAxis,
     Placement,
+    Taps,
     Window,
     folded_fractal_shape,
     folded_shape,
     fractal_shape,
     place_columns,
 )
+from convolt.kernels.epilogue.mapped import Formula
 from convolt.ops.launch import check_types
 from convolt.ops.layout import as_given, as_image, new_image
 from convolt.plan.bands import bands
 from convolt.plan.builder import PlanBuilder
+from convolt.plan.resampling import resample_into
 from convolt.plan.windows import sum_windows, windows_of
 from convolt.runtime import Shape, Tensor
+
+_LARGEST_TABLE = 2**14  # elements of one channel's windows
 
 
 def _as_windows(matrix: Tensor, channels_last: bool, window: Window, output: Shape) -> Tensor:
@@ -52,7 +59,26 @@ def _spread(
     for band in bands(x.shape[0], placement.output[0], row_bytes, b.setup.target.l2_bytes):
         part, pads = band.under(x, window, placement.before, x.rank - rank)
         result = band.of(out, out.rank - rank)
-        b.copy(windows_of(b, part, window, pads, result.shape[-rank:], along), result)
+        windows = windows_of(b, part, window, pads, result.shape[-rank:], along)
+        if along != -1 or not _pick(b, windows, result):
+            b.copy(windows, result)
+
+
+def _pick(b: PlanBuilder, windows: Tensor, out: Tensor) -> bool:
+    """Copy planar windows by picking lanes, if their rows are too short or spaced to be loaded."""
+    step, width, lanes = windows.strides[-1], windows.shape[-1], b.setup.lanes()
+    is_awkward = step in (2, 3, 4) or (step == 1 and width <= lanes // 2)
+    if not (is_awkward and out.size and out.dtype == FLOAT32 and min(windows.strides[2:]) >= 0):
+        return False
+    size = math.prod(out.shape[2:])
+    is_small = size <= _LARGEST_TABLE and out.is_dense(range(2, out.rank))
+    lead = 2 if is_small else out.rank - 1  # the axes that the table leaves alone
+    steps = zip(windows.shape[lead:], windows.strides[lead:], strict=True)
+    offsets = functools.reduce(np.add.outer, [np.arange(n) * stride for n, stride in steps]).ravel()
+    source = windows.view((*out.shape[:lead], int(offsets[-1]) + 1), (*windows.strides[:lead], 1))
+    rows = out.view((*out.shape[:lead], offsets.size), (*out.strides[:lead], 1))
+    resample_into(b, source, {lead: Taps.picking(offsets.tolist())}, Formula().over(rows), lead)
+    return True
 
 
 def _collect(
