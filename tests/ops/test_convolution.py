@@ -11,6 +11,7 @@ import convolt
 from convolt.geometry import conv_shape
 from tests.support import oracles
 from tests.support.arrays import are_adjoint, normal
+from tests.support.guarded import fenced, small_integers
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
@@ -111,3 +112,44 @@ def test_a_layer_keeps_its_own_weights_and_bad_pixels_local():
     x[0, 0, 9, 9] = np.nan
     expected[:, :, 7:10, 7:10] = np.nan
     np.testing.assert_allclose(layer(x), expected, atol=1e-3)
+
+
+# The image, the weights and the options, for each plan that an operator's own weights can get.
+LAYERS = {
+    "pointwise on planes": ((2, 150, 9, 7), (21, 150, 1, 1), {}),
+    "pointwise with stride": ((2, 20, 16, 15), (70, 20, 1, 1), {"stride": 2}),
+    "patches": ((2, 3, 17, 22), (18, 3, 4, 5), {"stride": (4, 5)}),
+    "few pixels": ((2, 50, 3, 4), (70, 50, 3, 3), {"padding": 1}),
+    "first layer": ((3, 1, 37, 57), (18, 1, 3, 5), {"stride": 2, "padding": (1, 3)}),
+    "wide groups": ((2, 34, 6, 5), (6, 17, 3, 2), {"groups": 2, "dilation": 2, "padding": 2}),
+    "narrow groups": ((2, 20, 13, 11), (20, 2, 3, 3), {"groups": 10, "stride": 2, "padding": 1}),
+    "depthwise": ((1, 3, 37, 300), (3, 1, 3, 2), {"groups": 3, "dilation": (2, 3), "padding": 4}),
+    "depthwise in bands": ((9, 70, 15, 18), (70, 1, 3, 3), {"groups": 70, "padding": 1}),
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_each_plan_and_its_gradients_in_both_layouts(layer, rng):
+    shape, weight_shape, options = LAYERS[layer]
+    x, w = small_integers(rng, *shape), small_integers(rng, *weight_shape)
+    bias = small_integers(rng, len(w))
+    leaves = [torch.from_numpy(a).double().requires_grad_() for a in (x, w, bias)]
+    y = F.conv2d(*leaves, **options)
+    dy = small_integers(rng, *y.shape)
+    dx, dw, _ = torch.autograd.grad(y, leaves, torch.from_numpy(dy).double())
+    for axis in (1, -1):
+        x, w, dy = (np.moveaxis(fenced(np.moveaxis(a, 1, axis)), axis, 1) for a in (x, w, dy))
+        np.testing.assert_array_equal(convolt.conv(x, w, bias, **options), y.detach())
+        np.testing.assert_array_equal(convolt.conv_grad_input(dy, w, shape, **options), dx)
+        np.testing.assert_array_equal(convolt.conv_grad_weights(dy, x, w.shape, **options), dw)
+
+
+@pytest.mark.parametrize("groups", [1, 12, 24])
+def test_threads_never_change_a_weight_gradients_bits(target, groups):
+    x, dy = normal(3, 24, 31, 33, dtype=np.float32), normal(3, 24, 29, 31, dtype=np.float32)
+    shape = (24, 24 // groups, 3, 3)
+    one, three = (convolt.conv_grad_weights(dy, x, shape, groups=groups, threads=n) for n in (1, 3))
+    np.testing.assert_array_equal(one, three)
+    images, grads = torch.from_numpy(x).double(), torch.from_numpy(dy).double()
+    expected = torch.nn.grad.conv2d_weight(images, shape, grads, groups=groups)
+    np.testing.assert_allclose(one, expected, atol=2e-4)

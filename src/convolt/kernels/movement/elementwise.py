@@ -36,6 +36,10 @@ def elementwise(setup: Setup, x: Tensor, out: Mapped) -> Call:
         source, out = (item.viewed(lambda t: t.with_axis(t.rank)) for item in (source, out))
     if len(out.shape) == 1:
         source, out = (item.viewed(lambda t: t.with_axis(0)) for item in (source, out))
+    for axis, stride in enumerate(source.tensor.strides[:-1]):
+        if stride == -1 and abs(source.tensor.strides[-1]) > 1:  # as in a flipped filter
+            backwards = axis, out.shape[axis] - 1, out.shape[axis], -1
+            source, out = source.sliced(*backwards), out.sliced(*backwards)
     x, lanes = source.tensor, setup.lanes(dtype.itemsize)
     vectors = x.size // max(1, x.shape[-1]) * ceil_div(x.shape[-1], lanes)
     cycles = vectors * (4 + len(out.expression) + 2 * len(out.tensors))

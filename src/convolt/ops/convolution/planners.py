@@ -7,6 +7,7 @@ from typing import Any
 from convolt.errors import ShapeError
 from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.ops.convolution import steps
+from convolt.ops.convolution.gradients import weight_gradient
 from convolt.ops.convolution.options import ConvOptions
 from convolt.ops.launch import check_types
 from convolt.ops.layout import as_given, as_image, new_image_like
@@ -70,7 +71,7 @@ def grad_weights(b: PlanBuilder, dy: Tensor, x: Tensor, shape: Shape, given: Any
     window, placement = options.place(x.shape, shape, dy.shape)
     grads, image = as_image(dy, options.channels_last), as_image(x, options.channels_last)
     result = Tensor.empty(tuple(shape), x.dtype)
-    steps.weight_gradient(b, image, grads, window, placement, result.split_axis(0, options.groups))
+    weight_gradient(b, image, grads, window, placement, result.split_axis(0, options.groups))
     return result
 
 
@@ -83,7 +84,7 @@ def transpose_grad_weights(
     grads, image = as_image(x, options.channels_last), as_image(dy, options.channels_last)
     window, placement = options.place_adjoint(grads.shape, image.shape, shape)
     result = Tensor.empty(tuple(shape), x.dtype)
-    steps.weight_gradient(b, image, grads, window, placement, result.split_axis(0, options.groups))
+    weight_gradient(b, image, grads, window, placement, result.split_axis(0, options.groups))
     return result
 
 

@@ -1,4 +1,4 @@
-"""Plans for a convolution and its gradients, on images in any layout and floating type.
+"""Plans for a convolution and its transpose, on images in any layout and floating type.
 
 Kernels need adjacent channels in the vectors' type. Anything else is converted band by band.
 Filters are [groups, outputs per group, inputs per group, *kernel].
@@ -6,56 +6,53 @@ Filters are [groups, outputs per group, inputs per group, *kernel].
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 from convolt.codegen import ceil_div
 from convolt.geometry import Placement, Window
-from convolt.kernels.conv.direct import matrix_product
 from convolt.kernels.conv.planar_depthwise import planar_depthwise, suits_planar
 from convolt.kernels.epilogue.mapped import Formula, Mapped
-from convolt.kernels.sums import RUN
+from convolt.ops.convolution.operands import channel_bands
+from convolt.ops.convolution.unpacked import into_thin_image, unpacked
 from convolt.plan.bands import Band, bands, clamped
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.conv import Layer, convolve, convolve_transposed
-from convolt.plan.products import product_call
-from convolt.plan.reduction import reduced
-from convolt.plan.windows import windows_of
 from convolt.runtime import Tensor
 
-_MOST_BAND_PIXELS = 2048  # of a weight gradient: a panel of dy over them fits L2
+_Emit = Callable[[Tensor, Tensor, Band, Mapped], None]
+"""Takes an image, its filters, a band of the result, and where to write that band."""
 
 
 def forward(
     b: PlanBuilder, x: Tensor, filters: Tensor, window: Window, placement: Placement, out: Mapped
 ) -> None:
-    if _as_matrix_product(b, x, filters, window, placement, out):
+    if unpacked(b, x, filters, window, placement.before, out):
         return
     if _in_planes(b, x, filters, window, placement.before, out):
         return
 
-    def emit(band: Band, result: Mapped) -> None:
-        part, pads = band.under(x, window, placement.before)
-        convolve(b, Layer(part, filters, window, pads, result))
+    def emit(image: Tensor, some_filters: Tensor, band: Band, result: Mapped) -> None:
+        part, pads = band.under(image, window, placement.before)
+        convolve(b, Layer(part, some_filters, window, pads, result))
 
-    _in_bands(b, x, filters, out, emit)
+    _in_parts(b, x, filters, out, emit)
 
 
 def transposed(
     b: PlanBuilder, x: Tensor, filters: Tensor, window: Window, placement: Placement, out: Mapped
 ) -> None:
-    if _as_matrix_product(b, x, filters, window, placement, out):
+    if into_thin_image(b, x, filters, window, placement.before, out):
         return
     if max(window.strides) == 1:
         flipped = filters
         for axis, taps in enumerate(window.kernel, 3):
             flipped = flipped.slice(axis, taps - 1, taps, -1)
         pads = [span - 1 - crop for span, crop in zip(window.spans, placement.before, strict=True)]
-        if _in_planes(b, x, flipped, window, pads, out):
+        if any(plan(b, x, flipped, window, pads, out) for plan in (unpacked, _in_planes)):
             return
     stride, (crop, *others) = window.strides[0], placement.before
 
-    def emit(band: Band, result: Mapped) -> None:
+    def emit(image: Tensor, some_filters: Tensor, band: Band, result: Mapped) -> None:
         top = band.rows.start + crop
         rows = clamped(
             ceil_div(top - window.spans[0] + 1, stride),
@@ -65,89 +62,29 @@ def transposed(
         moved = placement._replace(
             before=(top - rows.start * stride, *others), output=result.shape[2:]
         )
-        convolve_transposed(b, Band(band.images, rows).of(x), filters, window, moved, result)
+        part = Band(band.images, rows).of(image)
+        convolve_transposed(b, part, some_filters, window, moved, result)
 
-    _in_bands(b, x, filters, out, emit)
-
-
-def weight_gradient(
-    b: PlanBuilder, x: Tensor, dy: Tensor, window: Window, placement: Placement, out: Tensor
-) -> None:
-    """Sum over the bands in order, so that the bits do not depend on the threads."""
-    groups, outputs, inputs, *_ = out.shape
-    is_depthwise = inputs == outputs == 1 and groups > 1
-    row_pixels = math.prod(dy.shape[3:])
-    pixel_bytes = b.setup.itemsize * (
-        x.shape[1] * (1 if is_depthwise else window.taps) + dy.shape[1]
-    )
-    budget = min(
-        max(2 * b.setup.target.l2_bytes, 4 * out.size * b.setup.itemsize),
-        _MOST_BAND_PIXELS * pixel_bytes,
-    )
-    budget = b.setup.target.l2_bytes if is_depthwise else budget
-    product = _depthwise_product if is_depthwise else _dense_product
-    all_bands = list(bands(dy.shape[0], dy.shape[2], row_pixels * pixel_bytes, budget))
-    total = b.scalar(0)
-    for start in range(0, len(all_bands), RUN):
-        # Each run of bands is summed from zero, and its last band adds the runs before it.
-        running, run = b.scalar(0), all_bands[start : start + RUN]
-        for band in run:
-            (part, pads), grads = band.under(x, window, placement.before), band.of(dy)
-            windows = windows_of(b, part, window, pads, grads.shape[2:], 1 if is_depthwise else -1)
-            after = Formula().then("Add", running)
-            if start and band is run[-1]:
-                after = after.then("Add", total)
-            running = product(b, windows, grads, groups, after)
-        total = running
-    b.copy(
-        b.reshape(total, (groups, inputs, *window.kernel, outputs)).move_axis(-1, 1)
-        if total.rank
-        else total,
-        out,
-    )
+    _in_parts(b, x, filters, out, emit)
 
 
-def _depthwise_product(
-    b: PlanBuilder, windows: Tensor, dy: Tensor, groups: int, after: Formula
-) -> Tensor:
-    factor, rank = b.floats(dy, adjacent=1), dy.rank - 2
-    for _ in range(rank):
-        factor = factor.with_axis(2)
-    return reduced(
-        b,
-        "sum",
-        Formula().then("Mul", factor).over(windows),
-        [0, *range(2 + rank, windows.rank)],
-        after,
-    )
+def _in_parts(b: PlanBuilder, x: Tensor, filters: Tensor, out: Mapped, emit: _Emit) -> None:
+    """Narrow groups are divided by channels first, since those bands need no overlap."""
+    if filters.shape[1] != filters.shape[2] or b.setup.lanes() % max(1, filters.shape[1]):
+        _in_bands(b, x, filters, out, emit)
+        return
+    for band in channel_bands(b, x, out.tensor):
+        groups = filters.slice(0, band.start // filters.shape[1], len(band) // filters.shape[1])
+        span = 1, band.start, len(band)
+        _in_bands(b, x.slice(*span), groups, out.sliced(*span), emit)
 
 
-def _dense_product(
-    b: PlanBuilder, windows: Tensor, dy: Tensor, groups: int, after: Formula
-) -> Tensor:
-    """Return [groups, inputs * taps, outputs]: the matrix of windows times dy."""
-    source = windows.move_axis(0, dy.rank - 1)
-    pixels = dy.size // dy.shape[1]
-    rows = source.size // pixels // groups
-    # The spare columns keep the rows of a tile out of each other's cache sets.
-    matrix = Tensor.empty((groups, rows, (ceil_div(pixels, 16) | 1) * 16), b.setup.dtype).slice(
-        2, 0, pixels
-    )
-    b.copy(source, b.reshape(matrix, source.shape))
-    by_group = dy.split_axis(1, groups).move_axis(1, 0).move_axis(2, -1)
-    out = after.over(Tensor.empty((groups, rows, by_group.shape[-1]), b.setup.dtype))
-    call, _ = product_call(b, [by_group], [matrix], out)
-    return b.emit("matmul", [matrix, dy], out, call)
-
-
-def _in_bands(
-    b: PlanBuilder, x: Tensor, filters: Tensor, out: Mapped, emit: Callable[[Band, Mapped], None]
-) -> None:
+def _in_bands(b: PlanBuilder, x: Tensor, filters: Tensor, out: Mapped, emit: _Emit) -> None:
     batch, channels, rows, *_ = out.shape
     is_writable = out.tensor.strides[1] == 1 or channels == 1
     is_readable = x.dtype == b.setup.dtype and (x.strides[1] == 1 or x.shape[1] == 1)
     if is_writable and is_readable:
-        emit(Band(range(batch), range(rows)), out)
+        emit(x, filters, Band(range(batch), range(rows)), out)
         return
     row_bytes = b.setup.itemsize * (x.size + out.tensor.size) // max(1, batch * rows)
     for band in bands(
@@ -155,10 +92,10 @@ def _in_bands(
     ):
         part = out.viewed(band.of)
         if is_writable:
-            emit(band, part)
+            emit(x, filters, band, part)
         else:
             between = b.new_image(part.shape)
-            emit(band, Formula().over(between))
+            emit(x, filters, band, Formula().over(between))
             b.map([between], part)
 
 
@@ -168,34 +105,13 @@ def _in_planes(
     """Convolve planar images where they lie, if the layer is depthwise."""
     is_planar = x.strides[-1] == out.tensor.strides[-1] == 1
     if not (
-        is_planar and filters.shape[1:3] == (1, 1) and suits_planar(b.setup, window, out.shape[-1])
+        is_planar
+        and filters.shape[1:3] == (1, 1)
+        and suits_planar(b.setup, window, x.shape[1], out.shape[-1])
     ):
         return False
     call = planar_depthwise(
         b.setup, x, b.reshape(filters, (x.shape[1], *window.kernel)), out, window, pads
     )
     b.emit("depthwise", [x, filters], out, call)
-    return True
-
-
-def _as_matrix_product(
-    b: PlanBuilder, x: Tensor, filters: Tensor, window: Window, placement: Placement, out: Mapped
-) -> bool:
-    """Multiply the filters by planar images where they lie, if that is all that a layer does."""
-    groups, outputs, inputs, *_ = filters.shape
-    batch, pixels = x.shape[0], math.prod(x.shape[2:])
-    is_pointwise = window.taps == max(window.strides) == 1 and not any(
-        placement.before + placement.after
-    )
-    is_planar = (
-        x.is_dense(range(2, x.rank)) and out.tensor.is_contiguous and x.dtype == b.setup.dtype
-    )
-    if not (is_pointwise and is_planar and groups == 1 and pixels >= 8 * b.setup.lanes()):
-        return False
-    matrix = b.floats(b.reshape(filters, (1, outputs, inputs)), adjacent=-1).broadcast_to(
-        (batch, outputs, inputs)
-    )
-    images = b.reshape(x, (batch, inputs, pixels))
-    result = out.viewed(lambda tensor: b.reshape(tensor, (batch, outputs, pixels)))
-    b.emit("pointwise", [x, filters], out, matrix_product(b.setup, matrix, images, result))
     return True

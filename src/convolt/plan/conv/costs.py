@@ -17,8 +17,8 @@ from convolt.runtime import Setup, Shape
 _WEIGHT_BYTES_PER_CYCLE = 7  # what a core streams from memory, while others do too
 _WORTH_A_VARIANT = 50_000.0  # cycles that another kernel must save to be worth compiling
 _TRANSFORM_CYCLES = 4.0  # per plane and vector, mostly for the trip through L2
-_PACKING_CYCLES = 4.0  # per vector of weights that come with the call
 _PIXEL_CYCLES = 20  # to find a pixel's taps, which few products of bytes do not hide
+_PACKING_CYCLES = 16.0  # per vector of weights that come with the call
 _WORTH_A_STEP = 5_000
 _SUM_DEPTH = 32  # adding up partial results costs as much as this many more input channels
 

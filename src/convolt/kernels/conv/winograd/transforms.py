@@ -97,31 +97,31 @@ def _by_phases(outputs: int, taps: int, stride: int, choices: _Points) -> Transf
 def spread_inputs(matrix: Matrix, values: Sequence[Vec]) -> list[Vec]:
     """Apply B. In an even tile, the rows of p and -p differ in the sign of every other term."""
     if len(values) % 2:
-        return [_dot(row, values) for row in matrix]
-    results = [_dot(matrix[0], values)]
+        return [dot(row, values) for row in matrix]
+    results = [dot(matrix[0], values)]
     for row in matrix[1:-1:2]:
-        even, odd = _dot(row[0::2], values[0::2]), row[1::2]
+        even, odd = dot(row[0::2], values[0::2]), row[1::2]
         # Every odd coefficient has the factor p, which a multiply-add applies for free.
         point = float(odd[np.flatnonzero(odd)[-1]])
-        rest = _dot(odd / point, values[1::2])
+        rest = dot(odd / point, values[1::2])
         results += [_add_multiple(even, point, rest), _add_multiple(even, -point, rest)]
-    return [*results, _dot(matrix[-1], values)]
+    return [*results, dot(matrix[-1], values)]
 
 
 def collect_outputs(matrix: Matrix, values: Sequence[Vec]) -> list[Vec]:
     """Apply A. Even rows need only the sum of the values at p and -p, odd rows the difference."""
     if len(values) % 2:
-        return [_dot(row, values) for row in matrix]
+        return [dot(row, values) for row in matrix]
     first, *middle, last = values
     pairs = list(zip(middle[0::2], middle[1::2], strict=True))
     halves = [plus + minus for plus, minus in pairs], [plus - minus for plus, minus in pairs]
     return [
-        _dot([row[0], *row[1:-1:2], row[-1]], [first, *halves[power % 2], last])
+        dot([row[0], *row[1:-1:2], row[-1]], [first, *halves[power % 2], last])
         for power, row in enumerate(matrix)
     ]
 
 
-def _dot(factors: Sequence[float] | Matrix, values: Sequence[Vec]) -> Vec:
+def dot(factors: Sequence[float] | Matrix, values: Sequence[Vec]) -> Vec:
     terms = [
         (float(factor), value) for factor, value in zip(factors, values, strict=True) if factor
     ]

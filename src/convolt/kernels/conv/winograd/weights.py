@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from convolt.codegen import DType
-from convolt.kernels.conv.direct import matrix_product
+from convolt.codegen import Array, ceil_div
 from convolt.kernels.conv.winograd.form import Form
+from convolt.kernels.conv.winograd.transforms import dot
 from convolt.kernels.conv.winograd.whole import fits_sums
-from convolt.kernels.epilogue.mapped import Formula
 from convolt.kernels.products import Packed, Product
 from convolt.kernels.products.packing import UnfitWeightsError, pack_panels
 from convolt.kernels.products.survey import most_ignored, survey
 from convolt.kernels.products.tile import Panels
-from convolt.runtime import Setup, Tensor, filled_by
+from convolt.runtime import Kernel, KernelBuilder, Setup, Tensor, Work, filled_by
+
+_SPAN = 2048  # the elements of each tap that a task transforms
 
 
 class WinogradWeights(NamedTuple):
@@ -79,18 +80,34 @@ def _tap_order(form: Form) -> list[int]:
 
 
 def _transformed(setup: Setup, taps: Tensor, form: Form) -> Tensor:
-    """Return [groups, panels, planes, depth, pitch], by one matrix product for each panel."""
-    matrix = _filter_transform(form, setup.dtype)
-    (groups, panels, rows, pitch), (planes, area) = taps.shape, matrix.shape
+    """Return [groups, panels, planes, depth, pitch]."""
+    (groups, panels, rows, pitch), area = taps.shape, math.prod(form.taps)
     count, length = groups * panels, rows // area * pitch
-    packed = Tensor.empty((groups, panels, planes, rows // area, pitch), setup.dtype)
-    by_tap = taps.view((count, area, length), (area * length, length, 1))
-    out = Formula().over(packed.view((count, planes, length), (planes * length, length, 1)))
-    matrices = matrix.broadcast_to((count, planes, area))
-    return filled_by(packed, matrix_product(setup, matrices, by_tap, out))
+    packed = Tensor.empty((groups, panels, form.planes, rows // area, pitch), setup.dtype)
+    call = _transform_filters.call(
+        setup,
+        Work(count * ceil_div(length, _SPAN), 2 * packed.size / setup.lanes()),
+        tuple(tuple(map(tuple, axis.filters.tolist())) for axis in form.matrices),
+        taps=taps.view((count, area, length), (area * length, length, 1)),
+        out=packed.view((count, form.planes, length), (form.planes * length, length, 1)),
+    )
+    return filled_by(packed, call)
 
 
-@functools.cache
-def _filter_transform(form: Form, dtype: DType) -> Tensor:
-    down, across = form.matrices
-    return Tensor.wrap(np.kron(down.filters, across.filters).astype(dtype))
+@Kernel
+def _transform_filters(
+    k: KernelBuilder, matrices: Sequence[Sequence[Sequence[float]]], /, *, taps: Array, out: Array
+) -> None:
+    """One row of planes at a time: more streams of stores would evict each other."""
+    (down, across), (count, _, length) = matrices, out.shape
+    height, width = len(down[0]), len(across[0])
+    for panel, span in k.tasks(count, ceil_div(length, _SPAN)):
+        for i, factors in enumerate(down):
+            for step, mask in k.vectors((length - span * _SPAN).at_most(_SPAN)):
+                offset = span * _SPAN + step
+                loaded = [(taps.at(panel, t) + offset).load(mask) for t in range(height * width)]
+                row = [dot(factors, loaded[j::width]) for j in range(width)]
+                for j, others in enumerate(across):
+                    place = out.at(panel, i * len(across) + j) + offset
+                    (place + 8 * k.lanes).prefetch(to_write=True)
+                    place.store(dot(others, row), mask)

@@ -1,0 +1,148 @@
+"""Convolve by a product that reads the call's weights where they lie. Each plan may decline."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from convolt.codegen import ceil_div
+from convolt.geometry import Window
+from convolt.kernels.conv.planar_stem import planar_stem, suits_planar_stem
+from convolt.kernels.epilogue.mapped import Formula, Mapped
+from convolt.kernels.gathered import DEEPEST_SLAB, gathered_product
+from convolt.ops.convolution.operands import as_factor, window_view
+from convolt.plan.builder import PlanBuilder
+from convolt.plan.windows import sum_windows
+from convolt.runtime import Tensor
+
+_MOST_IDLE_LANES = 0.2
+_FEW_PIXELS = 80  # for these, packing and transforming a weight costs more than using it
+_WEIGHTS_PER_PIXEL = 1000
+_MOST_BANDS = 16  # each takes a step for every tap, and so time to plan
+
+
+def unpacked(
+    b: PlanBuilder, x: Tensor, filters: Tensor, window: Window, pads: Sequence[int], out: Mapped
+) -> bool:
+    """Return whether a plan took the layer."""
+    groups, _, inputs, *_ = filters.shape
+    if groups > 1 or inputs * window.taps > DEEPEST_SLAB or not (out.tensor.size and inputs):
+        return False
+    plans = (_as_planes, _as_planar_stem, _as_patches, _as_columns)
+    return any(plan(b, x, filters, window, pads, out) for plan in plans)
+
+
+def into_thin_image(
+    b: PlanBuilder, x: Tensor, filters: Tensor, window: Window, crops: Sequence[int], out: Mapped
+) -> bool:
+    """Transpose a first layer: a few channels would leave lanes idle, so pixels fill them.
+
+    One product gives what each pixel adds to its window, and then the windows are summed.
+    """
+    groups, outputs, inputs, *kernel = filters.shape
+    pixels, lanes = math.prod(x.shape[2:]), b.setup.lanes()
+    is_thin = groups == 1 and outputs <= lanes // 4 < inputs <= DEEPEST_SLAB and window.taps > 1
+    if not (is_thin and pixels >= lanes and out.tensor.size) or out.expression or min(crops) < 0:
+        return False
+    left = b.floats(filters).move_axis(2, -1)
+    rows, image = outputs * window.taps, as_factor(b, x)
+    fitting = b.setup.target.l2_bytes // (b.setup.itemsize * rows * pixels)
+    step = max(fitting, ceil_div(x.shape[0], _MOST_BANDS))
+    for first in range(0, x.shape[0], step):
+        count = min(step, x.shape[0] - first)
+        right = b.reshape(image.slice(0, first, count), (count, inputs, pixels))
+        columns = Formula().over(Tensor.empty((1, count, rows, pixels), b.setup.dtype))
+        lefts = left.broadcast_to((count, *left.shape[1:]))
+        call = gathered_product(b.setup, lefts, 1 + len(kernel), right, columns)
+        windows = b.emit("columns", [x, filters], columns, call)
+        part = out.tensor.slice(0, first, count)
+        planes = part if part.strides[-1] == 1 else Tensor.empty(part.shape, part.dtype)
+        windows = b.reshape(windows, (count, outputs, *kernel, *x.shape[2:]))
+        sum_windows(b, windows, window, crops, planes, -1)
+        if planes is not part:
+            b.copy(planes, part)
+    return True
+
+
+def _as_planes(
+    b: PlanBuilder, x: Tensor, filters: Tensor, window: Window, pads: Sequence[int], out: Mapped
+) -> bool:
+    """A pointwise layer on planar images needs no other layout."""
+    batch, outputs, *sizes = out.shape
+    pixels, lanes = math.prod(sizes), b.setup.lanes()
+    is_planar = x.strides[-1] == 1 and out.tensor.is_contiguous
+    is_full = pixels >= (1 - _MOST_IDLE_LANES) * ceil_div(pixels, lanes) * lanes
+    if not (window.taps == 1 and is_planar and (is_full or batch == 1) and pixels >= lanes):
+        return False
+    planes = b.reshape(window_view(b, x, window, pads, tuple(sizes)), (*x.shape[:2], pixels))
+    matrix = b.reshape(b.floats(filters), filters.shape[:3])
+    result = out.viewed(lambda tensor: b.reshape(tensor, (1, batch, outputs, pixels)))
+    left, right = matrix.broadcast_to((batch, *matrix.shape[1:])), b.floats(planes, adjacent=-1)
+    b.emit("pointwise", [x, filters], out, gathered_product(b.setup, left, 1, right, result))
+    return True
+
+
+def _as_planar_stem(
+    b: PlanBuilder, x: Tensor, filters: Tensor, window: Window, pads: Sequence[int], out: Mapped
+) -> bool:
+    """A first layer is so shallow that moving its result's channels would take as long again."""
+    is_planar = x.strides[-1] == out.tensor.strides[-1] == 1
+    if not (is_planar and suits_planar_stem(b.setup, window, x.shape[1], out.shape[-1])):
+        return False
+    shape = (out.shape[1], x.shape[1] * window.taps)
+    matrix = b.floats(b.reshape(filters, shape), adjacent=-1)
+    b.emit("first layer", [x, filters], out, planar_stem(b.setup, x, matrix, out, window, pads))
+    return True
+
+
+def _as_patches(
+    b: PlanBuilder, x: Tensor, filters: Tensor, window: Window, pads: Sequence[int], out: Mapped
+) -> bool:
+    """Where a thin image's windows do not overlap, they are the rows of a matrix already."""
+    batch, outputs, *sizes = out.shape
+    is_thin = x.shape[1] < b.setup.lanes() // 2 and window.taps >= b.setup.lanes()
+    if not (is_thin and window.kernel == window.strides == window.spans and not any(pads)):
+        return False
+    windows, rank = window_view(b, x, window, pads, tuple(sizes)), len(sizes)
+    depth = sorted(range(1, 2 + rank), key=lambda axis: -windows.strides[axis])
+    left = windows.permute([0, *range(2 + rank, windows.rank), *depth])
+    weights = filters.permute([0, *(axis + 1 for axis in depth), 1])
+    right = b.copy(weights, Tensor.empty(weights.shape, b.setup.dtype))
+    result = out.viewed(
+        lambda t: b.reshape(t, (1, batch, outputs, math.prod(sizes))).move_axis(2, 3)
+    )
+    call = gathered_product(
+        b.setup, left, rank, right.broadcast_to((batch, *right.shape[1:])), result
+    )
+    b.emit("patches", [x, filters], out, call)
+    return True
+
+
+def _as_columns(
+    b: PlanBuilder, x: Tensor, filters: Tensor, window: Window, pads: Sequence[int], out: Mapped
+) -> bool:
+    """With few pixels and many weights, it is cheaper to spread the image into its windows."""
+    batch, outputs, *sizes = out.shape
+    pixels, rank = batch * math.prod(sizes), len(sizes)
+    is_transformed = window.taps > 1 and max(window.strides) == 1
+    is_few = b.setup.lanes() <= pixels <= _FEW_PIXELS * (2 if is_transformed else 1)
+    if not (is_few and filters.size >= _WEIGHTS_PER_PIXEL * pixels and not filters.is_constant):
+        return False
+    depth = sorted(range(2, filters.rank), key=lambda axis: -abs(filters.strides[axis]))
+    left = b.floats(filters).permute([0, 1, *depth])
+    windows = window_view(b, x, window, pads, tuple(sizes))
+    taps, places = [axis - 1 for axis in depth], [0, *range(2 + rank, windows.rank)]
+    # The copy runs along the image's channels if the weights' depth does too.
+    is_last = windows.strides[taps[-1]] == 1 and taps[-1] == 1
+    source = windows.permute([*places, *taps] if is_last else [*taps, *places])
+    matrix = b.copy(source, Tensor.empty(source.shape, b.setup.dtype))
+    if is_last:
+        right = b.reshape(matrix, (1, pixels, source.size // pixels)).move_axis(1, 2)
+    else:
+        right = b.reshape(matrix, (1, source.size // pixels, pixels))
+    order = [0, 1, 3, 2] if out.tensor.strides[1] == 1 else None
+    sums = Tensor.empty((1, 1, outputs, pixels), b.setup.dtype, order)
+    result = Formula().over(sums)
+    b.emit("columns", [x, filters], result, gathered_product(b.setup, left, 1, right, result))
+    b.map([b.reshape(sums, (outputs, batch, *sizes)).move_axis(0, 1)], out)
+    return True
