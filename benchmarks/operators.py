@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import copy
 import functools
 import itertools
 import resource
@@ -14,10 +13,9 @@ import cv2
 import numpy as np
 import tables
 import torch
-import torch.nn.functional as F
+from shapes import speed_up
 
 import convolt
-import convolt.torch as C
 from convolt.bench import timing
 
 race = functools.partial(timing.race, rounds=3, seconds=0.04)
@@ -48,6 +46,8 @@ CASES = {
         ((1, 32, 200, 150), (32, 32, 3, 3), {"padding": 1}),
         ((4, 256, 14, 14), (256, 256, 3, 3), {"padding": 1}),
         ((4, 64, 56, 56), (128, 64, 3, 3), {"padding": 1, "stride": 2}),
+        ((2, 160, 30, 30), (320, 160, 1, 1), {}),
+        ((2, 960, 33, 33), (960, 1, 3, 3), {"padding": 6, "dilation": 6, "groups": 960}),
         ((4, 256, 28, 28), (128, 256, 1, 1), {}),
         ((4, 96, 56, 56), (96, 1, 3, 3), {"padding": 1, "groups": 96}),
         ((2, 128, 33, 33), (128, 128, 3, 3), {"padding": 2, "dilation": 2}),
@@ -57,20 +57,6 @@ CASES = {
 
 def start_table(caption: str, *columns: str) -> None:
     tables.start(f"{caption}, {tables.on_threads(torch.get_num_threads())}", *columns)
-
-
-def speed_up(function: str, tensors: list[torch.Tensor], options: dict, *, backward: bool) -> float:
-    leaves = [x.detach().requires_grad_(backward) for x in tensors]
-    dy = torch.randn_like(getattr(F, function)(*tensors, **options))
-
-    def step(module: object, _: int = 0) -> list[torch.Tensor]:
-        y = getattr(module, function)(*leaves, **options)
-        return [y, *torch.autograd.grad(y, leaves, dy)] if backward else [y]
-
-    for ours, theirs in zip(step(C), step(F), strict=True):
-        torch.testing.assert_close(ours, theirs, rtol=0, atol=2e-4 * theirs.abs().max().item())
-    times = race({"torch": functools.partial(step, F), "convolt": functools.partial(step, C)})
-    return times["torch"].ms / times["convolt"].ms
 
 
 def against_torch(function: str) -> None:
@@ -85,7 +71,7 @@ def against_torch(function: str) -> None:
             tensors = [
                 torch.randn(s).contiguous(memory_format=layout) for s in (shape, weights) if s
             ]
-            row.append(speed_up(function, tensors, options, backward=backward))
+            row.append(speed_up(function, tensors, options, backward=backward, seconds=0.04))
         ratios += row
         name = " ".join(
             ["x".join(map(str, s)) for s in (shape, weights) if s]
@@ -184,56 +170,9 @@ def overheads() -> None:
     large_result()
 
 
-def training_step() -> None:
-    """Train the suite's U-Net architecture on one batch, with both sets of operators."""
-    widths = (16, 32, 64, 128, 256)
-    pairs = [
-        *itertools.pairwise((3, *widths)),
-        *((a + b, b) for a, b in itertools.pairwise(widths[::-1])),
-    ]
-    torch.manual_seed(0)
-    layers = torch.nn.ModuleList(
-        torch.nn.ModuleList([torch.nn.Conv2d(i, b, 3, bias=False), torch.nn.BatchNorm2d(b)])
-        for a, b in pairs
-        for i in (a, b)
-    )
-    layers.append(torch.nn.Conv2d(widths[0], 2, 1))
-    images, labels = torch.randn(2, 3, 128, 128), torch.randint(2, (2, 128, 128))
-
-    def trainer(module: object) -> Callable[[int], float]:
-        *blocks, head = net = copy.deepcopy(layers)
-        optimiser = torch.optim.SGD(net.parameters(), lr=0.01)
-
-        def step(_: int) -> float:
-            x, skips = images, []
-            for level in range(len(pairs)):
-                if level >= len(widths):
-                    x = torch.cat(
-                        [skips.pop(), module.interpolate(x, scale_factor=2, mode="bilinear")], 1
-                    )
-                elif level:
-                    skips.append(x)
-                    x = F.max_pool2d(x, 2)
-                for conv, norm in blocks[2 * level : 2 * level + 2]:
-                    x = norm(module.conv2d(x, conv.weight, padding=1)).relu()
-            loss = F.cross_entropy(module.conv2d(x, head.weight, head.bias), labels)
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            return loss.item()
-
-        return step
-
-    steps = {"torch": trainer(F), "convolt": trainer(C)}
-    losses = {name: [step(0) for _ in range(3)][-1] for name, step in steps.items()}
-    start_table("A training step of a U-Net", "operators", "time, ms", "third loss")
-    for name, time in race(steps, seconds=0.5).items():
-        tables.row(name, f"{time.ms:.1f}", f"{losses[name]:.5f}")
-
-
 if __name__ == "__main__":
     parts = {name: functools.partial(against_torch, name) for name in CASES}
-    parts |= {"opencv": against_opencv, "overheads": overheads, "training": training_step}
+    parts |= {"opencv": against_opencv, "overheads": overheads}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--threads", type=int, default=2)
