@@ -1,76 +1,76 @@
-"""Time from load to first result, and peak memory, each in a new process with imports aside."""
+"""Time from a new process to its first result, imports included, and the process's peak memory."""
 
 from __future__ import annotations
 
 import argparse
-import importlib
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import tables
 import workloads
 
-from convolt.bench.models import installed_engines
+THREADS = 2
+COLUMNS = ("ONNX Runtime", "after `warm`", "cached code alone", "empty cache")
 
-THREADS, REPEATS = 2, 3
-COLUMNS = {  # in this order: the third run fills the cache for the fourth
-    "ONNX Runtime": "onnxruntime",
-    "OpenVINO": "openvino",
-    "convolt, empty cache": "convolt",
-    "convolt, warm cache": "convolt",
-}
-
-
-def memory(field: str) -> float:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
-
-
-def start(engine: str, model: str, name: str, shape: str) -> None:
-    sys.modules["openvino_telemetry"] = None
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    importlib.import_module(engine)
-    feeds = {name: np.ones([int(size) for size in shape.split("x")], np.float32)}
-    before, began = memory("VmRSS"), time.perf_counter()
-    installed_engines()[engine](workloads.path_of(model), feeds, THREADS)(feeds)
-    print(time.perf_counter() - began, memory("VmHWM") - before)
+# An application: it imports nothing else, and the two engines share every line of it.
+APPLICATION = """
+import importlib, sys, time
+import numpy
+engine, path, threads, *shape = sys.argv[1:]
+engine = importlib.import_module(engine)
+options = engine.SessionOptions()
+options.intra_op_num_threads = int(threads)
+session = engine.InferenceSession(path, options)
+session.run(None, {session.get_inputs()[0].name: numpy.ones(list(map(int, shape)), "float32")})
+print(time.time(), open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
 
 
-def in_new_process(engine: str, model: str, feed: Sequence[str], cache: str) -> list[float]:
-    command = [sys.executable, __file__, "--child", engine, model, *feed]
-    printed = subprocess.check_output(command, env=os.environ | {"CONVOLT_CACHE": cache})
-    return [float(number) for number in printed.split()]
+def start(engine: str, model: Path, shape: list[str], **settings: str) -> tuple[float, float]:
+    """Return the seconds to the first result, and the peak MiB."""
+    command = [sys.executable, "-c", APPLICATION, engine, str(model), str(THREADS), *shape]
+    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "CONVOLT_STORE": "0"} | settings
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+    began = time.time()
+    ended, peak = map(float, subprocess.check_output(command, env=environment).split())
+    return ended - began, peak / 1024
+
+
+def measure(model: Path, shape: list[str], repeats: int) -> list[tuple[float, ...]]:
+    """Return the medians for each column. An empty cache is tried once."""
+    with tempfile.TemporaryDirectory() as cache:
+        empty = start("convolt", model, shape, CONVOLT_CACHE=cache)
+        cached = [start("convolt", model, shape, CONVOLT_CACHE=cache) for _ in range(repeats)]
+        start("convolt", model, shape, CONVOLT_CACHE=cache, CONVOLT_STORE="1")
+        engines = ("onnxruntime", "convolt") * 3
+        turns = [start(engine, model, shape, CONVOLT_CACHE=cache) for engine in engines]
+    columns = turns[::2], turns[1::2], cached, [empty]
+    return [tuple(map(statistics.median, zip(*runs, strict=True))) for runs in columns]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=workloads.SUITE)
-    parser.add_argument("--child", nargs=4, help=argparse.SUPPRESS)
+    parser.add_argument("models", nargs="*", default=workloads.SUITE + workloads.OTHERS)
+    parser.add_argument("--repeats", type=int, default=3, help="of the run with cached code")
     options = parser.parse_args()
-    if options.child:
-        start(*options.child)
-        return
     workloads.fetch(options.models)
-    caption = f"Seconds from load to first result, and peak MiB, {tables.on_threads(THREADS)}"
+    caption = (
+        f"Seconds from a new process to its result, and peak MiB, {tables.on_threads(THREADS)}"
+    )
     tables.start(caption, "model", *COLUMNS)
+    ratios = []
     for model in options.models:
-        ((name, sample),) = workloads.samples(model)[0].items()
-        feed, rounds = (name, "x".join(map(str, sample.shape))), []
-        for _ in range(REPEATS):
-            with tempfile.TemporaryDirectory() as cache:
-                engines = COLUMNS.values()
-                rounds.append([in_new_process(engine, model, feed, cache) for engine in engines])
-        medians = [
-            map(statistics.median, zip(*runs, strict=True)) for runs in zip(*rounds, strict=True)
-        ]
-        tables.row(model, *(f"{seconds:.2f} s, {peak:.0f} MiB" for seconds, peak in medians))
+        (sample,) = workloads.samples(model)[0].values()
+        row = measure(workloads.path_of(model), list(map(str, sample.shape)), options.repeats)
+        tables.row(model, *(f"{seconds:.2f} s, {peak:.0f} MiB" for seconds, peak in row))
+        ratios.append([seconds / row[0][0] for seconds, _ in row])
+    means = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    tables.row("time, geometric mean", *(f"{mean:.2f}x" for mean in means))
 
 
 if __name__ == "__main__":

@@ -124,9 +124,12 @@ def given_or_random(
 
 
 def random_feeds(session: InferenceSession, shapes: Sequence[str] | None) -> Feeds:
+    return feeds_for(session.get_inputs(), shapes)
+
+
+def feeds_for(ports: Sequence[NodeArg], shapes: Sequence[str] | None) -> Feeds:
     """Return normal floats and random bytes. Other types may be sizes or indices, and get ones."""
-    ports, rng = session.get_inputs(), np.random.default_rng(0)
-    given = _named_shapes(ports, shapes or ())
+    given, rng = _named_shapes(ports, shapes or ()), np.random.default_rng(0)
     feeds = {}
     for port in ports:
         if not port.type.startswith("tensor(") or port.type == "tensor(string)":

@@ -1,7 +1,7 @@
 """A small vector language over llvmlite. Nothing else in convolt imports llvmlite."""
 
 from convolt.codegen.builder import Builder, Variable
-from convolt.codegen.jit import compile_function
+from convolt.codegen.jit import Code, compile_function, compiler_identity
 from convolt.codegen.memory import CACHE_LINE, Array, Pointer, Table
 from convolt.codegen.scalars import Bool, Index, Int, ceil_div, every, product_of, some, unravel
 from convolt.codegen.target import Target, current_target, runnable_targets
@@ -35,6 +35,7 @@ __all__ = [
     "Array",
     "Bool",
     "Builder",
+    "Code",
     "DType",
     "Halves",
     "Index",
@@ -47,6 +48,7 @@ __all__ = [
     "Vec",
     "ceil_div",
     "compile_function",
+    "compiler_identity",
     "current_target",
     "every",
     "product_of",

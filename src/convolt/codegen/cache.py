@@ -1,4 +1,4 @@
-"""Generated code on disk. It is disposable: whatever goes wrong here costs only a recompile."""
+"""The cache on disk. It is disposable: whatever goes wrong here costs only a recompile."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ import contextlib
 import functools
 import hashlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import platformdirs
 
@@ -27,13 +29,13 @@ def folder() -> Path:
     ).expanduser()
 
 
-def entries() -> list[Path]:
-    return list(folder().glob(f"*{_SUFFIX}"))
+def entries(suffix: str = _SUFFIX) -> list[Path]:
+    return list(folder().glob(f"*{suffix}"))
 
 
-def clear() -> int:
-    """Delete all entries, and nothing else. Return how many there were."""
-    found = entries()
+def clear(suffix: str = _SUFFIX) -> int:
+    """Delete all entries of a kind, and nothing else. Return how many there were."""
+    found = entries(suffix)
     for path in found:
         path.unlink(missing_ok=True)
     return len(found)
@@ -53,21 +55,28 @@ def read(key: str) -> bytes | None:
 def write(key: str, code: bytes) -> None:
     global _writes
     with contextlib.suppress(OSError):
-        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        with writing(_path(key)) as file:
-            system.make_private(file)
+        with new_entry(_path(key)) as file:
             file.write(_checksum(key, code) + code)
         if _writes % _WRITES_BETWEEN_TRIMS == 0:
-            _trim()
+            trim(_SUFFIX, MOST_BYTES)
     _writes += 1
 
 
-def _trim() -> None:
-    """Keep the newest entries that fit."""
-    total = 0
-    for status, path in sorted(((p.stat(), p) for p in entries()), key=lambda e: -e[0].st_mtime):
+@contextlib.contextmanager
+def new_entry(path: Path) -> Iterator[BinaryIO]:
+    """Give a private file that appears in the folder once it is complete."""
+    folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    with writing(path) as file:
+        system.make_private(file)
+        yield file
+
+
+def trim(suffix: str, most_bytes: int) -> None:
+    """Keep the newest entries of a kind that fit."""
+    total, found = 0, [(path.stat(), path) for path in entries(suffix)]
+    for status, path in sorted(found, key=lambda e: -e[0].st_mtime):
         total += status.st_size
-        if total > MOST_BYTES:
+        if total > most_bytes:
             path.unlink(missing_ok=True)
 
 
@@ -82,9 +91,13 @@ def _checksum(key: str, code: bytes) -> bytes:
 @functools.cache
 def _generator_digest() -> bytes:
     """Hash all the source that can affect generated code."""
-    package = Path(__file__).parents[1]
+    return source_digest("system", "geometry", "codegen", "runtime", "kernels")
+
+
+def source_digest(*layers: str) -> bytes:
+    """Hash the source of some packages of convolt. "." stands for all."""
     digest = hashlib.sha256()
-    for layer in ("system", "geometry", "codegen", "runtime", "kernels"):
-        for path in sorted((package / layer).rglob("*.py")):
+    for layer in layers:
+        for path in sorted((Path(__file__).parents[1] / layer).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.digest()

@@ -6,6 +6,7 @@ import functools
 import gc
 import itertools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -23,6 +24,31 @@ _TRIPLE = llvm.get_process_triple()
 _compiling = new_lock(is_innermost=True)
 _library_numbers = itertools.count()
 _libraries: list[llvm.ResourceTracker] = []  # each owns the code of one function
+_addresses: dict[Code, int] = {}
+_codes: dict[int, Code] = {}
+
+
+class Code(NamedTuple):
+    """The object file of one function."""
+
+    image: bytes
+
+    @staticmethod
+    def at(address: int) -> Code:
+        return _codes[address]
+
+    def address(self) -> int:
+        """Return the lasting address of the function, which is linked once in a process."""
+        if self not in _addresses:
+            with _compiling, interruptible():
+                address = _load(self.image)
+                _codes[address], _addresses[self] = self, address
+        return _addresses[self]
+
+
+def compiler_identity() -> str:
+    """Return what code depends on, besides its source and its target."""
+    return f"{_TRIPLE} {llvm.llvm_version_info}"
 
 
 def compile_function(name: str, target: Target, build: Callable[[], Emitter]) -> int:
@@ -30,7 +56,7 @@ def compile_function(name: str, target: Target, build: Callable[[], Emitter]) ->
 
     The name must tell it from any other function that convolt's source can build.
     """
-    key = repr((name, _TRIPLE, target.name, target.cpu, target.features, llvm.llvm_version_info))
+    key = repr((name, target.name, target.cpu, target.features, compiler_identity()))
     with _compiling, interruptible():
         code = cache.read(key)
         if code is None:
@@ -38,7 +64,7 @@ def compile_function(name: str, target: Target, build: Callable[[], Emitter]) ->
             code = bytes(machine.emit_object(optimised(build(), machine)))
             cache.write(key, code)
             gc.collect(0)  # the builder is full of cycles, and planning pauses the collector
-        return _load(code)
+    return Code(code).address()
 
 
 def optimised(emitter: Emitter, machine: llvm.TargetMachine) -> llvm.ModuleRef:

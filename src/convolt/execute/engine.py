@@ -75,6 +75,17 @@ class Engine:
                 except ShapeError as error:
                     raise ModelError(str(error)) from error  # no feed could avoid it
 
+    def only_stage(self) -> NativeStage | None:
+        """Return the stage, if a run is nothing but one plan that the feeds' shapes select."""
+        stage = self._runner.stages[0] if len(self._runner.stages) == 1 else None
+        if type(stage) is not NativeStage or stage.depends_on_contents:
+            return None
+        outputs = self._runner.outputs
+        is_all = set(stage.inputs) <= set(self._runner.inputs) and set(outputs) <= set(
+            stage.outputs
+        )
+        return stage if is_all else None
+
     def run(
         self,
         feeds: Mapping[str, Any],

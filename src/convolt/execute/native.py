@@ -18,7 +18,7 @@ from convolt.lower.stage import CHANNELS_LAST, InputSpec, StageLowering
 from convolt.plan import Trace
 from convolt.plan.linked import LinkedPlan
 from convolt.plan.planner import Planner, Request
-from convolt.runtime import Setup, Workspace
+from convolt.runtime import Setup, Workspace, dense
 from convolt.runtime.workers import lent_team
 
 MOST_PLANS = 32
@@ -51,7 +51,7 @@ class NativeStage:
         self._is_static = [value in wanted or value in roles.static for value in self.inputs]
         self.depends_on_contents = any(self._is_static)
         self._ports = [
-            (position, _channels_last if value in roles.channels_last else _dense)
+            (position, _channels_last if value in roles.channels_last else dense)
             for position, value in enumerate(self.inputs)
             if not self._is_static[position]
         ]
@@ -73,11 +73,11 @@ class NativeStage:
         """Return the arrays that a plan reads when it runs, laid out as it expects them."""
         return [arrange(arrays[position]) for position, arrange in self._ports]
 
-    def plan(self, arrays: Sequence[NDArray[Any]]) -> LinkedPlan:
-        """Return the plan for inputs like these."""
+    def plan(self, arrays: Sequence[NDArray[Any]], *, is_lasting: bool = False) -> LinkedPlan:
+        """Return the plan for inputs like these. One that is to last is never a draft."""
         pairs = list(zip(arrays, self._is_static, strict=True))
         key = tuple([(x.shape, x.dtype, is_static and x.tobytes()) for x, is_static in pairs])
-        if (linked := self.planner.find(key)) is not None:
+        if not is_lasting and (linked := self.planner.find(key)) is not None:
             return linked
         specs = [
             InputSpec(x.shape, x.dtype, np.array(x) if is_static else None)
@@ -92,13 +92,8 @@ class NativeStage:
             is_fast=settings.is_fast,
         )
         request = Request(describe, setup, settings.threads, settings.disabled, lent_team.get())
-        return self.planner.make(key, request)
-
-
-def _dense(x: NDArray[Any]) -> NDArray[Any]:
-    flags = x.flags
-    return x if flags.c_contiguous and flags.aligned else np.array(x, order="C")
+        return self.planner.make(key, request, is_lasting=is_lasting)
 
 
 def _channels_last(image: NDArray[Any]) -> NDArray[Any]:
-    return _dense(image.transpose(CHANNELS_LAST))
+    return dense(image.transpose(CHANNELS_LAST))

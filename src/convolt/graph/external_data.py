@@ -1,29 +1,16 @@
-"""Weights that lie in files beside a model, and the rule for where those may be.
-
-The rule is ONNX Runtime's. A location is relative to the model's folder. With links followed, it
-must lie in that folder or, if the model is a link itself, in the folder of its target. Hugging
-Face's cache has both files as links into one folder of blobs.
-"""
+"""Read the weights that lie in files beside a model."""
 
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
+from convolt.data_files import confined, folders_of
 from convolt.errors import ModelError
-
-FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
-"""The entry of a session's configuration that names the folder."""
-
-
-def folders_of(model: Path) -> list[Path]:
-    """Return the folders that may hold a model's data. Locations start from the first."""
-    return [model.parent, model.resolve().parent]
 
 
 def read_external_data(proto: onnx.ModelProto, folders: Sequence[Path]) -> None:
@@ -42,9 +29,13 @@ def read_external_data(proto: onnx.ModelProto, folders: Sequence[Path]) -> None:
 
 def external_files(model: Path) -> list[Path]:
     """Return the files that a model, which is known to load, takes data from."""
-    tensors = _external_tensors(onnx.load_model_from_string(model.read_bytes()))
-    locations = dict.fromkeys(_fields(tensor)["location"] for tensor in tensors)
-    return [_confined(location, folders_of(model)) for location in locations]
+    locations = external_locations(onnx.load_model_from_string(model.read_bytes()))
+    return [confined(location, folders_of(model)) for location in locations]
+
+
+def external_locations(proto: onnx.ModelProto) -> list[str]:
+    """Return each file of external data once, as the model names it."""
+    return list(dict.fromkeys(_fields(t).get("location", "") for t in _external_tensors(proto)))
 
 
 def proto_nodes(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
@@ -76,7 +67,7 @@ def _fields(tensor: onnx.TensorProto) -> dict[str, str]:
 
 def _read(tensor: onnx.TensorProto, folders: Sequence[Path]) -> bytes:
     fields = _fields(tensor)
-    path = _confined(fields.get("location", ""), folders)
+    path = confined(fields.get("location", ""), folders)
     offset, length = int(fields.get("offset", 0)), int(fields.get("length", 0))
     size = (math.prod(tensor.dims) * ir.DataType(tensor.data_type).bitwidth + 7) // 8
     if length not in (0, size):
@@ -89,21 +80,3 @@ def _read(tensor: onnx.TensorProto, folders: Sequence[Path]) -> bytes:
     with path.open("rb") as file:
         file.seek(offset)
         return file.read(size)
-
-
-def _confined(location: str, folders: Sequence[Path]) -> Path:
-    if not folders:
-        raise ValueError(
-            f"the model must be loaded by path, or the session entry {FOLDER_ENTRY!r} be set"
-        )
-    if not location or Path(location).anchor:
-        raise ValueError("the location must be a relative path")
-    path = _real(folders[0] / location)
-    if not any(path.is_relative_to(_real(folder)) for folder in folders):
-        raise ValueError(f"that leads to {path}, outside the folder {_real(folders[0])}")
-    return path
-
-
-def _real(path: Path) -> Path:
-    # Unless it is strict, a loop of links leaves the rest of a path unresolved.
-    return Path(os.path.realpath(path, strict=True))

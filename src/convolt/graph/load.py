@@ -13,8 +13,9 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 from onnx_ir.passes import common
 
+from convolt.data_files import data_folders
 from convolt.errors import ModelError
-from convolt.graph.external_data import folders_of, proto_nodes, read_external_data
+from convolt.graph.external_data import proto_nodes, read_external_data
 from convolt.graph.microsoft import advice_on, is_microsoft
 from convolt.graph.nodes import describe, is_op
 from convolt.limits import DEEPEST_NESTING, HIGHEST_RANK, MOST_NODES, check_limit
@@ -45,10 +46,7 @@ def load(
     if edit is not None:
         edit(proto)
     _refuse_maps(proto)
-    if data_folder:
-        read_external_data(proto, [Path(data_folder)])
-    else:
-        read_external_data(proto, [] if isinstance(source, bytes) else folders_of(Path(source)))
+    read_external_data(proto, data_folders(source, data_folder))
     try:
         model = ir.from_proto(proto)
         for node in model.graph.all_nodes():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from typing import Any
 
 from convolt import system
@@ -30,8 +30,8 @@ def _run_and_call_back(run: Callable[[], list[Any]], callback: Callback, user_da
 
 
 @functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_name_prefix="convolt-async")
+def _pool() -> futures.ThreadPoolExecutor:
+    return futures.ThreadPoolExecutor(thread_name_prefix="convolt-async")
 
 
 system.around_fork(after_in_child=_pool.cache_clear)

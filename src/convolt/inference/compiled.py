@@ -1,31 +1,33 @@
-"""A model that convolt serves: its signature, and the engines that run it."""
+"""A model that is loaded from ONNX, and the engines that run it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 
 from convolt.codegen import current_target
-from convolt.errors import InputError
+from convolt.data_files import FOLDER_ENTRY
 from convolt.execute import Engine
 from convolt.graph import RULES, Source, freeze_defaults, load
-from convolt.graph.external_data import FOLDER_ENTRY
+from convolt.graph.external_data import external_locations
 from convolt.graph.snapshot import Snapshot
-from convolt.inference.optimized import save_optimized, wants_ort_format
-from convolt.inference.options import SessionOptions, config_entry
+from convolt.inference.optimized import save_optimized
+from convolt.inference.options import SessionOptions, config_entry, wants_ort_format
 from convolt.inference.overrides import apply_overrides
-from convolt.inference.signature import ModelMetadata, NodeArg, Port
+from convolt.inference.served import ServedModel, Signature
+from convolt.inference.signature import ModelMetadata, Port
 from convolt.inference.zipmap import ZipMap, detach_zipmaps
 from convolt.plan import Trace
 from convolt.runtime import thread_count
 from convolt.signals import interruptible
 
 
-class CompiledModel:
-    """Any number of threads may run it at once."""
+class CompiledModel(ServedModel):
+    after_first_run: Callable[[CompiledModel, Mapping[str, Any]], object] | None = None
+    """If set, what is called once, with the model and feeds that have run."""
 
     def __init__(
         self,
@@ -35,7 +37,10 @@ class CompiledModel:
         target: str | None,
         disabled: frozenset[str],
         precision: str,
+        *,
+        note_external: Callable[[list[str]], None] | None = None,
     ) -> None:
+        """Note_external gets the locations of external data, before any is read."""
         self.precision = precision
         self._wanted, self._disabled = (threads, target), disabled
         zipmaps: list[ZipMap] = []
@@ -43,18 +48,19 @@ class CompiledModel:
         def edit(proto: onnx.ModelProto) -> None:
             apply_overrides(proto, options)
             zipmaps.extend(detach_zipmaps(proto))
+            if note_external is not None:
+                note_external(external_locations(proto))
 
         model = load(source, config_entry(options, FOLDER_ENTRY), edit)
         if options.optimized_model_filepath and not wants_ort_format(options):
             save_optimized(model.clone(), zipmaps, options, disabled)
-        self.metadata = ModelMetadata.of(model)
-        self._inputs = {str(value.name): Port(value) for value in model.graph.inputs}
-        self._defaults = frozenset(self._inputs) & frozenset(model.graph.initializers)
-        self._outputs = [Port(value) for value in model.graph.outputs]
-        self._positions = {port.name: index for index, port in enumerate(self._outputs)}
-        self._zipmaps = {self._positions[zipmap.output]: zipmap for zipmap in zipmaps}
+        inputs = {str(value.name): Port(value) for value in model.graph.inputs}
+        defaults = frozenset(inputs) & frozenset(model.graph.initializers)
+        outputs = [Port(value) for value in model.graph.outputs]
+        super().__init__(Signature(ModelMetadata.of(model), inputs, defaults, outputs, zipmaps))
         self._start(model, disabled)
         self.decisions = self.engine.decisions
+        self.slow_operators = [node.op_type for node in self.engine.slow_nodes]
         for port, value in zip(self._outputs, model.graph.outputs, strict=True):
             port.learn(value)
 
@@ -69,7 +75,7 @@ class CompiledModel:
 
     def __getstate__(self) -> tuple[dict[str, Any], Snapshot]:
         """A pickle holds the model itself, which the receiver compiles for its own CPU."""
-        local = ("_original", "_overriding", "engine", "threads", "target")
+        local = ("_original", "_overriding", "engine", "threads", "target", "after_first_run")
         state = {name: value for name, value in vars(self).items() if name not in local}
         return state, Snapshot.of(self._original or self.engine.model)
 
@@ -80,52 +86,26 @@ class CompiledModel:
         with interruptible():
             self._start(pickled[1].restore(), self._disabled | applied)
 
-    def inputs(self, *, with_default: bool) -> list[NodeArg]:
-        ports = self._inputs.items()
-        return [port.describe() for name, port in ports if (name in self._defaults) == with_default]
+    @staticmethod
+    def restored(
+        pickled: tuple[dict[str, Any], Snapshot], threads: int, target: str
+    ) -> CompiledModel:
+        """Return the model that `__getstate__` gave, for these threads and this target."""
+        model = CompiledModel.__new__(CompiledModel)
+        model.__setstate__((pickled[0] | {"_wanted": (threads, target)}, pickled[1]))
+        return model
 
-    def outputs(self) -> list[NodeArg]:
-        ports = enumerate(self._outputs)
-        return [(self._zipmaps.get(position) or port).describe() for position, port in ports]
+    def whole(self) -> CompiledModel:
+        return self
 
-    def run(
-        self,
-        names: Sequence[str],
-        input_feed: Mapping[str, Any],
-        trace: Trace | None = None,
-        poll: Callable[[], None] | None = None,
+    def compute(
+        self, feeds: Mapping[str, Any], trace: Trace | None, poll: Callable[[], None] | None
     ) -> list[Any]:
-        """Return the named outputs, or all of them if there are no names."""
-        for name in names:
-            if name not in self._positions:
-                raise InputError(f"unknown output {name!r}; the model has {list(self._positions)}")
-        feeds = self.checked(input_feed)
         engine = self._engine_for(feeds) if self._defaults else self.engine
         results = engine.run(feeds, trace, poll)
-        for position, zipmap in self._zipmaps.items():
-            results[position] = zipmap(results[position])
-        return [results[self._positions[name]] for name in names] if names else results
-
-    def checked(self, input_feed: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the feeds as the engine takes them."""
-        feeds = {}
-        for name, feed in input_feed.items():
-            if feed is None:
-                continue
-            if name not in self._inputs:
-                raise InputError(f"unknown input {name!r}; the model takes {list(self._inputs)}")
-            feeds[name] = self._inputs[name].checked(feed)
-        if len(feeds) == len(self._inputs):
-            return feeds
-        for name, port in self._inputs.items():
-            if port.is_optional:
-                feeds.setdefault(name, None)
-            elif name not in feeds and name not in self._defaults:
-                raise InputError(
-                    f"input {name!r} is missing: expected {port.describe().type} of shape "
-                    f"{port.shape}, got feeds for {list(feeds)}"
-                )
-        return feeds
+        if self.after_first_run and (call := vars(self).pop("after_first_run", None)):
+            call(self, feeds)
+        return results
 
     def _engine_for(self, feeds: Mapping[str, Any]) -> Engine:
         overridden = self._defaults.intersection(feeds)

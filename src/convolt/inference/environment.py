@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import convolt
 from convolt.errors import InputError
-from convolt.host.random import seed_new_nodes
 
 CPU_PROVIDER = "CPUExecutionProvider"
 FOLLOWED_VERSION = "1.32.0"
@@ -36,6 +35,8 @@ def get_build_info() -> str:
 
 def set_seed(seed: int) -> None:
     """Make random operators without a seed repeatable, in the sessions that are made from now."""
+    from convolt.host.random import seed_new_nodes
+
     seed_new_nodes(seed)
 
 

@@ -28,11 +28,6 @@ _PLAIN_RULES = {
 }
 
 
-def wants_ort_format(options: SessionOptions) -> bool:
-    chosen = config_entry(options, "session.save_model_format")
-    return chosen == "ORT" if chosen else str(options.optimized_model_filepath).endswith(".ort")
-
-
 def save_optimized(
     model: ir.Model, zipmaps: Iterable[ZipMap], options: SessionOptions, disabled: Collection[str]
 ) -> None:

@@ -137,6 +137,11 @@ def config_entry(options: SessionOptions, key: str) -> str | None:
         return None
 
 
+def wants_ort_format(options: SessionOptions) -> bool:
+    chosen = config_entry(options, "session.save_model_format")
+    return chosen == "ORT" if chosen else str(options.optimized_model_filepath).endswith(".ort")
+
+
 @dataclass(slots=True, kw_only=True)
 class RunOptions:
     """Options for runs. Setting `terminate`, from any thread, stops those that were given them."""

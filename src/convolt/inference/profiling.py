@@ -9,12 +9,14 @@ import threading
 import time
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from convolt.files import writing
 from convolt.inference.environment import CPU_PROVIDER
 from convolt.inference.warning import warn_caller
-from convolt.plan import Trace
+
+if TYPE_CHECKING:
+    from convolt.plan import Trace
 
 MOST_EVENTS = 1_000_000
 

@@ -10,24 +10,25 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from convolt.errors import ConvoltError, InputError, ModelError, TerminatedError
-from convolt.execute import Engine
-from convolt.graph import Source
 from convolt.inference import handover, installed
 from convolt.inference.background import Callback, run_later
 from convolt.inference.binding import IOBinding
-from convolt.inference.compiled import CompiledModel
 from convolt.inference.environment import CPU_PROVIDER, shows_warnings
 from convolt.inference.exceptions import catchable
 from convolt.inference.handover import Provider, Request, translated
-from convolt.inference.optimized import wants_ort_format
-from convolt.inference.options import RunOptions, SessionOptions
+from convolt.inference.opening import Recipe, open_model
+from convolt.inference.options import RunOptions, SessionOptions, wants_ort_format
 from convolt.inference.profiling import Profile
 from convolt.inference.signature import ModelMetadata, NodeArg
 from convolt.inference.values import OrtValue
 from convolt.inference.warning import warn_caller
-from convolt.plan import Trace
 from convolt.precision import chosen_precision
 from convolt.signals import interruptible
+
+if TYPE_CHECKING:
+    from convolt.execute import Engine
+    from convolt.graph import Decision, Source
+    from convolt.plan import Trace
 
 _IDLE_KEYWORDS = {"enable_fallback", "read_config_from_model"}
 
@@ -108,9 +109,8 @@ class InferenceSession:
         profile = Profile(options.profile_file_prefix) if options.enable_profiling else None
         with interruptible():
             try:
-                self._compiled = CompiledModel(
-                    source, options, threads, target, disabled, self.precision
-                )
+                recipe = Recipe(source, options, threads, target, disabled, self.precision)
+                self._compiled = open_model(recipe)
             except Exception as error:
                 return error
         self._describe_engine()
@@ -122,17 +122,22 @@ class InferenceSession:
 
     def _describe_engine(self) -> None:
         self.threads, self.target = self._compiled.threads, self._compiled.target
-        self.decisions = self._compiled.decisions
+
+    @property
+    def decisions(self) -> list[Decision]:
+        """The rewrites that were made or declined."""
+        return self._compiled.whole().decisions
 
     @property
     def _engine(self) -> Engine:
-        return self._compiled.engine
+        return self._compiled.whole().engine
 
     def __getstate__(self) -> dict[str, Any]:
         if self._peer is not None:
             raise TypeError("a session that runs on ONNX Runtime cannot be pickled")
         local = ("_request", "_model_bytes", "_profile", "_save_when_dropped", "target")
-        return {name: value for name, value in vars(self).items() if name not in local}
+        state = {name: value for name, value in vars(self).items() if name not in local}
+        return state | {"_compiled": self._compiled.whole()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -221,7 +226,7 @@ class InferenceSession:
         """
         if self._peer is not None:
             raise InputError(f"the session runs on ONNX Runtime: {self.fallback_reason}")
-        self._compiled.run((), input_feed, trace := Trace(is_outline=outline))
+        self._compiled.run((), input_feed, trace := _new_trace(is_outline=outline))
         return trace
 
     def end_profiling(self) -> str:
@@ -306,7 +311,7 @@ class InferenceSession:
         poll()
         if (profile := self._profile) is None:
             return self._compiled.run(names, feeds, None, poll)
-        trace, start = Trace(), profile.now()
+        trace, start = _new_trace(), profile.now()
         results = self._compiled.run(names, feeds, trace, poll)
         profile.add_run(trace, start)
         return results
@@ -375,7 +380,7 @@ class InferenceSession:
             self._warn(f"convolt runs on the CPU, without {', '.join(unmet)}", UserWarning)
 
     def _warn_of_slow_nodes(self) -> None:
-        counts = Counter(node.op_type for node in self._engine.slow_nodes)
+        counts = Counter(self._compiled.slow_operators)
         if counts:
             listed = ", ".join(f"{op_type} ({count})" for op_type, count in counts.items())
             self._warn(
@@ -386,6 +391,12 @@ class InferenceSession:
     def _warn(self, message: str, category: type[Warning]) -> None:
         if shows_warnings(self._sess_options.log_severity_level):
             warn_caller(message, category)
+
+
+def _new_trace(*, is_outline: bool = False) -> Trace:
+    from convolt.plan import Trace  # a stored model does without the planner
+
+    return Trace(is_outline=is_outline)
 
 
 def _listed(output_names: Iterable[str] | None) -> list[str]:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx_ir as ir
 
 from convolt.errors import InputError
 from convolt.inference.values import OrtValue, contents_of
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 Dimension = int | str | None
 
@@ -53,16 +55,16 @@ class Port:
     """What a model declares about an input or output."""
 
     def __init__(self, value: ir.Value) -> None:
-        self.name, self._type = str(value.name), value.type
+        self.name, self._type = str(value.name), _type_name(value.type)
         self.shape = None if value.shape is None else [_dimension(size) for size in value.shape]
-        is_tensor = isinstance(value.type, ir.TensorType)
+        is_tensor = self._type.startswith("tensor")
         self.dtype = value.dtype.numpy() if is_tensor and value.dtype is not None else None
-        self.is_optional = isinstance(value.type, ir.OptionalType)
+        self.is_optional = self._type.startswith("optional")
         self._accepted: tuple[int, ...] | None = None  # the last shape that passed
 
     def learn(self, inferred: ir.Value) -> None:
         """Take over the sizes that inference fixed, which outrank what the file declares."""
-        self._type = inferred.type or self._type
+        self._type = _type_name(inferred.type) if inferred.type else self._type
         if inferred.shape is not None:
             is_comparable = self.shape is not None and len(self.shape) == len(inferred.shape)
             declared = self.shape if self.shape and is_comparable else [None] * len(inferred.shape)
@@ -72,7 +74,7 @@ class Port:
             ]
 
     def describe(self) -> NodeArg:
-        return NodeArg(self.name, _type_name(self._type), list(self.shape or ()))
+        return NodeArg(self.name, self._type, list(self.shape or ()))
 
     def checked(self, feed: Any) -> Any:
         """Return a feed as the engine takes it, or raise an error that says what is wrong."""
@@ -122,6 +124,8 @@ def _dimension(size: int | ir.SymbolicDim) -> Dimension:
 
 
 def _type_name(kind: Any) -> str:
+    import onnx_ir as ir  # slow to import, and a stored model does without it
+
     if isinstance(kind, ir.SequenceType):
         return f"seq({_type_name(kind.elem_type)})"
     if isinstance(kind, ir.OptionalType):

@@ -8,14 +8,16 @@ import numbers
 from abc import ABCMeta
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx_ir as ir
 from numpy.typing import NDArray
 
 from convolt.errors import InputError
 from convolt.inference import installed
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 _DLPACK_CPU = 1
 
@@ -133,7 +135,7 @@ class OrtValue(metaclass=ABCMeta):  # noqa: B024 (so that ONNX Runtime's class c
         return list(self.numpy().shape)
 
     def element_type(self) -> int:
-        return int(ir.DataType.from_numpy(self.numpy().dtype))
+        return int(_onnx_types().from_numpy(self.numpy().dtype))
 
     def data_type(self) -> str:
         return _type_name(self.contents)
@@ -179,8 +181,8 @@ def element_dtype(element_type: Any) -> np.dtype[Any]:
     """Return the dtype for a NumPy type, or for a number in ONNX's list of types."""
     try:
         is_number = isinstance(element_type, numbers.Integral)
-        kind = ir.DataType(element_type if is_number else _onnx_type(element_type))
-        if kind == ir.DataType.STRING or kind.bitwidth < 8:
+        kind = _onnx_types()(element_type if is_number else _onnx_type(element_type))
+        if kind == _onnx_types().STRING or kind.bitwidth < 8:
             raise TypeError("its elements are not whole bytes")
         return kind.numpy()
     except (TypeError, ValueError) as error:
@@ -215,10 +217,16 @@ def fill(what: str, target: NDArray[Any], source: NDArray[Any]) -> None:
     target[...] = source
 
 
+def _onnx_types() -> type[ir.DataType]:
+    import onnx_ir as ir  # slow to import, and a stored model does without it
+
+    return ir.DataType
+
+
 def _onnx_type(numpy_type: Any) -> ir.DataType:
     if numpy_type is None:  # which NumPy takes for float64
         raise TypeError("it is missing")
-    return ir.DataType.from_numpy(np.dtype(numpy_type))
+    return _onnx_types().from_numpy(np.dtype(numpy_type))
 
 
 def _checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
@@ -234,7 +242,7 @@ def _type_name(contents: Any) -> str:
         key = "string" if isinstance(next(iter(contents), 0), str) else "int64"
         return f"map({key},tensor(float))"
     if isinstance(contents, np.ndarray):
-        return f"tensor({ir.DataType.from_numpy(contents.dtype).name.lower()})"
+        return f"tensor({_onnx_types().from_numpy(contents.dtype).name.lower()})"
     return "undefined"
 
 

@@ -15,10 +15,11 @@ from convolt.errors import InputError
 from convolt.ops.options import exact_key, plain
 from convolt.plan.depth_first import DEPTH_FIRST
 from convolt.plan.linked import LinkedPlan
-from convolt.plan.plan import Output, Ports
+from convolt.plan.plan import Ports
 from convolt.plan.planner import Planner, Request
 from convolt.runtime import (
     Buffer,
+    Output,
     Schedule,
     Setup,
     Tensor,

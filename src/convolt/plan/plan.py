@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from convolt.codegen import INT64, DType
+from convolt.codegen import INT64
 from convolt.plan.builder import IndexCheck, PlanBuilder, Step
 from convolt.plan.depth_first import choose_runs
 from convolt.plan.values import Static
-from convolt.runtime import Blueprint, Buffer, Shape, Tensor, chain, new_result
+from convolt.runtime import Blueprint, Buffer, Output, Tensor, chain
 
 
 class Ports(NamedTuple):
@@ -21,40 +18,6 @@ class Ports(NamedTuple):
 
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor | Static]
-
-
-class Output(NamedTuple):
-    """How to make the array of a result."""
-
-    stored_shape: Shape
-    dtype: DType
-    axes: Sequence[int] | None = None
-    """How to turn an array of the stored shape into the result."""
-    known: Static | None = None
-
-    @staticmethod
-    def of(result: Tensor | Static) -> Output:
-        if not isinstance(result, Tensor):
-            return Output(result.shape, result.dtype, known=result)
-        if result.is_contiguous:
-            return Output(result.shape, result.dtype)
-        stored = result.permute(result.order)
-        return Output(stored.shape, result.dtype, np.argsort(result.order).tolist())
-
-    @property
-    def shape(self) -> Shape:
-        return tuple(self.stored_shape[axis] for axis in self.axes or range(len(self.stored_shape)))
-
-    @property
-    def order(self) -> Sequence[int]:
-        """The result's axes from outermost to innermost in memory."""
-        return np.argsort(self.axes).tolist() if self.axes else range(len(self.stored_shape))
-
-    def allocate(self) -> NDArray[Any]:
-        if self.known is not None:
-            return self.known.copy()
-        stored = new_result(self.stored_shape, self.dtype)
-        return stored if self.axes is None else stored.transpose(self.axes)
 
 
 class Plan(NamedTuple):

@@ -68,13 +68,13 @@ class Planner:
         except KeyError:  # also if another thread has just dropped it
             return None
 
-    def make(self, key: Hashable, request: Request) -> LinkedPlan:
-        """Return a plan, and keep it unless its key is None."""
+    def make(self, key: Hashable, request: Request, *, is_lasting: bool = False) -> LinkedPlan:
+        """Return a plan, and keep it unless its key is None. One that is to last is no draft."""
         with self._lock:
-            if (linked := self.find(key)) is not None:
+            if (linked := self.find(key)) and not (is_lasting and key in self._runs_of_drafts):
                 return linked  # another thread was first
             linked, is_draft = self._linked(
-                request, may_draft=bool(self.plans) and key not in self.plans
+                request, may_draft=bool(self.plans) and key not in self.plans and not is_lasting
             )
             has_returned = key not in self.plans and hash(key) in self._dropped_hashes
             if has_returned and self._most_plans < self._most_recurring:

@@ -5,7 +5,7 @@ from convolt.runtime.chain import chain
 from convolt.runtime.executable import Executable, Workspace, run_once
 from convolt.runtime.filling import Filling, filled_by
 from convolt.runtime.kernel import Call, Composite, Kernel, KernelBuilder, Work
-from convolt.runtime.results import new_result
+from convolt.runtime.results import Output, new_result
 from convolt.runtime.routine import Routine
 from convolt.runtime.setup import Schedule, Setup
 from convolt.runtime.status import Status
@@ -18,6 +18,7 @@ from convolt.runtime.tensor import (
     aligned_empty,
     aligned_zeros,
     coalesce,
+    dense,
 )
 from convolt.runtime.workers import thread_count
 
@@ -31,6 +32,7 @@ __all__ = [
     "Integers",
     "Kernel",
     "KernelBuilder",
+    "Output",
     "Point",
     "Reach",
     "Routine",
@@ -47,6 +49,7 @@ __all__ = [
     "aligned_zeros",
     "chain",
     "coalesce",
+    "dense",
     "filled_by",
     "new_result",
     "run_once",

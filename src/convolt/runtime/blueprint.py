@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from convolt.codegen import Code
 from convolt.runtime import arena
 from convolt.runtime.driver import Entry
 from convolt.runtime.kernel import Call, Variant, Work
@@ -27,7 +28,7 @@ class Blueprint(NamedTuple):
 
     table: NDArray[np.int64]
     """The entries of all calls, followed by their arguments."""
-    kernels: list[tuple[int, Variant]]
+    kernels: list[tuple[int, Variant | Code]]
     """The words of the table that stand for the address of code."""
     constants: list[tuple[int, Buffer]]
     """The words to which the address of a constant is to be added."""
@@ -48,7 +49,8 @@ class Blueprint(NamedTuple):
         offsets, arena_bytes = arena.place(
             [[b for _, b in call.buffers if not b.is_constant and b not in bases] for call in calls]
         )
-        words, kernels, constants = [0] * (len(calls) * len(Entry)), [], []
+        words, constants = [0] * (len(calls) * len(Entry)), []
+        kernels: list[tuple[int, Variant | Code]] = []
         for number, call in enumerate(calls):
             entry, start = number * len(Entry), len(words)
             words[entry : entry + len(Entry)] = _entry(call.work, start, threads, claims)
@@ -74,6 +76,13 @@ class Blueprint(NamedTuple):
             scratch_bytes=max((call.work.scratch_bytes for call in calls), default=0),
             arena_bytes=arena_bytes,
         )
+
+    def self_contained(self) -> Blueprint:
+        """Return it with machine code for its kernels, so that no module of theirs is needed."""
+        assert all(buffer.contents().flags.forc for _, buffer in self.constants), (
+            "a pickle moves it"
+        )
+        return self._replace(kernels=[(w, Code.at(kernel.address())) for w, kernel in self.kernels])
 
     def linked(self) -> NDArray[np.int64]:
         """Return the table with its addresses. What is not yet compiled or packed is now."""

@@ -11,14 +11,15 @@ import math
 import mmap
 import weakref
 from collections import deque
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from convolt import system
 from convolt.codegen import DType
-from convolt.runtime.tensor import Shape, aligned_empty
+from convolt.runtime.tensor import Shape, Tensor, aligned_empty
 
 _SMALLEST_TO_ALIGN = 2**15  # bytes; below this, aligning costs more time than it saves
 SMALLEST_TO_RECYCLE = 2**25  # below this, the C library recycles well enough
@@ -34,6 +35,40 @@ def new_result(shape: Shape, dtype: DType) -> NDArray[Any]:
     owner = np.frombuffer(block, dtype)  # every view of the result keeps this alive
     weakref.finalize(owner, _drop, block).atexit = False
     return owner.reshape(shape)
+
+
+class Output(NamedTuple):
+    """How to make the array of a result."""
+
+    stored_shape: Shape
+    dtype: DType
+    axes: Sequence[int] | None = None
+    """How to turn an array of the stored shape into the result."""
+    known: NDArray[Any] | None = None
+
+    @staticmethod
+    def of(result: Tensor | NDArray[Any]) -> Output:
+        if not isinstance(result, Tensor):
+            return Output(result.shape, result.dtype, known=result)
+        if result.is_contiguous:
+            return Output(result.shape, result.dtype)
+        stored = result.permute(result.order)
+        return Output(stored.shape, result.dtype, np.argsort(result.order).tolist())
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.stored_shape[axis] for axis in self.axes or range(len(self.stored_shape)))
+
+    @property
+    def order(self) -> Sequence[int]:
+        """The result's axes from outermost to innermost in memory."""
+        return np.argsort(self.axes).tolist() if self.axes else range(len(self.stored_shape))
+
+    def allocate(self) -> NDArray[Any]:
+        if self.known is not None:
+            return self.known.copy()
+        stored = new_result(self.stored_shape, self.dtype)
+        return stored if self.axes is None else stored.transpose(self.axes)
 
 
 def _recycled(nbytes: int) -> mmap.mmap | None:

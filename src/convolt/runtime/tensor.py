@@ -220,6 +220,12 @@ def address_of(array: NDArray[Any]) -> int:
     return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
+def dense(x: NDArray[Any]) -> NDArray[Any]:
+    """Return an array as a port reads it, which is a copy only if need be."""
+    flags = x.flags
+    return x if flags.c_contiguous and flags.aligned else np.array(x, order="C")
+
+
 def aligned_zeros(shape: Shape, dtype: DTypeLike = FLOAT32) -> NDArray[Any]:
     """Return an array of zeros that starts on a cache line."""
     nbytes = math.prod(shape) * np.dtype(dtype).itemsize
