@@ -98,6 +98,10 @@ def source_digest(*layers: str) -> bytes:
     """Hash the source of some packages of convolt. "." stands for all."""
     digest = hashlib.sha256()
     for layer in layers:
-        for path in sorted((Path(__file__).parents[1] / layer).rglob("*.py")):
-            digest.update(path.read_bytes())
+        # Every process does this, and pathlib is slower.
+        for parent, children, names in os.walk(Path(__file__).parents[1] / layer):
+            children[:] = sorted(set(children) - {"__pycache__"})
+            for name in sorted(name for name in names if name.endswith(".py")):
+                with open(f"{parent}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+                    digest.update(file.readall())
     return digest.digest()

@@ -57,14 +57,19 @@ def compile_function(name: str, target: Target, build: Callable[[], Emitter]) ->
     The name must tell it from any other function that convolt's source can build.
     """
     key = repr((name, target.name, target.cpu, target.features, compiler_identity()))
-    with _compiling, interruptible():
+    with interruptible():
         code = cache.read(key)
         if code is None:
-            machine = _machine(target)
-            code = bytes(machine.emit_object(optimised(build(), machine)))
+            code = _object_code(build())
             cache.write(key, code)
             gc.collect(0)  # the builder is full of cycles, and planning pauses the collector
     return Code(code).address()
+
+
+def _object_code(emitter: Emitter) -> bytes:
+    with _compiling:  # threads take turns only in LLVM itself
+        machine = _machine(emitter.target)
+        return bytes(machine.emit_object(optimised(emitter, machine)))
 
 
 def optimised(emitter: Emitter, machine: llvm.TargetMachine) -> llvm.ModuleRef:

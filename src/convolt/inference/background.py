@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from concurrent import futures
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 from convolt import system
 
@@ -30,8 +32,10 @@ def _run_and_call_back(run: Callable[[], list[Any]], callback: Callback, user_da
 
 
 @functools.cache
-def _pool() -> futures.ThreadPoolExecutor:
-    return futures.ThreadPoolExecutor(thread_name_prefix="convolt-async")
+def _pool() -> Executor:
+    from concurrent.futures import ThreadPoolExecutor  # slow to import
+
+    return ThreadPoolExecutor(thread_name_prefix="convolt-async")
 
 
 system.around_fork(after_in_child=_pool.cache_clear)

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from convolt.codegen import cache, compiler_identity, current_target
+from convolt.collector import collector_paused
 from convolt.data_files import FOLDER_ENTRY, confined, data_folders
 from convolt.errors import InputError, LimitError, ModelError
 from convolt.inference import archive
@@ -50,7 +51,8 @@ class Recipe:
         self._external: dict[str, bytes] = {}
 
     def load(self, *, to_store: bool = False) -> CompiledModel:
-        from convolt.inference.compiled import CompiledModel
+        with collector_paused():
+            from convolt.inference.compiled import CompiledModel
 
         def note(locations: list[str]) -> None:
             self._external = self._digests(locations)

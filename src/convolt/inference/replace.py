@@ -14,7 +14,6 @@ from convolt.inference.binding import IOBinding
 from convolt.inference.handover import translating
 from convolt.inference.session import InferenceSession
 from convolt.inference.signature import ModelMetadata, NodeArg
-from convolt.inference.stand_in import install_stand_in
 from convolt.inference.values import OrtDevice, OrtValue
 
 
@@ -55,6 +54,8 @@ def replace_onnxruntime(*, fallback: bool = True) -> None:
     if not installed.is_replaced:
         installed.original = _find_original()
         if installed.original is None:
+            from convolt.inference.stand_in import install_stand_in  # slow to import
+
             install_stand_in(_OPTIONS | _CLASSES | _SETTINGS | _HARDWARE | _THE_REST)
         installed.is_replaced = True
     if installed.original is not None:

@@ -5,15 +5,14 @@ A plan is described, its weights are packed, and then its kernels are compiled a
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import gc
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
+from convolt.collector import collector_paused
 from convolt.locks import new_lock
 from convolt.plan.builder import FAST_FORMS, PlanBuilder
 from convolt.plan.depth_first import DEPTH_FIRST
@@ -93,7 +92,7 @@ class Planner:
         """Return a new plan, and whether it is a draft."""
         packing = replace(request.setup, fits_tiles=True, threads=1)
         store = self._stores.setdefault(packing, WeightStore(packing))
-        with _collector_paused():
+        with collector_paused():
             while True:
                 builder = PlanBuilder(request.setup, store, request.disabled)
                 ports = request.describe(builder)
@@ -116,15 +115,3 @@ def _exact(planner: Planner, request: Request) -> Callable[[], LinkedPlan]:
             return planner._linked(direct, may_draft=False)[0]
 
     return make
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Planning makes thousands of short-lived tuples, which would set off full collections."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
