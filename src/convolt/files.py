@@ -11,6 +11,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+DRAFTS = f".{'[0-9a-f]' * 32}.part"
+"""Matches the files of `writing` that are not yet complete."""
+
 
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:

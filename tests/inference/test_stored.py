@@ -161,10 +161,16 @@ def test_an_entry_is_private_and_one_that_others_can_write_is_ignored(path):
 
 def test_the_store_is_bounded(path, feeds, monkeypatch):
     first = entry()
-    os.utime(first, (0, 0))
+    abandoned, unfinished = (first.with_name(f".{digit * 32}.part") for digit in "ab")
+    for file in (abandoned, unfinished):
+        file.touch()
+    for file in (first, abandoned):
+        os.utime(file, (0, 0))
     monkeypatch.setattr(archive, "MOST_BYTES", first.stat().st_size * 3 // 2)
     check(convolt.InferenceSession(network(1)[0].SerializeToString()), feeds, 1)
     assert (second := entry()) != first
+    assert (abandoned.exists(), unfinished.exists()) == (False, True)
+    unfinished.unlink()
     monkeypatch.setattr(archive, "MOST_BYTES", 1000)
     check(convolt.InferenceSession(path), feeds)
     assert entry() == second

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -13,13 +14,14 @@ from typing import BinaryIO
 import platformdirs
 
 from convolt import system
-from convolt.files import writing
+from convolt.files import DRAFTS, writing
 
 MOST_BYTES = 256 * 2**20
 
 _SUFFIX = ".convolt-code"
 _CHECKSUM_BYTES = 32
 _WRITES_BETWEEN_TRIMS = 256
+_OLDEST_DRAFT_SECONDS = 3600
 _writes = 0
 
 
@@ -72,7 +74,10 @@ def new_entry(path: Path) -> Iterator[BinaryIO]:
 
 
 def trim(suffix: str, most_bytes: int) -> None:
-    """Keep the newest entries of a kind that fit."""
+    """Keep the newest entries of a kind that fit, and no draft that a killed writer left."""
+    for draft in folder().glob(DRAFTS):
+        if time.time() - draft.stat().st_mtime > _OLDEST_DRAFT_SECONDS:
+            draft.unlink(missing_ok=True)
     total, found = 0, [(path.stat(), path) for path in entries(suffix)]
     for status, path in sorted(found, key=lambda e: -e[0].st_mtime):
         total += status.st_size
