@@ -74,6 +74,7 @@ TRANSFORMERS = [
     "dinov2_small",
     "detr_r50",
 ]
+MORE_TRANSFORMERS = ["segformer_b0", "eva02_small", "tiny_vit_11m", "pvt_v2_b1"]
 DETECTORS = [
     "rtdetr_r18",
     "faster_rcnn",
@@ -107,6 +108,7 @@ GROUPS = {
     "variants": VARIANTS,
     "resizable": RESIZABLE,
     "transformers": TRANSFORMERS,
+    "more_transformers": MORE_TRANSFORMERS,
     "detectors": DETECTORS,
     "int8": INT8,
     "other_int8": OTHER_INT8,
@@ -165,7 +167,8 @@ def fetch(names: Sequence[str]) -> None:
 def _script_for(name: str) -> str:
     if name in ORIGINALS:
         return "derive_models.py"
-    return "make_wider_models.py" if name in TRANSFORMERS + DETECTORS else "make_models.py"
+    is_wider = name in TRANSFORMERS + MORE_TRANSFORMERS + DETECTORS
+    return "make_wider_models.py" if is_wider else "make_models.py"
 
 
 def samples(name: str, batch: int = 1, pixels: float = 1) -> list[Feeds]:

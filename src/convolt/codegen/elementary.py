@@ -120,10 +120,19 @@ def quick_exp2(x: Vec) -> Vec:
     return x.exp2(lambda fraction: polynomial(_EXP2, fraction))
 
 
+def decay(x: Vec) -> Vec:
+    """Return exp(x) for x <= 0, to within 3e-7 of 1. Minus infinity gives 0."""
+    return _exp2(x * math.log2(math.e))
+
+
+def _exp2(x: Vec) -> Vec:
+    return x.exp2(lambda fraction: _approximate(math.exp2, fraction, (0, 1), 5))
+
+
 def normal_cdf(x: Vec) -> Vec:
     """Return the standard normal distribution function, to within 3e-7."""
     twos = polynomial(_LOG2_NORMAL_TAIL, abs(x).at_most(_NORMAL_TAIL_IS_ZERO))
-    tail = twos.exp2(lambda fraction: _approximate(math.exp2, fraction, (0, 1), 5))
+    tail = _exp2(twos)
     return (x < 0).select(tail, 1 - tail)
 
 

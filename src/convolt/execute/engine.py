@@ -16,6 +16,7 @@ from convolt.execute.native import NativeStage, Settings
 from convolt.execute.runner import Runner
 from convolt.graph import RULES, rewrite, rules_without
 from convolt.graph.variation import Variation
+from convolt.lower.attention import ATTENTION
 from convolt.lower.fusion import FUSION
 from convolt.plan import Trace
 from convolt.plan.builder import FAST_FORMS
@@ -23,7 +24,7 @@ from convolt.plan.depth_first import DEPTH_FIRST
 from convolt.precision import FAST, FULL
 from convolt.runtime import Workspace
 
-REWRITES = (*(rule.__name__ for rule in RULES), FUSION, DEPTH_FIRST, *sorted(FAST_FORMS))
+REWRITES = (*(rule.__name__ for rule in RULES), FUSION, ATTENTION, DEPTH_FIRST, *sorted(FAST_FORMS))
 """The names of all that can be disabled."""
 
 

@@ -13,7 +13,8 @@ from convolt.errors import ConvoltError
 from convolt.graph import Decision
 from convolt.graph.nodes import NUMBERS, constant, describe, reads
 from convolt.kernels.epilogue.mapped import Formula
-from convolt.lower.fusion import FUSION, group_nodes, separate_nodes
+from convolt.lower.attention import ATTENTION, AttentionUnit, Pattern, find_attention
+from convolt.lower.fusion import FUSION, Group, group_nodes, separate_nodes
 from convolt.lower.partition import Roles, Stage
 from convolt.lower.unit import Unit, Values, check_size
 from convolt.plan.builder import Origin, PlanBuilder
@@ -50,9 +51,19 @@ class StageLowering:
         else:
             groups = separate_nodes(stage.nodes, roles.elementwise)
         finals = set(stage.outputs)
-        self._units = [
-            Unit(group, roles, is_final=group.nodes[-1].outputs[0] in finals, fuses=fuses)
+        units = {
+            group: Unit(group, roles, is_final=group.nodes[-1].outputs[0] in finals, fuses=fuses)
             for group in groups
+        }
+        patterns: dict[Group, Pattern] = {}
+        if ATTENTION not in disabled:
+            patterns, decisions = find_attention(groups, finals, roles.opsets.get("", 0))
+            self.decisions += decisions
+        absorbed = {group for pattern in patterns.values() for group in pattern.groups}
+        self._units = [
+            AttentionUnit(patterns[group], units) if group in patterns else units[group]
+            for group in groups
+            if group in patterns or group not in absorbed
         ]
 
     def describe(self, specs: Sequence[InputSpec], b: PlanBuilder) -> Ports:
@@ -64,11 +75,7 @@ class StageLowering:
         ]
         values = self._weights | dict(zip(self._stage.inputs, inputs, strict=True))
         for unit in self._units:
-            try:
-                unit.lower(b, values)
-            except ConvoltError as error:
-                blamed = f"{describe(unit.first)}: "
-                raise type(error)(blamed + str(error).removeprefix(blamed)) from error
+            _lower(unit, b, values)
         ports = [value for value in inputs if isinstance(value, Tensor)]
         taken = {port.buffer for port in ports}
         return Ports(ports, [self._output(b, x, values[x], taken) for x in self._stage.outputs])
@@ -97,6 +104,19 @@ class StageLowering:
             first = b.map(pieces, Formula().over(self._new_port(name, value.shape, dtype)), "copy")
         taken.add(first.buffer)
         return first
+
+
+def _lower(unit: Unit | AttentionUnit, b: PlanBuilder, values: Values) -> None:
+    try:
+        if isinstance(unit, Unit):
+            unit.lower(b, values)
+            return
+        is_fused = unit.lower(b, values)
+    except ConvoltError as error:
+        blamed = f"{describe(unit.first)}: "
+        raise type(error)(blamed + str(error).removeprefix(blamed)) from error
+    for part in () if is_fused else unit.parts:
+        _lower(part, b, values)
 
 
 def _named(value: ir.Value, array: Static) -> Planned:

@@ -30,7 +30,7 @@ class Unit:
 
     def __init__(self, group: Group, roles: Roles, *, is_final: bool, fuses: bool) -> None:
         self.first, self._head, last = group.nodes[0], group.head, group.nodes[-1]
-        self._origin = Origin(
+        self.origin = Origin(
             names=tuple(node.name or str(node.outputs[0].name) for node in group.nodes),
             operators=tuple(node.op_type for node in group.nodes),
             is_final=is_final,
@@ -50,20 +50,35 @@ class Unit:
 
     def lower(self, builder: PlanBuilder, values: Values) -> None:
         """Emit the steps, and add the results to the values."""
-        b = builder.of(self._origin)
-        results = {} if self._head is None else self._lower_head(b, self._head, values)
+        b = builder.of(self.origin)
+        if self._head is None:
+            assert self._tail is not None
+            self.finish(b, values[self._tail[0]], values)
+            return
+        results = self._lower_head(b, self._head, values)
         if self._tail is None:
             values.update({name: _written(result) for name, result in results.items()})
-            return
-        name, expression, operands = self._tail
+        else:
+            self.finish(b, results[self._tail[0]], values)
+
+    def epilogue(self, b: PlanBuilder, values: Values) -> Formula:
+        """Return what the tail computes, with its operands."""
+        if self._tail is None:
+            return Formula()
+        _, expression, operands = self._tail
         tensors = [b.tensor(values[value]) for value in operands]
         pairs = zip(tensors, self._tables, strict=True)
-        tail = Formula(
+        return Formula(
             expression,
             tuple([Tensor(x.buffer, TABLE, (), ()) if is_table else x for x, is_table in pairs]),
         )
-        start = results[name] if results else values[name]
-        if isinstance(start, Unwritten) and start.takes(tail, self._dtype):
+
+    def finish(self, b: PlanBuilder, start: Planned | Unwritten, values: Values) -> None:
+        """Apply the tail to the head's one result, and add that to the values."""
+        tail = self.epilogue(b, values)
+        if self._tail is None:
+            values[self._result] = _written(start)
+        elif isinstance(start, Unwritten) and start.takes(tail, self._dtype):
             model, result = start.result, None
             if self._dtype != model.dtype:
                 result = b.new_like(model, model.shape, self._dtype)

@@ -67,7 +67,7 @@ class Unwritten(NamedTuple):
         """Return whether an epilogue, with results of a type, can be applied in the same place."""
         shape = () if self.is_shuffled else self.result.shape
         is_storable = dtype == self.result.dtype or (self.is_retypable and dtype in IMAGE_TYPES)
-        return is_storable and all([_fits(x.shape, shape) for x in epilogue.operands])
+        return is_storable and all([broadcasts(x.shape, shape) for x in epilogue.operands])
 
     def written(self, epilogue: Formula | None = None, result: Tensor | None = None) -> Planned:
         """Emit the steps, into a result of another type if one is given."""
@@ -102,6 +102,7 @@ def lies_channels_last(value: Tensor) -> bool:
     return strides == sorted(strides, reverse=True)
 
 
-def _fits(operand: Shape, result: Shape) -> bool:
+def broadcasts(operand: Shape, result: Shape) -> bool:
+    """Return whether an operand can be repeated to fill a result."""
     pairs = zip(reversed(operand), reversed(result), strict=False)
     return len(operand) <= len(result) and all([size in (1, whole) for size, whole in pairs])

@@ -225,6 +225,10 @@ class Column:
         """Return the expression of the tensor's own elements."""
         return self._evaluate(self._read(place, 0), place)
 
+    def applied(self, place: Place, value: Vec) -> Vec:
+        """Return the expression of value, for a tensor that is never stored."""
+        return self._evaluate(value, place)
+
     def store(self, place: Place, value: Vec) -> None:
         """Write the expression of value. The tensor's last axis must have stride 1."""
         self._write(place, self._evaluate(value, place))
