@@ -27,6 +27,23 @@ _SATURATE = """
     y = QuantizeLinear(shifted, one)
 """
 
+_AS_ROWS = """
+    shape = Shape(x)
+    last = Constant<value = int64[1] {-1}>()
+    length = Gather(shape, last)
+    lead = Constant<value = int64[2] {-1, 1}>()
+    flat = Concat<axis = 0>(lead, length)
+    rows = Reshape(x, flat)
+"""
+_OVER_RMS = """
+    squares = Mul(terms, terms)
+    variance = GlobalAveragePool(squares)
+    raised = Add(variance, epsilon)
+    deviation = Sqrt(raised)
+    scaled = Div(terms, deviation)
+    y = Reshape(scaled, shape)
+"""
+
 # These use only operators that mean the same in every supported opset.
 _FUNCTIONS = {
     "ChannelShuffle": """ChannelShuffle (x, groups) => (y) {
@@ -60,6 +77,17 @@ _FUNCTIONS = {
         gate = Add(halved, half)
         y = Mul(x, gate)
     }""",
+    "Standardize": f"""Standardize (x, epsilon) => (y) {{
+        {_AS_ROWS}
+        mean = GlobalAveragePool(rows)
+        terms = Sub(rows, mean)
+        {_OVER_RMS}
+    }}""",
+    "DivideByRms": f"""DivideByRms (x, epsilon) => (y) {{
+        {_AS_ROWS}
+        terms = Identity(rows)
+        {_OVER_RMS}
+    }}""",
     # The rest need opset 10, as all quantised models do.
     "Quantize": f"Quantize (x, scale, zero) => (y) {{ steps = Div(x, scale) {_SATURATE} }}",
     "Requantize": f"Requantize (x, factor, zero) => (y) {{ steps = Mul(x, factor) {_SATURATE} }}",

@@ -117,6 +117,16 @@ def layer_norm(
     return y * gain if offset is None else y * gain + offset, centre, inverse
 
 
+@host_operator("Standardize")
+def standardize(x: Array, epsilon: Array) -> Array:
+    return _standardised(x, tuple(trailing_axes(-1, x.ndim)), epsilon.item())[0]
+
+
+@host_operator("DivideByRms")
+def divide_by_rms(x: Array, epsilon: Array) -> Array:
+    return x / np.sqrt(mean(np.square(x), tuple(trailing_axes(-1, x.ndim))) + epsilon)
+
+
 @host_operator("MeanVarianceNormalization")
 def mean_variance_norm(
     x: Array, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9

@@ -7,6 +7,7 @@ after it. If the shapes turn out not to suit the kernel, the groups are lowered 
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
@@ -86,7 +87,7 @@ def _matched(
         scoring.insert(0, group)
         value = _input(group, 0) if group.head else group.expression()[0]
     chain = [*scoring, softmax, mixing]
-    for group, reader in zip(chain, chain[1:], strict=False):
+    for group, reader in itertools.pairwise(chain):
         result = group.nodes[-1].outputs[0]
         if result not in makers or any(node not in reader.nodes for node in result.consumers()):
             return f"{result.name} is needed elsewhere"
@@ -98,9 +99,7 @@ def _matched(
         return "its weights are also the values"
     factors = [_input(scoring[0], position) for position in range(2)]
     scalings = [
-        makers[x]
-        for x in factors
-        if x in makers and len(x.uses()) == 1 and _scale(makers[x])
+        makers[x] for x in factors if x in makers and len(x.uses()) == 1 and _scale(makers[x])
     ]
     return Pattern(scalings, scoring, softmax, mixing)
 

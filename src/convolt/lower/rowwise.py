@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 
 import onnx_ir as ir
 
-from convolt.graph.nodes import attributes, constant, is_op
+from convolt.graph.nodes import attributes, constant, is_op, is_own
 from convolt.lower.fusion import is_elementwise
 
 _PER_IMAGE = (
@@ -51,6 +51,8 @@ def is_rowwise(node: ir.Node, with_rows: Container[ir.Value | None]) -> bool:
             _rank(value) == rank if value in with_rows else _is_shared(value, rank)
             for value in node.inputs
         )
+    if is_own(node, "Standardize", "DivideByRms"):
+        return _spares_rows(node, [-1])
     if is_op(node, "RoiAlign", "MaxRoiPool"):
         return positions == list(range(1, len(node.inputs)))
     if is_op(node, "Concat", "GridSample"):

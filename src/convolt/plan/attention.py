@@ -34,35 +34,34 @@ def attend(
     def stacked(x: Tensor, shape: Shape) -> Tensor | None:
         return x.broadcast_to((*shape[:-2], *x.shape[-2:])).reshaped((*stack, *x.shape[-2:]))
 
-    def are_stacked(tensors: Sequence[Tensor], shape: Shape) -> bool:
-        return all(broadcasts(x.shape[:-2], shape[:-2]) and stacked(x, shape) for x in tensors)
-
     if not (
         all(shape[-2:] == first[-2:] for shape, _ in stages)
         and all(broadcasts(x.shape, shape) for shape, f in stages for x in f.operands)
         and all(x.dtype != TABLE for _, formula in stages for x in formula.operands)
+        and broadcasts(values.shape[:-2], last[:-2])
         and all(broadcasts(x.shape, (*last[:-1], 1)) for x in after.operands)
     ):
         return None
     queries, keys = b.floats(queries, adjacent=-1), b.floats(keys).move_axis(-1, -2)
     values, scores = b.floats(values), Formula()
-    if not (are_stacked([queries, keys], first) and are_stacked([values], last)):
+    q, k, v = stacked(queries, first), stacked(keys, first), stacked(values, last)
+    if not (q and k and v):
         return None
     for shape, formula in stages:
-        operands = [_by_keys(b, x.broadcast_to(shape)) for x in formula.operands]
-        if not are_stacked(operands, shape):
+        views = [stacked(_by_keys(b, x.broadcast_to(shape)), shape) for x in formula.operands]
+        if not all(views):
             return None
-        views = [stacked(x, shape) for x in operands]
         scores += Formula(formula.expression, tuple(_unless_uniform(x) for x in views if x))
 
     def write(out: Mapped) -> Tensor:
-        seen = out.viewed(lambda x: stacked(x, last) or b.reshape(x, (*stack, *x.shape[-2:])))
-        factors = stacked(queries, first), stacked(keys, first), stacked(values, last)
+        seen = out.viewed(lambda x: b.reshape(x, (*stack, *x.shape[-2:])))
         call = attention(
             b.setup,
-            *(x for x in factors if x),
-            scores=scores,
-            out=seen,
+            q,
+            k,
+            v,
+            scores,
+            seen,
             scale=b.scalar(scale),
             zeroes_nan=zeroes_nan,
         )

@@ -15,15 +15,15 @@ def constants(draw, miss):
     weights = g.const(g.random(1, 1, draw(SIDES), draw(SIDES)))
     if miss == "default":
         g.feed(g.random(*g.initializers[0].dims), name=weights)
-    if miss == "resize":
-        value = g.op("Resize", weights, "", floats(1, 1, 2, 2))
+    if miss == "pooling":
+        value = g.op("MaxPool", weights, kernel_shape=[2, 2])
     else:
         value = g.op(draw(st.sampled_from(["Exp", "Transpose", "ReduceMean", "Softmax"])), weights)
     g.op("Add", g.input(1), value)
     return expecting(g, None if miss else ["Add"])
 
 
-@or_missing("default", "resize")
+@or_missing("default", "pooling")
 def test_scan(miss):
     scan_rule(RULE, constants(miss), miss)
 
@@ -66,3 +66,11 @@ def test_near_misses(trial, reason):
 )
 def test_what_resembles_a_near_miss_is_folded(trial):
     trial.assert_becomes(RULE, [])
+
+
+def test_position_embeddings_are_resized_once():
+    text = '(float[1,2,3,3] x) => (float[] y) { p = Resize<mode="cubic">(w, , , s) y = Add(x, p) }'
+    trial = Trial(text, w=normal(1, 2, 5, 5), s=np.array([1, 2, 3, 3]))
+    trial.assert_becomes(RULE, ["Add"])
+    large = folded("y = Resize(w, , , s)", w=normal(1, 2, 5, 5), s=np.array([1, 2, 2000, 2000]))
+    large.assert_left(RULE, "left to its kernel")

@@ -5,12 +5,12 @@ import pytest
 
 from convolt.geometry import Window
 from convolt.kernels.conv.direct import direct, matrix_product
+from convolt.kernels.conv.groups import Groups
 from convolt.kernels.conv.phases import split_phases
 from convolt.kernels.conv.planar_depthwise import planar_depthwise
 from convolt.kernels.conv.sliding import (
     SlidingFilters,
     SlidingSchedule,
-    fits_in_lanes,
     pack_sliding,
     sliding,
 )
@@ -124,14 +124,13 @@ def test_first_layer(setup, rng, kernel, strides, dilations, pads):
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{width=} {count=}")
 
 
-@pytest.mark.parametrize("group_size", [1, 2])
+@pytest.mark.parametrize("groups", [Groups(1, 1), Groups(2, 2)], ids=str)
 @pytest.mark.parametrize(
     ("kernel", "strides", "dilations", "pads"),
-    [*WINDOWS, ((2, 51), (1, 1), (1, 1), (0, 25, 1, 25))],
+    [*WINDOWS, ((2, 67), (1, 1), (1, 1), (0, 33, 1, 33))],
 )
-def test_depthwise_and_small_groups(setup, rng, group_size, kernel, strides, dilations, pads):
-    assert fits_in_lanes(setup, group_size, group_size)
-    window = Window(kernel, strides, dilations)
+def test_depthwise_and_small_groups(setup, rng, groups, kernel, strides, dilations, pads):
+    window, group_size = Window(kernel, strides, dilations), groups.inputs
     for width, channels in itertools.product(around(8), (2, 2 * setup.lanes() + 2)):
         x, filters = (
             image(rng, len(kernel), width, channels),
@@ -139,12 +138,29 @@ def test_depthwise_and_small_groups(setup, rng, group_size, kernel, strides, dil
         )
         exact = oracles.conv(x, filters, strides, dilations, pads, channels // group_size)
         formula, expected = bias_residual_relu(rng, exact)
-        out, weights = Output(*expected.shape), pack_sliding(setup, given(filters))
+        out, weights = Output(*expected.shape), pack_sliding(setup, given(filters), groups)
         source, before = given(x), pads[: len(kernel)]
-        schedule = SlidingSchedule.derive(setup, source, expected.shape, window, before, group_size)
-        weights = SlidingFilters(weights, group_size, schedule)
+        schedule = SlidingSchedule.derive(setup, source, expected.shape, window, before, groups)
+        weights = SlidingFilters(weights, groups, schedule)
         call = sliding(setup, "convolve", source, out.mapped(formula), window, before, weights)
         np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{width=} {channels=}")
+
+
+@pytest.mark.parametrize("sizes", [(1, 2), (1, 3), (2, 1), (3, 3), (2, 32)], ids=str)
+def test_multipliers_and_groups_that_leave_lanes_idle(setup, rng, sizes):
+    groups, window = Groups(*sizes), Window((3, 2), (1, 1), (1, 1))
+    for count in around(groups.per_vector(setup.lanes())):
+        x = image(rng, 2, 9, count * groups.inputs)
+        x[0, 1, 1, -1] = np.nan
+        filters = small_integers(rng, count * groups.outputs, groups.inputs, *window.kernel)
+        formula, expected = bias_residual_relu(
+            rng, oracles.conv(x, filters, *window[1:], (1,) * 4, count)
+        )
+        out, source = Output(*expected.shape), given(x)
+        schedule = SlidingSchedule.derive(setup, source, expected.shape, window, (1, 1), groups)
+        weights = SlidingFilters(pack_sliding(setup, given(filters), groups), groups, schedule)
+        call = sliding(setup, "convolve", source, out.mapped(formula), window, (1, 1), weights)
+        np.testing.assert_array_equal(out.after(call), expected, err_msg=f"{count=}")
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,10 @@ def check_conv(
         ((1, 8, 3, 9, 9), (8, 1, 3, 9, 9), {"group": 8, "pad": 4}, "depthwise"),
         ((1, 8, 21), (8, 1, 3), {"group": 8, "dilation": 2}, "depthwise"),
         ((1, 18, 5, 9), (18, 2, 3, 3), {"group": 9}, "small groups"),
-        ((1, 6, 5, 9), (12, 1, 3, 3), {"group": 6}, ""),
+        ((1, 6, 5, 9), (12, 1, 3, 3), {"group": 6}, "depthwise"),
+        ((1, 22, 5, 9), (11, 2, 3, 3), {"group": 11}, "small groups"),
+        ((1, 7, 5, 9), (21, 1, 3, 3), {"group": 7}, "depthwise"),
+        ((1, 18, 5, 9), (6, 9, 3, 3), {"group": 2}, ""),
     ],
 )
 def test_each_kind_of_layer(target, rng, shape, filter_shape, options, algorithm):

@@ -155,3 +155,10 @@ def test_a_thin_layer_leaves_its_activation_to_a_dense_step():
     g = Graph()
     y = g.op("Sigmoid", g.conv(g.last(g.input(1, 24, 80, 80)), 1, 24, 1, 1))
     assert g.check(y)[-2:] == ["pointwise", "elementwise"]
+
+
+@pytest.mark.parametrize(("kernel", "pads"), [((14, 14), (0, 0, 0, 0)), ((3, 16), (1, 0, 2, 0))])
+def test_patch_embeddings_are_products(target, kernel, pads):
+    g = Graph()
+    y = g.conv(g.input(2, 3, 45, 50), 70, 3, *kernel, strides=kernel, pads=pads)
+    assert g.check(y)[0].startswith("direct")

@@ -6,7 +6,9 @@ from convolt.errors import InputError
 from convolt.graph.passes.convolve_before_upsampling import convolve_before_upsampling
 from convolt.graph.passes.detect_activation import detect_activation
 from convolt.graph.passes.detect_channel_shuffle import detect_channel_shuffle
+from convolt.graph.passes.detect_normalization import detect_normalization
 from convolt.graph.passes.drop_dead_channels import drop_dead_channels
+from convolt.graph.passes.expand_attention import expand_attention
 from convolt.graph.passes.expand_composites import expand_composites
 from convolt.graph.passes.expand_quantized import expand_quantized
 from convolt.graph.passes.fold_batch_norm import fold_batch_norm
@@ -39,6 +41,7 @@ RULES: tuple[Rule, ...] = (
     fold_pad,
     restore_matmul,
     detect_activation,
+    detect_normalization,
     detect_channel_shuffle,
     drop_dead_channels,
     convolve_before_upsampling,
@@ -46,7 +49,13 @@ RULES: tuple[Rule, ...] = (
     limit_suppression,
 )
 
-_FOR_OUR_KERNELS = (expand_quantized, *_QUANTIZED, detect_activation, restore_matmul)
+_FOR_OUR_KERNELS = (
+    expand_quantized,
+    *_QUANTIZED,
+    detect_activation,
+    detect_normalization,
+    restore_matmul,
+)
 PORTABLE_RULES = tuple(rule for rule in RULES if rule not in _FOR_OUR_KERNELS)
 """The rules that help any engine. Others have integer kernels, find activations and prefer Gemm."""
 
@@ -56,7 +65,8 @@ def rules_without(disabled: Collection[str]) -> list[Rule]:
 
     The engine cannot run a composite operator as it is, so its expansion is never left out.
     """
-    return [expand_composites, *(rule for rule in RULES if rule.__name__ not in disabled)]
+    chosen = [rule for rule in RULES if rule.__name__ not in disabled]
+    return [expand_attention, expand_composites, *chosen]
 
 
 def find_rule(name: str) -> Rule:

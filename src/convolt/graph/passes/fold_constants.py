@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
 from convolt.errors import InputError, ModelError, ShapeError
+from convolt.graph.control import fixed_sizes
 from convolt.graph.evaluation import HostNode, can_evaluate, prefers_kernel
 from convolt.graph.infer import Facts
 from convolt.graph.nodes import attributes, blaming, constant, is_deterministic, is_op, reads
@@ -13,6 +16,7 @@ from convolt.graph.rules import Declined, Replace, Verdict, new_constant
 from convolt.graph.steps import is_packed_weight
 from convolt.limits import MOST_FOLDED_BYTES, check_limit
 
+_MOST_RESIZED = 2**22  # elements
 _KEPT_QUANTISED = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT32)
 
 
@@ -22,7 +26,7 @@ def fold_constants(node: ir.Node, facts: Facts) -> Verdict:
         return None
     if is_packed_weight(node):
         return None  # its readers decide
-    if prefers_kernel(node):
+    if prefers_kernel(node) and not _is_small_resize(node):
         return Declined("it is left to its kernel")
     if not can_evaluate(node, facts.opsets):
         return Declined("it must be expanded first")
@@ -58,3 +62,11 @@ def fold_constants(node: ir.Node, facts: Facts) -> Verdict:
             return Declined(f"{value.name} would overflow {array.dtype}")
         folded[value] = new_constant(array)
     return Replace([folded.get(value, value) for value in node.outputs])
+
+
+def _is_small_resize(node: ir.Node) -> bool:
+    """Transformers resize their position embeddings, which is worth doing only once."""
+    sizes = fixed_sizes(node.outputs[0]) if is_op(node, "Resize") else None
+    if sizes is None or None in sizes:
+        return False
+    return math.prod(size or 1 for size in sizes) <= _MOST_RESIZED

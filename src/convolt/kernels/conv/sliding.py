@@ -19,7 +19,6 @@ from convolt.codegen import (
     Array,
     DType,
     Int,
-    Mask,
     Pointer,
     Variable,
     Vec,
@@ -27,20 +26,22 @@ from convolt.codegen import (
     stacked,
 )
 from convolt.geometry import Window
+from convolt.kernels.conv.groups import Groups, Span
 from convolt.kernels.conv.patch import as_volume, output_patch, volume_pads
 from convolt.kernels.conv.stacks import Stacks
 from convolt.kernels.epilogue.mapped import Mapped, MappedArray
 from convolt.kernels.filler import filler
 from convolt.kernels.products.dots import Dot
 from convolt.kernels.products.packing import pack_panels
-from convolt.kernels.products.tile import Panels
 from convolt.kernels.sums import guard_sums
 from convolt.kernels.sweeps import tile_sweep, window_rows
 from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Tensor, Work
 
 Operation = Literal["convolve", "max", "sum"]
 
+_DEPTHWISE = Groups()
 _MOST_UNROLLED = 49  # multiplications per output
+_LONGEST_UNROLLED_ROW = 64
 _MOST_PLAIN_TERMS = 1024  # of a sum. Pooled values tend to share a sign, and so drift early.
 
 
@@ -65,23 +66,25 @@ class SlidingSchedule:
         shape: Sequence[int],
         window: Window,
         pads: Sequence[int],
-        group_size: int = 1,
+        groups: Groups = _DEPTHWISE,
         dot: Dot | None = None,
     ) -> SlidingSchedule:
         """Both x and the result's shape are [batch, *spatial, channels]."""
         window, (*_, height, width, channels) = window.lifted(3), (1, *shape[1:])
         past_right = (width - 1) * window.strides[2] + window.spans[2] - pads[-1] - x.shape[-2]
         padding = max(pads[-1], past_right)
-        _, down, across = window.kernel
+        (_, down, across), group_size = window.kernel, groups.inputs
         if down * across * group_size > _MOST_UNROLLED // group_size:
             down = 1
-        if across * group_size > _MOST_UNROLLED:
+        if across * group_size > _LONGEST_UNROLLED_ROW:
             across = 1
         is_roomy = setup.target.registers >= 32
         reuses_rows = down > window.strides[1] and window.dilations[1] == 1
         rows = 2 if reuses_rows and height > 1 and (is_roomy or across <= 3) else 1
         is_wide = is_roomy and across <= (5 if window.strides[2] == 1 else 3)
-        columns = 8 if is_wide or (rows == 1 and across * group_size <= 5) else 4
+        # A long row of taps needs eight sums to keep the multipliers busy.
+        is_long = is_roomy and group_size == 1 and across > 8
+        columns = 8 if is_wide or (rows == 1 and (is_long or across * group_size <= 5)) else 4
 
         def stacks(rows: int) -> Stacks | None:
             downs = readers(rows, down, window.strides[1], window.dilations[1])
@@ -123,20 +126,14 @@ class SlidingSchedule:
 class SlidingFilters(NamedTuple):
     packed: Tensor
     """From `pack_sliding`, or from `pack_stacks` if the schedule has stacks."""
-    group_size: int
+    groups: Groups
     schedule: SlidingSchedule
 
 
-def fits_in_lanes(setup: Setup, group_inputs: int, group_outputs: int) -> bool:
-    """Return whether groups of this size are best convolved inside one vector."""
-    is_square = group_inputs == group_outputs
-    return is_square and group_inputs < setup.lanes() and setup.lanes() % group_inputs == 0
-
-
-def pack_sliding(setup: Setup, filters: Tensor) -> Tensor:
-    """Rearrange [channels, group size, *kernel] as [1, vectors, taps * group size, lanes]."""
+def pack_sliding(setup: Setup, filters: Tensor, groups: Groups) -> Tensor:
+    """Rearrange [channels, group size, *kernel] as [1, vectors, taps * group size, width]."""
     by_tap = filters.permute([*range(2, filters.rank), 1, 0]).with_axis(0)
-    return pack_panels(setup, Panels(setup.lanes(), 1, 1, is_ragged=False), [by_tap])
+    return pack_panels(setup, groups.panels(setup.lanes()), [by_tap])
 
 
 def sliding(
@@ -153,7 +150,7 @@ def sliding(
 
     Bytes that are convolved come with a pixel of padding.
     """
-    rows, group_size = window_rows(window, pads), filters.group_size if filters else 1
+    rows, groups = window_rows(window, pads), filters.groups if filters else _DEPTHWISE
     schedule = (
         filters.schedule if filters else SlidingSchedule.derive(setup, x, out.shape, window, pads)
     )
@@ -161,17 +158,17 @@ def sliding(
     batch, depth, height, width, channels = out.shape
     tile, across = (schedule.rows, schedule.columns), ceil_div(width, schedule.columns)
     tasks = batch * depth * ceil_div(height, schedule.rows) * across
-    vectors = tasks * schedule.rows * schedule.columns * ceil_div(channels, setup.lanes())
-    fill = padding or filler(x.dtype, _neutral(operation, x.dtype), channels)
+    vectors = tasks * math.prod(tile) * ceil_div(channels, groups.width(setup.lanes()))
+    fill = padding or filler(x.dtype, _neutral(operation, x.dtype), x.shape[-1])
     return _sliding.call(
         setup,
         Work(
             tasks,
-            vectors * (4 + window.taps * group_size / 2),
+            vectors * (4 + window.taps * groups.inputs / 2),
             sweep=rows and (lambda: tile_sweep([x], out, across, rows, tile)),
         ),
         operation,
-        group_size,
+        groups,
         window,
         schedule,
         x=x,
@@ -195,7 +192,7 @@ def _neutral(operation: Operation, dtype: DType) -> float:
 def _sliding(
     k: KernelBuilder,
     operation: Operation,
-    group_size: int,
+    groups: Groups,
     window: Window,
     schedule: SlidingSchedule,
     /,
@@ -213,7 +210,8 @@ def _sliding(
     looped = [
         size // part for size, part in zip(window.kernel, (1, *schedule.unrolled), strict=True)
     ]
-    tap_size = group_size * k.lanes
+    group_size, pitch = groups.inputs, groups.width(k.lanes)
+    tap_size, busy = group_size * pitch, None if pitch == k.lanes else k.lanes_below(pitch)
     is_long = (
         operation != "max" and k.dtype.kind == "f" and window.taps * group_size > _MOST_PLAIN_TERMS
     )
@@ -233,53 +231,52 @@ def _sliding(
         sums: list[Variable[Vec]],
         origin: list[Int],
         tap: list[Int],
-        channel: Int,
-        mask: Mask | None,
+        span: Span,
     ) -> None:
         """Add some taps. Rows in the padding are skipped."""
         image, z, top, left = origin
         number = (tap[0] * window.kernel[1] + tap[1]) * window.kernel[2] + tap[2]
-        filters = weights.pointer + channel * (window.taps * group_size) + number * tap_size
+        filters = weights.pointer + span.output * (window.taps * group_size) + number * tap_size
         for down, readers_down in downs.items():
             with k.when(z.within(x.shape[1]) & (top + down).within(x.shape[2])):
-                start = x.at(image, z, top + down, left) + channel
+                start = x.at(image, z, top + down, left) + span.input
                 sources = walk(start, x.strides[3], left, fill.pointer)
                 for source, readers_across in zip(sources, acrosses.values(), strict=True):
-                    members = _group_members(source.load(mask).cast(k.dtype), group_size)
+                    members = groups.members(source.load(span.input_mask).cast(k.dtype))
                     for (row, i), (column, j) in itertools.product(readers_down, readers_across):
                         total = sums[row * columns + column]
                         own = filters + (i * window.kernel[2] + j) * tap_size
-                        total.set(_combine(operation, total.get(), members, own))
+                        taps = ((own + m * pitch).load(busy) for m in range(group_size))
+                        total.set(_combine(operation, total.get(), members, taps))
 
     def gather_stacks(
         sums: list[Variable[Vec]],
         origin: list[Int],
         tap: list[Int],
-        channel: Int,
-        mask: Mask | None,
+        span: Span,
     ) -> None:
         assert schedule.stacks is not None
         (image, z, top, left), (dot, words, uses) = origin, schedule.stacks
         count, number = schedule.unrolled[1], (tap[0] * looped[1] + tap[1]) * looped[2] + tap[2]
         filters = (
-            weights.pointer + channel * weights.shape[2] + number * (len(uses) * count * k.lanes)
+            weights.pointer + span.output * weights.shape[2] + number * (len(uses) * count * pitch)
         )
 
         def line(down: int) -> Iterator[Pointer]:
             is_inside = z.within(x.shape[1]) & (top + down).within(x.shape[2])
-            start = is_inside.select(x.at(image, z, top + down, left) + channel, fill.pointer)
+            start = is_inside.select(x.at(image, z, top + down, left) + span.input, fill.pointer)
             return walk(start, is_inside.select(x.strides[3], k.integer(0)), left, fill.pointer)
 
         for index, slots in enumerate(words):
             lines = {down: line(down) for down, _ in slots}
             own = [(use, row) for use, (word, row, _) in enumerate(uses) if word == index]
             taps = {
-                (row, j): (filters + (use * count + j) * k.lanes).load()
+                (row, j): (filters + (use * count + j) * pitch).load(busy)
                 for (use, row), j in itertools.product(own, range(count))
             }
             for readers_across in acrosses.values():
                 members = {
-                    down: _group_members(next(sources).load(mask), group_size)
+                    down: groups.members(next(sources).load(span.input_mask))
                     for down, sources in lines.items()
                 }
                 inputs = stacked([members[down][member] for down, member in slots])
@@ -306,10 +303,12 @@ def _sliding(
         corner = z, band * rows, left
         places = output_patch(out, (image, z), *corner[1:], rows, columns)
         streams = next_rows(image, *corner) if schedule.prefetches else []
-        for channel, mask in k.vectors(channels, ragged=schedule.is_ragged):
+        for span in groups.spans(k, channels, is_ragged=schedule.is_ragged):
+            channel, mask = span.output, span.output_mask
             for number, (pointer, count) in enumerate(streams):
                 for line in range(0, count * k.lanes, CACHE_LINE // pointer.dtype.itemsize):
-                    (pointer + channel * count + line).prefetch(to_write=number < rows)
+                    first = channel if number < rows else span.input
+                    (pointer + first * count + line).prefetch(to_write=number < rows)
             has_bias = operation == "convolve" and out.is_biased
             neutral = k.constant(_neutral(operation, x.pointer.dtype))
             start = out.bias(places[0], channel, mask) if has_bias else neutral
@@ -318,7 +317,7 @@ def _sliding(
             for tap in k.grid(looped):
                 axes = zip(corner, window.strides, pads, tap, window.dilations, strict=True)
                 origin = [image, *(at * s - pad + shift * d for at, s, pad, shift, d in axes)]
-                (gather_stacks if schedule.stacks else gather)(sums, origin, tap, channel, mask)
+                (gather_stacks if schedule.stacks else gather)(sums, origin, tap, span)
                 guard.count(math.prod(schedule.unrolled) * group_size)
             guard.finish()
             totals = [total.get() for total in sums]
@@ -335,19 +334,11 @@ def readers(
     return dict(sorted(found.items()))
 
 
-def _group_members(vector: Vec, group_size: int) -> list[Vec]:
-    """Return, for each member of a group, a vector that has it in all the group's lanes."""
-    if group_size == 1:
-        return [vector]
-    starts = [lane - lane % group_size for lane in range(vector.emitter.lanes)]
-    return [vector.shuffle([start + member for start in starts]) for member in range(group_size)]
-
-
-def _combine(operation: Operation, total: Vec, members: Sequence[Vec], tap: Pointer) -> Vec:
+def _combine(operation: Operation, total: Vec, members: Sequence[Vec], taps: Iterator[Vec]) -> Vec:
     if operation == "max":
         return total.maximum(members[0])
     if operation == "sum":
         return total + members[0]
-    for index, member in enumerate(members):
-        total = member.fma((tap + index * total.emitter.lanes).load(), total)
+    for member, tap in zip(members, taps, strict=True):
+        total = member.fma(tap, total)
     return total

@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convolt.geometry import Window
+from convolt.kernels.conv.groups import Groups
 from convolt.kernels.products.dots import Dot
 from convolt.kernels.products.packing import pack_words
-from convolt.kernels.products.tile import Panels
 from convolt.runtime import Setup, Tensor
 
 
@@ -52,9 +52,14 @@ class Stacks(NamedTuple):
 
 
 def pack_stacks(
-    setup: Setup, filters: Tensor, stacks: Stacks, window: Window, unrolled: Sequence[int]
+    setup: Setup,
+    filters: Tensor,
+    groups: Groups,
+    stacks: Stacks,
+    window: Window,
+    unrolled: Sequence[int],
 ) -> Tensor:
-    """Turn [channels, group size, *kernel] into [1, vectors, words in order of use, lanes]."""
+    """Turn [channels, group size, *kernel] into [1, vectors, words in order of use, width]."""
     channels, group_size = filters.shape[:2]
     (depth, height, width), (down, across) = window.kernel, unrolled
     looped = depth, height // down, width // across
@@ -70,4 +75,4 @@ def pack_stacks(
         return stacks.dot.words(slots, -1).reshape(1, -1, channels)
 
     shape = 1, math.prod(looped) * len(stacks.uses) * across, channels
-    return pack_words(setup, Panels(setup.lanes(), 1, 1, is_ragged=False), shape, make)
+    return pack_words(setup, groups.panels(setup.lanes()), shape, make)

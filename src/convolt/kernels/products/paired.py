@@ -205,15 +205,12 @@ class _Strip(InterleavedStrip):
             for total in sums:
                 total.set(total.get().fma(scale, offset).pinned())
         with k.when((scales < 0).any()), self.redoing(tile, self._scales):
-            self._multiply_plainly(tile, weights)
+            self._multiply_plainly(tile, weights, prefetchers)
         tile.scales = self.filter_row(tile, weights, 3 * steps + 1)
 
-    def _multiply_plainly(self, tile: Tile, weights: Pointer) -> None:
-        k, steps = self.k, self.steps
-        for step, part in k.grid([steps, 3]):
-            first = self.at((part < 2).select(2 * step + part, self.depth - steps + step))
-            inputs = [first + row * k.lanes for row in range(self.rows)]
-            tile.step(inputs, weights + (3 * step + part) * self.width)
+    def _multiply_plainly(self, tile: Tile, weights: Pointer, ahead: Sequence[Prefetcher]) -> None:
+        for total, (x0, x1, x2), (w0, w1, w2) in self.pairs(tile, weights, self.steps, ahead):
+            total.set(x2.fma(w2, x1.fma(w1, x0.fma(w0, total.get()))).pinned())
         for row, sums in enumerate(tile.sums):
             for total in sums:
                 total.set(total.get() * -(self._scales + row).broadcast())

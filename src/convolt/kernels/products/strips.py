@@ -102,8 +102,10 @@ class InterleavedStrip(Strip):
                 inputs = [(x + row * k.lanes).broadcast() for x in (pair, pair + 1, plain)]
                 for total, three in zip(sums, filters, strict=True):
                     yield total, inputs, three
-            for prefetcher in prefetchers:
-                prefetcher.advance()
+                # In one run, their scalar steps would leave the vector units idle.
+                for number, prefetcher in enumerate(prefetchers):
+                    if row == min(2 * number + 1, len(tile.sums) - 1):
+                        prefetcher.advance()
 
 
 def deal_to_steps(weights: NDArray[Any], rows: NDArray[Any]) -> None:

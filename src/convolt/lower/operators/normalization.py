@@ -21,7 +21,8 @@ from convolt.geometry.statistics import (
 )
 from convolt.graph.nodes import attributes
 from convolt.graph.passes.fold_batch_norm import scale_and_shift
-from convolt.kernels.epilogue.mapped import Formula
+from convolt.kernels.epilogue.mapped import Formula, Mapped
+from convolt.kernels.normalization import normalise_rows
 from convolt.lower.operators.reduce import arg_max, mean_formula
 from convolt.lower.registry import Constant, lowering
 from convolt.plan.builder import PlanBuilder
@@ -136,9 +137,35 @@ def layer_norm(
 ) -> Unwritten:
     rows, factors = b.tensor(x), [b.tensor(value) for value in (gain, offset) if value is not None]
     check_per_element(rows.shape, *(factor.shape for factor in factors))
-    formula = _standardising(b, rows, trailing_axes(axis, rows.rank), epsilon)
-    formula = formula.then("Mul" if offset is None else "MulAdd", *factors)
-    return _mapped(b, rows, formula)
+    axes = trailing_axes(axis, rows.rank)
+    scaling = Formula().then("Mul" if offset is None else "MulAdd", *factors)
+    if len(axes) == 1:
+        return _normalised_rows(b, rows, b.scalar(epsilon), scaling, is_centred=True)
+    return _mapped(b, rows, _standardising(b, rows, axes, epsilon) + scaling)
+
+
+@lowering("Standardize")
+def standardize(b: PlanBuilder, x: Planned, epsilon: Constant) -> Unwritten:
+    return _normalised_rows(b, b.tensor(x), epsilon, Formula(), is_centred=True)
+
+
+@lowering("DivideByRms")
+def divide_by_rms(b: PlanBuilder, x: Planned, epsilon: Constant) -> Unwritten:
+    return _normalised_rows(b, b.tensor(x), epsilon, Formula(), is_centred=False)
+
+
+def _normalised_rows(
+    b: PlanBuilder, x: Tensor, epsilon: Tensor, own: Formula, *, is_centred: bool
+) -> Unwritten:
+    last = resolve_axis(-1, x.rank)
+    rows = b.floats(x, adjacent=last)
+    order = [*(axis for axis in rows.order if axis != last), last]
+
+    def write(out: Mapped) -> Tensor:
+        call = normalise_rows(b.setup, rows, epsilon, out, is_centred=is_centred)
+        return b.emit("normalise", [rows], out, call, flops=6 * x.size)
+
+    return Unwritten(Tensor.empty(x.shape, order=order), write, own)
 
 
 @lowering("MeanVarianceNormalization")

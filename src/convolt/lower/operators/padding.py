@@ -36,7 +36,7 @@ def pad(
     amounts, chosen = integers(pads_input) or pads, None if axes is None else integers(axes)
     for axis, (kept, before, after) in pad_margins(x.shape, amounts, chosen, mode).items():
         image, margins[axis] = image.slice(axis, kept.start, len(kept)), (before, after)
-    if mode == "constant":
+    if mode == "constant" and any(map(any, margins.values())):
         has_fill = fill is not None and math.prod(fill.shape) > 0
         filling = (
             b.reshape(fill, ())

@@ -16,6 +16,7 @@ CANDIDATES: tuple[Callable[[PlanBuilder, Layer], Remaining], ...] = (
     divided.by_taps,
     thin.by_sliding,
     thin.by_phases,
+    thin.by_patches,
     thin.by_stem,
     divided.in_words,
     dense.by_winograd,

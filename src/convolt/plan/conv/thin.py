@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from convolt.codegen import ceil_div
 from convolt.geometry import Window
+from convolt.kernels.conv.groups import Groups
 from convolt.kernels.conv.phases import phased_filters, phased_taps, split_phases
 from convolt.kernels.conv.sliding import (
     SlidingFilters,
     SlidingSchedule,
-    fits_in_lanes,
     pack_sliding,
     sliding,
 )
@@ -19,33 +19,35 @@ from convolt.kernels.products.dots import Dot
 from convolt.kernels.products.tile import Panels
 from convolt.plan.builder import PlanBuilder, split_like
 from convolt.plan.bundle import Bundle
-from convolt.plan.conv.dense import choose_winograd
+from convolt.plan.conv.dense import choose_winograd, directly
 from convolt.plan.conv.layer import Layer, Remaining
 from convolt.plan.values import last_channels
 from convolt.runtime import Tensor
 
+_WIDE_PATCH = 8
+
 
 def by_sliding(b: PlanBuilder, layer: Layer) -> Remaining:
-    if layer.groups == 1 or not fits_in_lanes(b.setup, layer.inputs, layer.outputs):
+    groups, lanes = Groups(layer.inputs, layer.outputs), b.setup.lanes()
+    # A group that has a vector to itself is better off as a product, unless that is very shallow.
+    if layer.groups == 1 or groups.per_vector(lanes) < (1 if 4 * groups.inputs <= lanes else 2):
         return None
     filters = b.reshape(layer.filters, (layer.out.shape[1], *layer.filters.shape[2:]))
-    pieces = b.pieces(layer.x) if layer.inputs == 1 else [b.tensor(layer.x)]
+    pieces = b.pieces(layer.x) if groups == (1, 1) else [b.tensor(layer.x)]
     image = Bundle.joined([layer._replace(x=piece).image(b) for piece in pieces])
     dot, window, pads = _dot(b, layer), layer.window, layer.pads
     calls, results = [], split_like(_out(b, layer), image.parts)
     for start, part, result in zip(image.starts, image.parts, results, strict=True):
         source, out = last_channels(part), result.viewed(last_channels)
-        schedule = SlidingSchedule.derive(
-            b.setup, source, out.shape, window, pads, layer.inputs, dot
-        )
-        own = filters.slice(0, start, part.shape[1])
+        schedule = SlidingSchedule.derive(b.setup, source, out.shape, window, pads, groups, dot)
+        own = filters.slice(0, start, result.shape[1])
         if schedule.stacks:
             packed = b.packed(
-                pack_stacks, own, schedule.stacks, window.lifted(3), schedule.unrolled
+                pack_stacks, own, groups, schedule.stacks, window.lifted(3), schedule.unrolled
             )
         else:
-            packed = b.packed(pack_sliding, own)
-        weights = SlidingFilters(packed, layer.inputs, schedule)
+            packed = b.packed(pack_sliding, own, groups)
+        weights = SlidingFilters(packed, groups, schedule)
         calls.append(
             sliding(b.setup, "convolve", source, out, window, pads, weights, layer.padding(b))
         )
@@ -78,6 +80,29 @@ def by_phases(b: PlanBuilder, layer: Layer) -> Remaining:
     return layer.done_by(
         b, str(chosen), split, chosen.call(b, phased), precision=chosen.product.precision
     )
+
+
+def by_patches(b: PlanBuilder, layer: Layer) -> Remaining:
+    """Where windows tile the rows of a planar image, each row of one serves as a pixel's channels.
+
+    The image's own channels are then one more axis, and the layer is deep enough for any product.
+    """
+    (kernel, strides, dilations), width = layer.window, layer.window.kernel[-1]
+    is_tiling = strides[-1] == width and dilations[-1] == 1 and layer.pads[-1] == 0
+    is_worth = width >= _WIDE_PATCH and layer.outputs >= 4 * b.setup.lanes() and not layer.zero
+    count = layer.out.shape[-1]
+    if not (is_tiling and is_worth and _is_first(layer) and count * width <= layer.x.shape[-1]):
+        return None
+    rows = layer.image(b, adjacent=-1).slice(-1, 0, count * width).split_axis(-1, count)
+    filters = layer.filters.move_axis(-1, 2)
+    patches = layer._replace(
+        x=rows.move_axis(-1, 1),
+        filters=filters.with_axis(filters.rank),
+        window=Window((layer.inputs, *kernel[:-1], 1), (1, *strides[:-1], 1), (1, *dilations)),
+        pads=(0, *layer.pads),
+        out=layer.out.viewed(lambda t: t.with_axis(2)),
+    )
+    return directly(b, patches)
 
 
 def by_stem(b: PlanBuilder, layer: Layer) -> Remaining:
