@@ -162,3 +162,11 @@ def test_patch_embeddings_are_products(target, kernel, pads):
     g = Graph()
     y = g.conv(g.input(2, 3, 45, 50), 70, 3, *kernel, strides=kernel, pads=pads)
     assert g.check(y)[0].startswith("direct")
+
+
+@pytest.mark.parametrize(("channels", "stride"), [(1, 1), (3, 2)])
+def test_blurs_of_a_few_channels(channels, stride):
+    g = Graph()
+    options = {"group": channels, "pads": (5, 4, 3, 5), "strides": (stride, stride)}
+    y = g.conv(g.input(2, channels, 13, 37), channels, 1, 9, 11, **options)
+    assert "depthwise" in g.check(g.op("Relu", y))

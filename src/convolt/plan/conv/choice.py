@@ -14,6 +14,7 @@ CANDIDATES: tuple[Callable[[PlanBuilder, Layer], Remaining], ...] = (
     divided.by_groups,
     divided.by_subgrids,
     divided.by_taps,
+    thin.by_planes,
     thin.by_sliding,
     thin.by_phases,
     thin.by_patches,

@@ -6,6 +6,7 @@ from convolt.codegen import ceil_div
 from convolt.geometry import Window
 from convolt.kernels.conv.groups import Groups
 from convolt.kernels.conv.phases import phased_filters, phased_taps, split_phases
+from convolt.kernels.conv.planar_depthwise import planar_depthwise
 from convolt.kernels.conv.sliding import (
     SlidingFilters,
     SlidingSchedule,
@@ -14,7 +15,8 @@ from convolt.kernels.conv.sliding import (
 )
 from convolt.kernels.conv.stacks import pack_stacks
 from convolt.kernels.conv.stem import pack_stem, stem, suits_stem
-from convolt.kernels.epilogue.mapped import Mapped
+from convolt.kernels.epilogue.mapped import Formula, Mapped
+from convolt.kernels.movement.elementwise import elementwise
 from convolt.kernels.products.dots import Dot
 from convolt.kernels.products.tile import Panels
 from convolt.plan.builder import PlanBuilder, split_like
@@ -25,6 +27,20 @@ from convolt.plan.values import last_channels
 from convolt.runtime import Tensor
 
 _WIDE_PATCH = 8
+_MOST_PLANAR_TAPS = 256  # all are straight-line code
+
+
+def by_planes(b: PlanBuilder, layer: Layer) -> Remaining:
+    """Filter a few channels one by one, with vectors along the rows, as blurs and SSIM need."""
+    window, lanes, (_, channels, *_, width) = layer.window, b.setup.lanes(), layer.out.shape
+    is_few = layer.inputs == layer.outputs == 1 and 4 * channels <= lanes <= width
+    is_suited = len(window.kernel) == 2 and window.strides[1] <= 2 and b.setup.dtype.kind == "f"
+    if not (is_few and is_suited and 1 < window.taps <= _MOST_PLANAR_TAPS):
+        return None
+    x, filters = layer.image(b, adjacent=-1), b.reshape(layer.filters, (channels, *window.kernel))
+    planes = Tensor.empty(layer.out.shape, b.setup.dtype)
+    call = planar_depthwise(b.setup, x, filters, Formula().over(planes), window, layer.pads)
+    return layer.done_by(b, "depthwise", call, elementwise(b.setup, planes, layer.out))
 
 
 def by_sliding(b: PlanBuilder, layer: Layer) -> Remaining:
