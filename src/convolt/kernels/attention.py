@@ -57,9 +57,8 @@ def attention(
     panels = Panels.derive(setup, count, min(_WIDEST, setup.target.registers // 8))
     # Neither the sum within a block nor that of the blocks may grow long.
     block = _BLOCK * ceil_div(math.isqrt(length), _BLOCK)
-    schedule = AttentionSchedule(
-        panels, tile_rows(setup, panels, length), tile_rows(setup, panels, features), zeroes_nan
-    )
+    key_rows, feature_rows = (tile_rows(setup, panels, n) for n in (min(length, block), features))
+    schedule = AttentionSchedule(panels, key_rows, feature_rows, zeroes_nan)
     tasks = math.prod(stack) * panels.count(count)
     work = Work(
         tasks,

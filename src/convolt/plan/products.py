@@ -37,7 +37,7 @@ def product_call(
         is_fixed=groups == 1 and parts[0].is_constant,
         unit=math.gcd(*[part.shape[-2] for part in parts]),
         is_gathered=window is not None or len(sources) > 1,
-        inside=_share_inside(window, grid[1:]) if window else 1,
+        inside=_share_inside(window, grid[1:]) if window and any(pads) else 1,
         integers=zero and parts[0].dtype,
     )
     for _, kind in ranked(b.setup, problem, b.disabled):
