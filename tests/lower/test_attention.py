@@ -180,6 +180,15 @@ def test_near_misses_run_as_they_are_written(miss, reason):
     assert reason in decision.reason if reason else decision.reason is None
 
 
+def test_attention_among_constants_of_a_dynamic_batch_is_planned_away():
+    """DETR's first decoder layer is like this."""
+    g = Graph()
+    x = g.input(2, 4, 4, dynamic=[0])
+    same = g.op("Expand", g.random(4, 4), g.op("Shape", x))
+    mixed = g.op("MatMul", g.op("Softmax", g.op("MatMul", same, same)), same)
+    assert g.check(g.op("Add", x, g.op("Transpose", mixed, perm=[0, 2, 1]))) == ["elementwise"]
+
+
 def test_it_can_be_switched_off():
     g = Graph()
     session = g.session(spelled(g, *factors(g, 3, 3)), disabled_optimizers=["fuse_attention"])

@@ -31,7 +31,7 @@ def normalise_rows(
     work = Work(
         math.prod(lead) * ceil_div(rows, _ROWS),
         x.size / setup.lanes() * (5 + len(out.expression)),
-        sweep=None if lead else lambda: pixel_sweep([source.tensor], out, 1, _ROWS),
+        sweep=None if lead or not x.size else lambda: pixel_sweep([source.tensor], out, 1, _ROWS),
     )
     is_long = length > RUN * setup.lanes()
     return _normalise_rows.call(

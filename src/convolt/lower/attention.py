@@ -20,6 +20,7 @@ from convolt.graph import Decision
 from convolt.graph.nodes import FLOATS, attributes, constant, describe, is_op, single_number
 from convolt.kernels.epilogue.mapped import Apply, Formula
 from convolt.lower.fusion import Group
+from convolt.lower.partition import Roles
 from convolt.lower.unit import Unit, Values, check_size
 from convolt.plan.attention import attend
 from convolt.plan.builder import Origin, PlanBuilder
@@ -47,9 +48,10 @@ class Pattern:
 
 
 def find_attention(
-    groups: Sequence[Group], finals: Container[ir.Value], opset: int
+    groups: Sequence[Group], finals: Container[ir.Value], roles: Roles
 ) -> tuple[dict[Group, Pattern], list[Decision]]:
     """Return the patterns by their last groups, and why a Softmax before a MatMul is in none."""
+    groups = [group for group in groups if group.nodes[-1].outputs[0] not in roles.static]
     results = {group.nodes[-1].outputs[0]: group for group in groups}
     makers = {value: group for value, group in results.items() if value not in finals}
     found: dict[Group, Pattern] = {}
@@ -58,7 +60,7 @@ def find_attention(
         softmax = results.get(_input(group, 0)) if is_op(group.head, "MatMul") else None
         if softmax is None or softmax.head is None or not is_op(softmax.head, "Softmax"):
             continue
-        pattern = _matched(softmax, group, makers, opset)
+        pattern = _matched(softmax, group, makers, roles.opsets.get("", 0))
         if isinstance(pattern, Pattern) and pattern.scoring[0] in found:
             pattern = "its scores are the result of another attention"
         if isinstance(pattern, Pattern):
@@ -142,7 +144,7 @@ def _zeroes_rows(softmax: Group) -> bool:
 
 def _is_zero(value: ir.Value) -> bool:
     array = constant(value)
-    return array is not None and array.size == 1 and array.item() == 0
+    return array is not None and array.size == 1 and array.ndim <= 2 and array.item() == 0
 
 
 class AttentionUnit:

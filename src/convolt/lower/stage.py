@@ -57,7 +57,7 @@ class StageLowering:
         }
         patterns: dict[Group, Pattern] = {}
         if ATTENTION not in disabled:
-            patterns, decisions = find_attention(groups, finals, roles.opsets.get("", 0))
+            patterns, decisions = find_attention(groups, finals, roles)
             self.decisions += decisions
         absorbed = {group for pattern in patterns.values() for group in pattern.groups}
         self._units = [

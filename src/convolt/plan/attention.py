@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from convolt.kernels.attention import attention
 from convolt.kernels.epilogue.mapped import TABLE, Formula, Mapped
 from convolt.kernels.movement.elementwise import elementwise
+from convolt.kernels.products.tile import LONGEST_PLAIN_RUN
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.values import Unwritten, broadcasts
 from convolt.runtime import Setup, Shape, Tensor, filled_by
@@ -35,7 +36,8 @@ def attend(
         return x.broadcast_to((*shape[:-2], *x.shape[-2:])).reshaped((*stack, *x.shape[-2:]))
 
     if not (
-        all(shape[-2:] == first[-2:] for shape, _ in stages)
+        queries.shape[-1] <= LONGEST_PLAIN_RUN
+        and all(shape[-2:] == first[-2:] for shape, _ in stages)
         and all(broadcasts(x.shape, shape) for shape, f in stages for x in f.operands)
         and all(x.dtype != TABLE for _, formula in stages for x in formula.operands)
         and broadcasts(values.shape[:-2], last[:-2])
