@@ -19,7 +19,9 @@ MOST = 300
 def planned(monkeypatch):
     """The keys of all plans that are made."""
     keys, make = [], Planner.make
-    monkeypatch.setattr(Planner, "make", lambda *args: keys.append(args[1]) or make(*args))
+    monkeypatch.setattr(
+        Planner, "make", lambda *args, **how: keys.append(args[1]) or make(*args, **how)
+    )
     return keys
 
 

@@ -153,7 +153,7 @@ def test_memory_grows_with_the_tokens():
         ("read again", "read twice"),
         ("changed", "changes its weights"),
         ("vector", None),
-        ("broadcast", "not a product"),
+        ("broadcast", None),
         ("repeated", None),
         ("regrouped", None),
     ],

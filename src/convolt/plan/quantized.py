@@ -83,6 +83,13 @@ def minus_zero(b: PlanBuilder, x: Tensor, zero: Tensor) -> Tensor:
     return b.map([x], formula.over(b.new_like(x, x.shape, INT32)))
 
 
+def in_order(setup: Setup, weights: Tensor) -> Tensor:
+    """Return weights as a contiguous constant."""
+    if weights.is_contiguous:
+        return weights
+    return Tensor.deferred(weights.shape, weights.dtype, lambda: weights.contents().copy())
+
+
 def widened(setup: Setup, weights: Tensor) -> Tensor:
     return Tensor.deferred(
         weights.shape, INT32, lambda: weights.contents().astype(INT32, order="C")

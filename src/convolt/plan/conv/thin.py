@@ -23,6 +23,7 @@ from convolt.plan.builder import PlanBuilder, split_like
 from convolt.plan.bundle import Bundle
 from convolt.plan.conv.dense import choose_winograd, directly
 from convolt.plan.conv.layer import Layer, Remaining
+from convolt.plan.quantized import in_order
 from convolt.plan.values import last_channels
 from convolt.runtime import Tensor
 
@@ -48,7 +49,9 @@ def by_sliding(b: PlanBuilder, layer: Layer) -> Remaining:
     # A group that has a vector to itself is better off as a product, unless that is very shallow.
     if layer.groups == 1 or groups.per_vector(lanes) < (1 if 4 * groups.inputs <= lanes else 2):
         return None
-    filters = b.reshape(layer.filters, (layer.out.shape[1], *layer.filters.shape[2:]))
+    # Integers are packed as constants, so no step may copy them to reshape them.
+    filters = b.packed(in_order, layer.filters) if layer.zero else layer.filters
+    filters = b.reshape(filters, (layer.out.shape[1], *filters.shape[2:]))
     pieces = b.pieces(layer.x) if groups == (1, 1) else [b.tensor(layer.x)]
     image = Bundle.joined([layer._replace(x=piece).image(b) for piece in pieces])
     dot, window, pads = _dot(b, layer), layer.window, layer.pads
