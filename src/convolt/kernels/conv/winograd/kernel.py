@@ -88,7 +88,10 @@ def winograd(
         * planes
         * (30 + depth * product.channel_cycles(schedule.rows)),
         setup.itemsize
-        * (schedule.products_start + max(products, window.taps * inputs * panels.lanes)),
+        * (
+            schedule.products_start
+            + max(products, (window.taps * inputs + panels.lanes) * panels.lanes)
+        ),
         sweep=rows and functools.partial(sweep, rows),
     )
     axes = tuple(zip(*window, volume_pads(pads), strict=True))
@@ -173,7 +176,14 @@ def _winograd(
         energy = squares[0].get() + squares[1].get()
         for guard, needed in checks:
             is_uneven = guard.is_uneven(
-                k, pixels, group, [image, *point], energy, needed, is_ragged=has_ragged_input
+                k,
+                pixels,
+                group,
+                [image, *point],
+                (height, width),
+                energy,
+                needed,
+                is_ragged=has_ragged_input,
             )
             (uneven + 1 + index).write(flag := is_uneven.select(k.integer(1), k.integer(0)))
             uneven.write(uneven.read() + flag)
