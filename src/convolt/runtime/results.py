@@ -22,14 +22,14 @@ from convolt.codegen import DType
 from convolt.runtime.tensor import Shape, Tensor, aligned_empty
 
 _SMALLEST_TO_ALIGN = 2**15  # bytes; below this, aligning costs more time than it saves
-SMALLEST_TO_RECYCLE = 2**25  # below this, the C library recycles well enough
+_SMALLEST_TO_RECYCLE = 2**25  # below this, the C library recycles well enough
 _dropped: deque[mmap.mmap] = deque(maxlen=2)
 
 
 def new_result(shape: Shape, dtype: DType) -> NDArray[Any]:
     """Return an uninitialised, contiguous array."""
     nbytes = math.prod(shape) * dtype.itemsize
-    if nbytes < SMALLEST_TO_RECYCLE:
+    if nbytes < _SMALLEST_TO_RECYCLE:
         return (np.empty if nbytes < _SMALLEST_TO_ALIGN else aligned_empty)(shape, dtype)
     block = _recycled(nbytes) or system.private_mapping(nbytes)
     owner = np.frombuffer(block, dtype)  # every view of the result keeps this alive

@@ -11,9 +11,11 @@ from torch import Tensor
 from convolt.ops.launch import launch, per_thread, recording
 from convolt.ops.options import exact_key
 from convolt.plan.linked import LinkedPlan
-from convolt.runtime.results import SMALLEST_TO_RECYCLE
 
 _MOST_SHORTCUTS = 256
+_LARGEST_RESULT = (
+    2**20
+)  # bytes. PyTorch's larger blocks often come as fresh pages, which is slower.
 
 
 class _Shortcut(NamedTuple):
@@ -46,7 +48,7 @@ class Shortcuts:
         with recording() as plans:
             result = self._function(*arguments)
         is_plain = all(x is None or _is_read_in_place(x) for x in arguments[: self._tensors])
-        if options and is_plain and len(plans) == 1 and 0 < result.nbytes < SMALLEST_TO_RECYCLE:
+        if options and is_plain and len(plans) == 1 and 0 < result.nbytes <= _LARGEST_RESULT:
             if len(self._known) >= _MOST_SHORTCUTS:
                 self._known.clear()
             self._known[key] = _Shortcut(plans[0], tuple(result.shape), result.stride())
