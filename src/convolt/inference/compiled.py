@@ -6,7 +6,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import onnx
-import onnx_ir as ir
+
+from convolt.imports import postponing
+
+# onnx-ir needs SymPy only for arithmetic on its own sizes, which convolt never asks for.
+with postponing("sympy", "onnx_ir._symbolic_shapes"):
+    import onnx_ir as ir
 
 from convolt.codegen import current_target
 from convolt.data_files import FOLDER_ENTRY
