@@ -18,7 +18,7 @@ from convolt import system
 from convolt.codegen.emitter import Emitter
 from convolt.codegen.memory import Pointer, Table
 from convolt.codegen.scalars import Bool, Emitted, Index, Int, word
-from convolt.codegen.types import BIT, BOOL, I32, I64, POINTER, DType, element_type
+from convolt.codegen.types import BIT, BOOL, I32, I64, POINTER, DType, element_type, lane_numbers
 from convolt.codegen.vectors import Mask, Vec
 
 _V = TypeVar("_V", bound=Emitted)
@@ -197,8 +197,6 @@ class Builder(Emitter):
         return sum(parts, self.integer(0))
 
     def _compare_lanes(self, relation: str, limit: Int) -> Mask:
-        kind = self.vector_type(np.dtype(f"i{self.dtype.itemsize}"))
-        limits = self.splat(self.ir.trunc(limit.value, kind.element))
-        return Mask(
-            self, self.ir.icmp_signed(relation, kind(list(range(self.lanes))), limits), BOOL
-        )
+        lanes = lane_numbers(tuple(range(self.lanes)), np.dtype(f"i{self.dtype.itemsize}"))
+        limits = self.splat(self.ir.trunc(limit.value, lanes.type.element))
+        return Mask(self, self.ir.icmp_signed(relation, lanes, limits), BOOL)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from llvmlite import ir
 
+from convolt.codegen.instructions import QuickBuilder
 from convolt.codegen.target import Target
-from convolt.codegen.types import BIT, BOOL, I32, I64, POINTER, DType, element_type
+from convolt.codegen.types import BOOL, I32, I64, INT32, POINTER, DType, vector_of, zeros_of
 
 
 class Emitter:
@@ -23,10 +25,10 @@ class Emitter:
         self._stack = ir.IRBuilder(self.function.append_basic_block())
         body = self.function.append_basic_block()
         self._stack.position_before(self._stack.branch(body))
-        self.ir = ir.IRBuilder(body)
+        self.ir: ir.IRBuilder = QuickBuilder(body)
 
     def vector_type(self, dtype: DType) -> ir.VectorType:
-        return ir.VectorType(BIT if dtype == BOOL else element_type(dtype), self.lanes)
+        return vector_of(dtype, self.lanes)
 
     def slot(self, kind: ir.Type, count: int | None = None) -> ir.Value:
         """Reserve stack space. Slots sit in the entry block, so that they can become registers."""
@@ -43,18 +45,27 @@ class Emitter:
 
     def splat(self, scalar: ir.Value) -> ir.Value:
         """Return a vector with scalar in every lane."""
-        empty = ir.VectorType(scalar.type, self.lanes)(ir.Undefined)
+        empty = _undefined(scalar.type, self.lanes)
         first = self.ir.insert_element(empty, scalar, I32(0))
-        return self.ir.shuffle_vector(first, empty, ir.VectorType(I32, self.lanes)(None))
+        return self.ir.shuffle_vector(first, empty, zeros_of(INT32, self.lanes))
 
     def uniform(self, dtype: DType, number: float) -> ir.Value:
         """Return a constant vector. LLVM parses this short form much faster than a list."""
-        kind = self.vector_type(dtype)
         value = (
             float(number) if dtype.kind == "f" else bool(number) if dtype == BOOL else int(number)
         )
-        constant = ir.FormattedConstant(kind, "")
-        constant.constant = (
-            f"splat ({kind.element(value)})"  # the constructor would repeat it per lane
-        )
-        return constant
+        return _uniform(dtype, self.lanes, value, repr(value))
+
+
+@functools.cache
+def _undefined(element: ir.Type, lanes: int) -> ir.Value:
+    return ir.VectorType(element, lanes)(ir.Undefined)
+
+
+@functools.lru_cache(maxsize=1024)
+def _uniform(dtype: DType, lanes: int, value: float, _spelling: str) -> ir.Value:
+    """The spelling keeps 0.0 and -0.0 apart in the cache."""
+    kind = vector_of(dtype, lanes)
+    constant = ir.FormattedConstant(kind, "")
+    constant.constant = f"splat ({kind.element(value)})"  # the constructor would repeat it per lane
+    return constant

@@ -11,7 +11,19 @@ from llvmlite import ir
 
 from convolt.codegen.emitter import Emitter
 from convolt.codegen.scalars import Emitted, Index, Int, word
-from convolt.codegen.types import BOOL, I32, I64, POINTER, VOID, DType, element_type, type_suffix
+from convolt.codegen.types import (
+    BOOL,
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    DType,
+    element_type,
+    lane_numbers,
+    type_suffix,
+    vector_of,
+    zeros_of,
+)
 from convolt.codegen.vectors import Mask, Vec
 
 _Row = TypeVar("_Row")
@@ -29,7 +41,14 @@ class Pointer(Emitted):
         super().__init__(emitter, value)
         self.dtype = dtype
         self._element = element_type(dtype)
-        self._vector = ir.VectorType(self._element, emitter.lanes)
+
+    @property
+    def _stored(self) -> DType:
+        return _BYTE if self.dtype == BOOL else self.dtype
+
+    @property
+    def _vector(self) -> ir.VectorType:
+        return vector_of(self._stored, self.emitter.lanes)
 
     def rebound(self, value: ir.Value) -> Self:
         return type(self)(self.emitter, value, self.dtype)
@@ -48,7 +67,12 @@ class Pointer(Emitted):
         if mask is None:
             return self._as_vector(self._load(self._vector))
         name = f"llvm.masked.load.{type_suffix(self._vector)}.p0"
-        arguments = [self.value, _ANY_ALIGNMENT, mask.value, self._vector(None)]
+        arguments = [
+            self.value,
+            _ANY_ALIGNMENT,
+            mask.value,
+            zeros_of(self._stored, self.emitter.lanes),
+        ]
         return self._as_vector(self.emitter.call(name, self._vector, arguments))
 
     def store(self, vector: Vec, mask: Mask | None = None) -> None:
@@ -73,7 +97,7 @@ class Pointer(Emitted):
         """Read count adjacent elements, and repeat them over the lanes."""
         if count > 1:
             run, lanes = self._load(ir.VectorType(self._element, count)), self.emitter.lanes
-            picks = ir.VectorType(I32, lanes)([lane % count for lane in range(lanes)])
+            picks = lane_numbers(tuple([lane % count for lane in range(lanes)]))
             return self._as_vector(self.emitter.ir.shuffle_vector(run, run, picks))
         return self._as_vector(self.emitter.splat(self._load(self._element)))
 

@@ -119,10 +119,12 @@ Index = Int | int
 
 _Count = TypeVar("_Count", Int, int)
 
+_constant = functools.lru_cache(maxsize=4096, typed=True)(I64)
+
 
 def word(index: Index) -> ir.Value:
     """Return the LLVM value of a run-time or constant integer."""
-    return index.value if isinstance(index, Int) else I64(index)
+    return index.value if isinstance(index, Int) else _constant(index)
 
 
 def ceil_div(dividend: _Count, divisor: _Count | int) -> _Count:

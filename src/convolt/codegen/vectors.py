@@ -21,6 +21,7 @@ from convolt.codegen.types import (
     INT32,
     INT64,
     DType,
+    lane_numbers,
     type_suffix,
 )
 
@@ -247,7 +248,7 @@ class Vec(Emitted):
     def shuffle(self, lanes: Sequence[int], other: Vec | None = None) -> Vec:
         """Pick lanes by constant index. Those of other follow those of self."""
         second = self if other is None else self.like(other)
-        picks = ir.VectorType(I32, len(lanes))(list(lanes))
+        picks = lane_numbers(tuple(lanes))
         return self.rebound(self.emitter.ir.shuffle_vector(self.value, second.value, picks))
 
     def permute(self, lanes: Vec) -> Vec:
