@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import gc
 import itertools
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
 from convolt import system
 from convolt.codegen import cache
@@ -21,7 +24,10 @@ llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
 _TRIPLE = llvm.get_process_triple()
-_compiling = new_lock(is_innermost=True)
+_linking = new_lock(is_innermost=True)
+# A function's key picks its lock, so that it is built once, and others are built meanwhile.
+_building = [new_lock(is_innermost=True) for _ in range(256)]
+_idle_machines: defaultdict[Target, list[llvm.TargetMachine]] = defaultdict(list)
 _library_numbers = itertools.count()
 _libraries: list[llvm.ResourceTracker] = []  # each owns the code of one function
 _addresses: dict[Code, int] = {}
@@ -40,8 +46,8 @@ class Code(NamedTuple):
     def address(self) -> int:
         """Return the lasting address of the function, which is linked once in a process."""
         if self not in _addresses:
-            with _compiling, interruptible():
-                address = _load(self.image)
+            with _linking, interruptible():
+                address = _addresses.get(self) or _load(self.image)
                 _codes[address], _addresses[self] = self, address
         return _addresses[self]
 
@@ -57,7 +63,7 @@ def compile_function(name: str, target: Target, build: Callable[[], Emitter]) ->
     The name must tell it from any other function that convolt's source can build.
     """
     key = repr((name, target.name, target.cpu, target.features, compiler_identity()))
-    with interruptible():
+    with _building[hash(key) % len(_building)], interruptible():
         code = cache.read(key)
         if code is None:
             code = _object_code(build())
@@ -67,16 +73,45 @@ def compile_function(name: str, target: Target, build: Callable[[], Emitter]) ->
 
 
 def _object_code(emitter: Emitter) -> bytes:
-    with _compiling:  # threads take turns only in LLVM itself
-        machine = _machine(emitter.target)
-        return bytes(machine.emit_object(optimised(emitter, machine)))
+    idle = _idle_machines[emitter.target]
+    try:
+        machine = idle.pop()
+    except IndexError:
+        machine = _new_machine(emitter.target)
+    with optimised(emitter, machine) as module:
+        code = _emit_object(machine, module)
+    idle.append(machine)
+    return code
+
+
+def _emit_object(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
+    """Do what `machine.emit_object` does, but without llvmlite's lock around all of LLVM.
+
+    LLVM allows that to threads that share neither a context nor a machine.
+    """
+    with ffi.OutputString() as error:
+        buffer = _unlocked_emit()(machine, module, True, error)
+        if not buffer:
+            raise RuntimeError(str(error))
+    try:
+        start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(start, size)
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
+@functools.cache
+def _unlocked_emit() -> Callable[..., object]:
+    locked = ffi.lib.LLVMPY_TargetMachineEmitToMemory
+    signature = ctypes.CFUNCTYPE(locked.restype, *locked.argtypes)
+    return signature(("LLVMPY_TargetMachineEmitToMemory", ffi.lib))
 
 
 def optimised(emitter: Emitter, machine: llvm.TargetMachine) -> llvm.ModuleRef:
-    """Return a function's module, ready for that machine's code generator."""
+    """Return a function's module, in a context of its own, ready for that machine."""
     emitter.module.triple = machine.triple
     emitter.module.data_layout = str(machine.target_data)
-    module = llvm.parse_assembly(str(emitter.module))
+    module = llvm.parse_assembly(str(emitter.module), llvm.create_context())
     module.verify()
     # Kernels are already vectorised and unrolled, so the full pipeline would only cost time.
     passes = llvm.create_new_module_pass_manager()
@@ -93,8 +128,7 @@ def _load(code: bytes) -> int:
     return int(library["entry"])
 
 
-@functools.cache
-def _machine(target: Target) -> llvm.TargetMachine:
+def _new_machine(target: Target) -> llvm.TargetMachine:
     # The older linker may put sections far apart, and crashes on COFF. For "jitdefault", llvmlite
     # takes the large code model, and ELF.
     reloc, codemodel = ("pic", "small") if system.HAS_JIT_LINK else ("default", "jitdefault")

@@ -1,6 +1,6 @@
 """Make plans and keep them. Models and operators on arrays both come through here.
 
-A plan is described, its weights are packed, and then its kernels are compiled and linked.
+A plan is described, its weights are packed while its kernels compile, and then it is linked.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from convolt.plan.linked import LinkedPlan
 from convolt.plan.plan import Plan, Ports
 from convolt.plan.store import WeightStore
 from convolt.runtime import Setup
+from convolt.runtime.compiling import compile_beside
 
 _RUNS_OF_A_DRAFT = 8
 _LARGEST_DRAFT = 2**28  # bytes that its steps write
@@ -96,8 +97,9 @@ class Planner:
             while True:
                 builder = PlanBuilder(request.setup, store, request.disabled)
                 ports = request.describe(builder)
-                if store.pack():  # else some weights ruled out a form, and the next is chosen
-                    break
+                calls = [call for step in builder.steps for call in step.calls]
+                if compile_beside(store.pack, calls, request.threads):
+                    break  # else some weights ruled out a form, and the next is chosen
             chains = DEPTH_FIRST not in request.disabled
             traffic = sum([step.result.buffer.nbytes for step in builder.steps])
             is_draft = chains and may_draft and traffic < _LARGEST_DRAFT

@@ -70,9 +70,14 @@ class Variant(NamedTuple):
     names: tuple[str, ...]
     layout: _Layout
 
+    @property
+    def key(self) -> Hashable:
+        """What tells it from the other variants of its kernel."""
+        return self.target.name, self.dtype, self.constants, self.layout
+
     def address(self) -> int:
         """Return that of its code, which is compiled or read from the cache on first use."""
-        key = (self.target.name, self.dtype, self.constants, self.layout)
+        key = self.key
         address = self.kernel.addresses.get(key)
         if address is None:
             name = f"{self.kernel.__module__}.{self.kernel.name}{key}"
