@@ -2,8 +2,11 @@
 
 import copy
 import gc
+import itertools
 import weakref
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -11,7 +14,7 @@ from torch import nn
 from torch._dynamo.utils import counters
 from torch.testing import assert_close
 
-from convolt.dynamo import Leftover, explain, runner
+from convolt.dynamo import Leftover, explain, runner, watch
 from convolt.errors import ModelError
 from convolt.runtime import workers
 
@@ -128,6 +131,46 @@ def test_changed_weights_are_noticed(sessions, monkeypatch):
         assert name == "shared" or not torch.equal(after, before), name
         before = after
     assert sessions[1 : len(CHANGES)] == [2] * (len(CHANGES) - 1)
+
+
+VIEWS = {
+    "numpy": lambda m: m[0].weight.detach().numpy()[1],
+    "numpy of a buffer": lambda m: np.asarray(m[1].running_mean),
+    "dlpack": lambda m: np.from_dlpack(m[0].weight.detach()),
+    "dlpack of a buffer": lambda m: np.from_dlpack(m[1].running_mean),
+    "data": lambda m: m[0].weight.data,
+    "state_dict": lambda m: m.state_dict()["1.bias"],
+}
+
+
+def test_writes_through_earlier_views_are_noticed(monkeypatch):
+    monkeypatch.setattr(runner, "_CALLS_THAT_REPAY_PACKING", 0)
+    for (name, view_of), calls_before in itertools.product(VIEWS.items(), (0, 1)):
+        model, x = block(), image()
+        fast, twin = compiled(model), copy.deepcopy(model)
+        for _ in range(calls_before):
+            fast(x)
+        view = view_of(model)
+        fast(x)
+        view += 1
+        view_of(twin)[...] += 1
+        assert_close(fast(x), twin(x), rtol=1e-4, atol=1e-4, msg=name)
+
+
+def test_weights_are_read_only_while_a_view_holds_them(monkeypatch):
+    sizes, digest = [], watch.xxhash.xxh3_128_intdigest
+    hashing = SimpleNamespace(xxh3_128_intdigest=lambda x: sizes.append(len(x)) or digest(x))
+    monkeypatch.setattr(watch, "xxhash", hashing)
+    model, x = block(), image()
+    fast, view = compiled(model), model[0].bias.detach().numpy()
+    fast(x)
+    sizes.clear()
+    fast(x), fast(x)
+    view += 1
+    del view
+    y, *_ = fast(x), fast(x), fast(x)
+    assert sizes == [model[0].bias.nbytes] * 3
+    assert_close(y, model(x))
 
 
 def test_a_change_is_noticed_by_every_graph_that_reads_the_weight():

@@ -3,7 +3,8 @@
 A tensor's version misses writes through `.data`, and batch normalisation's to its statistics. So
 its storage is marked copy-on-write instead. PyTorch clears that mark whenever it hands out a
 pointer for writing, and since no copy exists, nothing is copied. A storage without the mark is
-read again, which for borrowed or shared memory, that cannot be marked, is every time.
+read again. That is every time for borrowed or shared memory, which cannot be marked, and for as
+long as anything else holds the storage, since that may be an array which has its pointer already.
 """
 
 from __future__ import annotations
@@ -11,7 +12,8 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import weakref
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
 import torch
 import xxhash
@@ -21,6 +23,7 @@ from convolt.locks import new_lock
 
 _is_marked = torch._C._is_cow_tensor  # type: ignore[attr-defined]
 _digests: weakref.WeakKeyDictionary[UntypedStorage, int] = weakref.WeakKeyDictionary()
+"""Those of the storages that were marked here."""
 _lock = new_lock()
 _markings = 0  # one watch may put back a mark that another has yet to miss
 
@@ -41,17 +44,31 @@ class Watch:
 
 
 def _read(tensors: Sequence[Tensor]) -> tuple[list[int], int]:
+    owners: defaultdict[UntypedStorage, dict[int, Tensor]] = defaultdict(dict)
+    for tensor in tensors:
+        owners[tensor.untyped_storage()][id(tensor)] = tensor
     with _lock:
-        return [_digest(tensor) for tensor in tensors], _markings
+        return [_digest(storage, known.values()) for storage, known in owners.items()], _markings
 
 
-def _digest(tensor: Tensor) -> int:
+def _digest(storage: UntypedStorage, owners: Collection[Tensor]) -> int:
     global _markings
-    storage = tensor.untyped_storage()
-    if not (_is_marked(tensor) and storage in _digests):
-        contents = (ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr())
-        _digests[storage] = xxhash.xxh3_128_intdigest(memoryview(contents))
+    tensor, *_ = owners
+    if _is_marked(tensor) and storage in _digests:
+        return _digests[storage]
+    _digests.pop(storage, None)
+    contents = (ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr())
+    is_private = _has_only(storage, owners)  # asked first, in case a view is written and dropped
+    digest = xxhash.xxh3_128_intdigest(memoryview(contents))
+    if is_private:
         with contextlib.suppress(RuntimeError):  # the memory is not PyTorch's own
             torch._lazy_clone(tensor.detach())
+            _digests[storage] = digest
             _markings += 1
-    return _digests[storage]
+    return digest
+
+
+def _has_only(storage: UntypedStorage, owners: Collection[Tensor]) -> bool:
+    """A NumPy or DLPack array holds one of these tensors, or another on the same storage."""
+    holders = torch._C._storage_Use_Count(storage._cdata) - 1  # less its Python object
+    return holders == len(owners) and all(tensor._use_count() == 1 for tensor in owners)
