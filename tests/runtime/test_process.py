@@ -234,7 +234,7 @@ def test_dropping_a_model_frees_it_without_the_garbage_collector():
     constants = [buffer for _, buffer in plan.plan.blueprint.constants]
     arrays = [buffer.array for buffer in constants if buffer.name]
     arrays += [weight.buffer.array for weight in stage._lowering._weights.values()]
-    arrays.append(session._engine._idle_workspaces[0].words)
+    arrays.append(session._engine._idle_workspaces[0].words.obj)
     watched = [weakref.ref(array) for array in arrays if array is not None]
     gc.disable()
     try:

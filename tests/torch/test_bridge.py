@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -152,6 +153,7 @@ USES = {
 def test_tracers_and_transforms(use):
     torch.compiler.reset()
     x, w = detached(6)
+    whole(C)(x, w)  # which leaves shortcuts that must not be taken
     ours, theirs = (USES[use](whole(module), x.clone(), w.clone()) for module in (C, F))
     assert type(ours) is type(theirs)
     torch.testing.assert_close(ours, theirs)
@@ -196,6 +198,7 @@ def test_a_dispatch_mode_sees_the_operator():
             return function(*args, **kwargs or {})
 
     seen, x = [], detached()[0]
+    C.channel_shuffle(x, 2)
     with Watching():
         C.channel_shuffle(x, 2)
     assert seen == ["convolt::channel_shuffle"]
@@ -237,6 +240,41 @@ def test_autocast_gives_pytorchs_types_and_values(lower, given, is_compiled):
     torch.compiler.reset()
     ours = torch.compile(layers, backend="eager", fullgraph=True) if is_compiled else layers
     torch.testing.assert_close(run(C, ours), run(F, layers), rtol=2e-2, atol=2e-2)
+
+
+def test_repeated_calls_follow_their_options_and_modes():
+    x, w = torch.randn(1, 4, 6, 6).bfloat16(), torch.randn(4, 4, 1, 1).bfloat16()
+    leaf, size = torch.randn(1, 4, 6, 6, requires_grad=True), np.array([3, 4])
+
+    def calls(module):
+        for lower in (torch.bfloat16, torch.float16):
+            with torch.autocast("cpu", lower):
+                yield module.conv2d(x, w)
+        yield module.conv2d(x, w), module.conv2d(x, w, w[:, 0, 0, 0]), module.conv2d(x, w, None)
+        yield module.conv2d(x, w, stride=2), module.conv2d(x, w, padding=2)
+        yield module.conv2d(w, w), module.conv2d(w, w.clone()), module.conv2d(w, -w)
+        yield module.unfold(leaf[0], 2), module.unfold(leaf, 2), module.unfold(leaf, 2, 2)
+        for shape in (x.shape[2:], w.shape[1:3], size, size[::-1]):
+            yield module.interpolate(leaf, shape if module is C else list(map(int, shape)))
+        for mode in (torch.no_grad, torch.enable_grad, torch.inference_mode):
+            with mode():
+                y = module.interpolate(leaf, 5)
+            yield y, y.requires_grad, y.is_inference()
+
+    for _ in range(3):
+        torch.testing.assert_close(list(calls(C)), list(calls(F)), rtol=0.02, atol=0.05)
+    C.interpolate(leaf, (2, 1))
+    with pytest.raises((TypeError, ValueError), match="size"):
+        C.interpolate(leaf, (2.0, 1))
+
+
+def test_a_repeated_call_is_not_checked_again(monkeypatch):
+    x = torch.randn(1, 4, 6, 6, requires_grad=True)
+    C.interpolate(x, size=x.shape[1:3]).sum().backward()
+    monkeypatch.setattr(operators, "interpolate", None)
+    monkeypatch.setattr(torch.Tensor, "numpy", None)
+    other = torch.randn_like(x).requires_grad_()
+    assert torch.equal(C.interpolate(other, size=x.shape[1:3]), F.interpolate(other, (4, 6)))
 
 
 def test_repeated_calls_follow_their_tensors():

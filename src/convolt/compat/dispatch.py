@@ -18,7 +18,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def traceable(function: _Function) -> _Function:
-    """As `convolt.torch.tracing.traceable`, but without importing PyTorch."""
+    """As `convolt.torch.public`, but without shortcuts, and without importing PyTorch."""
     name = register(function)
 
     @functools.wraps(function)

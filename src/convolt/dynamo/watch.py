@@ -22,6 +22,7 @@ from torch import Tensor, UntypedStorage
 from convolt.locks import new_lock
 
 _is_marked = torch._C._is_cow_tensor  # type: ignore[attr-defined]
+_use_count = Tensor._use_count  # type: ignore[attr-defined]
 _digests: weakref.WeakKeyDictionary[UntypedStorage, int] = weakref.WeakKeyDictionary()
 """Those of the storages that were marked here."""
 _lock = new_lock()
@@ -71,4 +72,4 @@ def _digest(storage: UntypedStorage, owners: Collection[Tensor]) -> int:
 def _has_only(storage: UntypedStorage, owners: Collection[Tensor]) -> bool:
     """A NumPy or DLPack array holds one of these tensors, or another on the same storage."""
     holders = torch._C._storage_Use_Count(storage._cdata) - 1  # less its Python object
-    return holders == len(owners) and all(tensor._use_count() == 1 for tensor in owners)
+    return holders == len(owners) and all(_use_count(tensor) == 1 for tensor in owners)

@@ -29,6 +29,11 @@ def plain(value: Any) -> Any:
     return value
 
 
+def is_plain(value: Any) -> bool:
+    """Return whether options are all Python's own. Of an array, a key would hold just the bytes."""
+    return all(map(is_plain, value)) if type(value) in (tuple, list) else type(value) in _PLAIN
+
+
 def exact_key(options: tuple[Any, ...]) -> bytes | None:
     """Return what equals the key of plain options only if values and types are the same.
 

@@ -34,7 +34,9 @@ class Plan(NamedTuple):
     """The same for each call of the blueprint."""
 
     @staticmethod
-    def of(b: PlanBuilder, ports: Ports, threads: int, *, chains: bool) -> Plan:
+    def of(
+        b: PlanBuilder, ports: Ports, threads: int, *, chains: bool, has_team: bool = False
+    ) -> Plan:
         calls = [call for step in b.steps for call in step.calls]
         clocks = Tensor.empty((1 + len(calls),), INT64)
         ported = (*ports.inputs, *ports.outputs, clocks, *(c.found for c in b.index_checks))
@@ -46,7 +48,9 @@ class Plan(NamedTuple):
             calls[span] = [chain(b.setup, calls[span], run.sweeps, run.inner, run.bands, timing)]
             call_edges[span] = [run.start]
         return Plan(
-            blueprint=Blueprint.of(calls, buffers, threads, b.setup.schedule.claims),
+            blueprint=Blueprint.of(
+                calls, buffers, threads, b.setup.schedule.claims, has_team=has_team
+            ),
             outputs=list(map(Output.of, ports.outputs)),
             index_checks=b.index_checks,
             steps=[step._replace(calls=()) for step in b.steps],

@@ -103,7 +103,13 @@ class Planner:
             chains = DEPTH_FIRST not in request.disabled
             traffic = sum([step.result.buffer.nbytes for step in builder.steps])
             is_draft = chains and may_draft and traffic < _LARGEST_DRAFT
-            plan = Plan.of(builder, ports, request.threads, chains=chains and not is_draft)
+            plan = Plan.of(
+                builder,
+                ports,
+                request.threads,
+                chains=chains and not is_draft,
+                has_team=bool(request.team),
+            )
             return LinkedPlan(plan, _exact(weakref.proxy(self), request), request.team), is_draft
 
 

@@ -20,6 +20,7 @@ _CLAIMS_PER_THREAD = 8
 _SMALLEST_CLAIM_CYCLES = 8_000
 _LARGEST_CLAIM_CYCLES = 10_000_000
 _WORTH_WAKING_CYCLES = 100_000
+_WORTH_A_TEAM_CYCLES = 30_000  # OpenMP's threads are awake already
 _CYCLES_PER_PORT_BYTE = 0.25  # estimates assume the cache, but ports come from beyond it
 
 
@@ -40,10 +41,16 @@ class Blueprint(NamedTuple):
 
     @staticmethod
     def of(
-        calls: Sequence[Call], ports: Sequence[Buffer], threads: int, claims: int | None = None
+        calls: Sequence[Call],
+        ports: Sequence[Buffer],
+        threads: int,
+        claims: int | None = None,
+        *,
+        has_team: bool = False,
     ) -> Blueprint:
         traffic = _CYCLES_PER_PORT_BYTE * sum(port.nbytes for port in ports)
-        if traffic + sum(call.work.cycles for call in calls) <= _WORTH_WAKING_CYCLES:
+        worth = _WORTH_A_TEAM_CYCLES if has_team else _WORTH_WAKING_CYCLES
+        if traffic + sum(call.work.cycles for call in calls) <= worth:
             threads = 1
         bases = {buffer: FIRST_PORT_BASE + index for index, buffer in enumerate(ports)}
         offsets, arena_bytes = arena.place(

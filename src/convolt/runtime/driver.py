@@ -42,6 +42,7 @@ class Job(IntEnum):
     """The words that describe one run. The addresses of its memory blocks follow them."""
 
     ENTRIES, CALLS, THREADS, SCRATCH, SCRATCH_BYTES, COUNTERS, CANCELLED, STATUS = range(8)
+    """Scratch and counters are given in bytes from the job's own address."""
     POSITION = 8
     """The call at which the caller resumes, or -1 before it has begun."""
     STAMPS = 9
@@ -92,7 +93,7 @@ def _lead(k: Builder) -> None:
     job, mailbox = map(k.pointer, k.parameters)
     calls, position = (job + Job.CALLS).read(), job + Job.POSITION
     with k.when(position.read() < 0):
-        counters = k.pointer((job + Job.COUNTERS).read())
+        counters = k.pointer(job.address() + (job + Job.COUNTERS).read())
         for line in k.range(calls * ((job + Job.THREADS).read() + 1)):
             (counters + line * LINE_WORDS).write(0)
         position.write(0)
@@ -134,8 +135,8 @@ def _serve(k: Builder) -> None:
 def _walk(k: Builder, job: Pointer, thread: Int, start: Int, budget: int) -> Int:
     """Work through the calls until they or the budget run out. Return the call to resume at."""
     entries, threads = k.pointer((job + Job.ENTRIES).read()), (job + Job.THREADS).read()
-    counters = k.pointer((job + Job.COUNTERS).read())
-    scratch = (job + Job.SCRATCH).read() + thread * (job + Job.SCRATCH_BYTES).read()
+    counters = k.pointer(job.address() + (job + Job.COUNTERS).read())
+    scratch = job.address() + (job + Job.SCRATCH).read() + thread * (job + Job.SCRATCH_BYTES).read()
     position, spent = Variable(start), Variable(k.integer(0))
 
     def may_go_on() -> Bool:
@@ -214,7 +215,8 @@ def _spinning(k: Builder, condition: Callable[[], Bool]) -> Iterator[None]:
 
 def _compiled(emit: Callable[[Builder], None]) -> Callable[[int, int], int]:
     """Return a function of two words. Calling it through ctypes releases the GIL."""
-    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(_address(emit))
+    word = ctypes.c_void_p  # which ctypes converts sooner than an integer type
+    return ctypes.CFUNCTYPE(ctypes.c_int64, word, word)(_address(emit))
 
 
 def _address(emit: Callable[[Builder], None]) -> int:

@@ -18,6 +18,7 @@ from convolt.runtime.tensor import address_of, aligned_empty
 from convolt.runtime.workers import prepare_threads, run_job
 
 _PAGE = 4096
+_STATUS = int(Job.STATUS)  # looking up a member takes as long as a small kernel
 
 
 class Workspace:
@@ -26,15 +27,11 @@ class Workspace:
     def __init__(self) -> None:
         self.poll: Callable[[], None] | None = None
         """Called every few tens of milliseconds in a run, which it may end by raising."""
-        self._grow(_PAGE)
+        self.grow(_PAGE)
 
-    def reserve(self, nbytes: int) -> None:
-        if nbytes > self.words.nbytes:
-            self._grow(nbytes)
-
-    def _grow(self, nbytes: int) -> None:
-        self.words: NDArray[np.int64] = aligned_empty((-(-nbytes // 8),), np.int64)
-        self.address = self.words.ctypes.data
+    def grow(self, nbytes: int) -> None:
+        words = aligned_empty((-(-nbytes // 8),), np.int64)
+        self.words, self.address, self.nbytes = words.data, address_of(words), words.nbytes
 
 
 class Executable:
@@ -57,13 +54,14 @@ class Executable:
         prepare_threads(self._workers)
         self._table = blueprint.linked()
         self._constants = blueprint.constants  # the table holds only their addresses
-        self._header = header = [0] * Job.BASES
+        header = [0] * Job.BASES
         header[Job.ENTRIES], header[Job.CALLS] = address_of(self._table), blueprint.calls
         header[Job.THREADS], header[Job.POSITION] = threads, -1
         header[Job.SCRATCH], header[Job.SCRATCH_BYTES] = scratch, scratch_bytes
         header[Job.COUNTERS] = counters
         header[Job.TEAM], header[Job.MEMBER] = team, team and join_address()
-        self._format = struct.Struct(f"{Job.BASES + bases}q")
+        self._header = struct.pack(f"{Job.BASES}q", *header)
+        self._write_job = struct.Struct(f"{len(self._header)}s{bases}q").pack_into
 
     def run(
         self,
@@ -81,15 +79,14 @@ class Executable:
         self, workspace: Workspace, ports: Iterable[int], stamps: NDArray[np.int64] | None = None
     ) -> int:
         """Run on the ports' addresses."""
-        workspace.reserve(self._bytes)
+        if self._bytes > workspace.nbytes:
+            workspace.grow(self._bytes)
         job, start = workspace.words, workspace.address
-        words = self._header.copy()
-        words[Job.SCRATCH] += start
-        words[Job.COUNTERS] += start
-        words[Job.STAMPS] = 0 if stamps is None else address_of(stamps)
-        self._format.pack_into(job.data, 0, *words, 0, start + self._arena, *ports)
+        self._write_job(job, 0, self._header, 0, start + self._arena, *ports)
+        if stamps is not None:
+            job[Job.STAMPS] = address_of(stamps)
         run_job(job, start, self._workers, workspace.poll)
-        return job.item(Job.STATUS)
+        return job[_STATUS]
 
 
 def run_once(*calls: Call, threads: int = 1) -> int:

@@ -10,7 +10,6 @@ from contextvars import ContextVar
 from queue import SimpleQueue
 
 import numpy as np
-from numpy.typing import NDArray
 
 from convolt import system
 from convolt.errors import InputError
@@ -90,7 +89,7 @@ def prepare_threads(threads: int) -> None:
         driver.serve()
 
 
-def run_job(job: NDArray[np.int64], address: int, threads: int, poll: _Poll = None) -> None:
+def run_job(job: memoryview, address: int, threads: int, poll: _Poll = None) -> None:
     """Run a job to its end. While another caller has the workers, this thread works alone."""
     pool = _pool
     if threads == 1 or not pool.in_use.acquire(blocking=False):
@@ -103,7 +102,7 @@ def run_job(job: NDArray[np.int64], address: int, threads: int, poll: _Poll = No
         pool.in_use.release()
 
 
-def _lead(job: NDArray[np.int64], address: int, mailbox: int, poll: _Poll) -> None:
+def _lead(job: memoryview, address: int, mailbox: int, poll: _Poll) -> None:
     lead = driver.lead()
     try:
         while not lead(address, mailbox):

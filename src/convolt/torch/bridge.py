@@ -6,8 +6,7 @@ import ctypes
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,24 +14,43 @@ from torch._C._functorch import TransformType
 from torch._compile import _disable_dynamo
 from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from convolt.errors import InputError, needing_extra
 from convolt.ops.launch import Array, Team
-from convolt.torch.shortcuts import Shortcuts
+from convolt.torch.direct import Direct
+from convolt.torch.shortcuts import (
+    PLAIN_TENSORS,
+    Note,
+    Shortcut,
+    Shortcuts,
+    are_transforms_active,
+    is_interpreting,
+    is_watched,
+    per_thread,
+    present,
+)
 
 Gradients = Callable[..., Sequence[Tensor | None]]
-
-_is_interpreting = ContextVar("is_interpreting", default=False)
 
 
 @contextmanager
 def interpreting() -> Iterator[None]:
     """Send CPU tensors, and later their gradients, to the GPU's kernels in Triton's interpreter."""
-    token = _is_interpreting.set(True)
+    token = is_interpreting.set(True)
     try:
         yield
     finally:
-        _is_interpreting.reset(token)
+        is_interpreting.reset(token)
+
+
+class _Call(NamedTuple):
+    """What a plain call and its gradient need, besides the tensors."""
+
+    run: Shortcut
+    options: tuple[Any, ...]
+    shapes: list[tuple[int, ...]]
+    is_interpreted: bool
 
 
 class Operator:
@@ -72,7 +90,7 @@ class Operator:
         self._describe, self._gpu_plan = describe, gpu_plan
         self._name, self._check, self._joins_batches = name, check, joins_batches
         self._tensors = schema.partition("->")[0].count("Tensor")
-        self._run_on_cpu = Shortcuts(self._run_on_arrays, self._tensors)
+        self._eager_calls, self._dispatched_calls = Shortcuts(), Shortcuts()
         self.registered = torch.library.custom_op(
             f"convolt::{name}",
             self._run_registered,
@@ -84,11 +102,9 @@ class Operator:
         self.registered.register_vmap(self._map)
         self.registered.register_autograd(self._backward, setup_context=self._remember)
 
-        def forward(ctx: Any, *arguments: Any) -> Tensor:
-            self._remember(ctx, arguments, None)
-            return self._run(*arguments)
-
-        self._apply = _function(name, forward=forward, backward=self._backward)
+        plain = _function(name, forward=self._forward_plainly, backward=self._backward_plainly)
+        # The method that this skips is there for torch.func.
+        self._apply = super(torch.autograd.Function, plain).apply  # type: ignore[misc]
         # torch.func needs this form, whose calls cost more, and which torch.compile cannot follow.
         transformed = _function(
             name,
@@ -99,41 +115,67 @@ class Operator:
             vmap=self._map,
         )
         self._transformed: Callable[..., Tensor] = _disable_dynamo(
-            lambda *arguments: transformed(*arguments)
+            lambda *arguments: transformed.apply(*arguments)
         )
 
     def __call__(self, *arguments: Any) -> Tensor:
-        needs_gradient, is_watched = False, torch.compiler.is_compiling()
-        is_transformed = _are_transforms_active() and not (is_watched and _is_only_mapped())
+        if is_compiling():
+            return self._through_pytorch(arguments)
+        tensors, options = present(arguments[: self._tensors]), arguments[self._tensors :]
+        shortcut = self._eager_calls.find(tensors, options)
+        if shortcut is None:
+            if is_watched() or not all(map(self._is_plain, tensors)):
+                return self._through_pytorch(arguments)
+            shortcut = self._differentiable(tensors, options)
+            self._eager_calls.add(tensors, options, shortcut)
+        result = shortcut(*tensors)
+        if per_thread.notes is not None:
+            per_thread.notes.append(Note(tensors, result, shortcut))
+        return result
+
+    def _is_plain(self, x: Tensor) -> bool:
+        return (
+            type(x) in PLAIN_TENSORS
+            and (x.is_cpu or (x.is_cuda and self._gpu_plan is not None))
+            and not (_is_batched(x) or _is_wrapped(x))
+        )
+
+    def _through_pytorch(self, arguments: tuple[Any, ...]) -> Tensor:
+        is_transformed = are_transforms_active() and not (is_compiling() and _is_only_mapped())
         if is_transformed or forward_ad._current_level >= 0:
             return self._transformed(*arguments)
-        is_watched = (
-            is_watched
-            or _count_modes() > 0
-            # A default device is a function mode too, and need not see the call.
-            or (_has_function_mode() and _count_early_modes() > 0)
-        )
-        for x in arguments[: self._tensors]:
-            if x is not None:
-                needs_gradient |= x.requires_grad
-                is_watched = (
-                    is_watched
-                    or type(x) not in _PLAIN
-                    or not (x.is_cpu or (x.is_cuda and self._gpu_plan))
-                    or _is_batched(x)
-                )
-        result: Tensor
-        if is_watched:
-            result = self.registered(*arguments)
-        elif needs_gradient and torch.is_grad_enabled():
-            result = self._apply(*arguments)
-        else:
-            result = self._run(*arguments)
+        result: Tensor = self.registered(*arguments)
         return result
+
+    def _differentiable(self, tensors: Sequence[Tensor], options: tuple[Any, ...]) -> Shortcut:
+        run, apply = self._computing(tensors[0], options), self._apply
+        if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
+            return run
+        call = _Call(run, options, [tuple(x.shape) for x in tensors], is_interpreting.get())
+        return functools.partial(apply, call)
+
+    def _forward_plainly(self, ctx: Any, call: _Call, *tensors: Tensor) -> Tensor:
+        ctx.call = call
+        if self._saves:
+            ctx.save_for_backward(*tensors, *[None] * (self._tensors - len(tensors)))
+        return call.run(*tensors)
+
+    def _backward_plainly(self, ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        _, options, shapes, is_interpreted = ctx.call
+        if is_interpreted and not is_interpreting.get():
+            with interpreting():
+                return self._backward_plainly(ctx, dy)
+        known = ctx.saved_tensors if self._saves else shapes
+        return None, *self._gradients((*ctx.needs_input_grad[1:], False), dy, *known, *options)
 
     def _run_registered(self, *arguments: Any) -> Tensor:
         self._refuse_tangents()
-        return self._run(*arguments)
+        tensors, options = present(arguments[: self._tensors]), arguments[self._tensors :]
+        shortcut = self._dispatched_calls.find(tensors, options)
+        if shortcut is None:
+            shortcut = self._computing(tensors[0], options)
+            self._dispatched_calls.add(tensors, options, shortcut)
+        return shortcut(*tensors)
 
     def _describe_checked(self, *arguments: Any) -> Tensor:
         self._refuse_tangents()
@@ -154,29 +196,22 @@ class Operator:
                 "recorded graph; differentiate the function that was recorded"
             )
 
-    def _run(self, *arguments: Any) -> Tensor:
-        if self._gpu_plan and (arguments[0].is_cuda or _is_interpreting.get()):
-            return _gpu_launch()(self._gpu_plan, self._describe, arguments[0], arguments[1:])
-        count, dtype = self._tensors, arguments[0].dtype
-        if dtype is torch.bfloat16:  # which NumPy lacks
-            return self._run(
-                *(None if x is None else x.float() for x in arguments[:count]), *arguments[count:]
-            ).to(dtype)
-        return self._run_on_cpu(arguments)
+    def _computing(self, first: Tensor, options: tuple[Any, ...]) -> Shortcut:
+        if self._gpu_plan and (first.is_cuda or is_interpreting.get()):
+            launch = functools.partial(_gpu_launch(), self._gpu_plan, self._describe)
+            return lambda x: launch(x, options)
+        return Direct(functools.partial(self._run_on_arrays, options)).run
 
-    def _run_on_arrays(self, *arguments: Any) -> Tensor:
-        count = self._tensors
-        arrays = [
-            None if x is None else x.numpy(force=x.requires_grad or x.is_neg())
-            for x in arguments[:count]
-        ]
-        return torch.from_numpy(
-            self._compute(*arrays, *arguments[count:], threads=team(torch.get_num_threads()))
-        )
+    def _run_on_arrays(self, options: tuple[Any, ...], *tensors: Tensor) -> Tensor:
+        if tensors[0].dtype is torch.bfloat16:  # which NumPy lacks
+            return self._run_on_arrays(options, *[x.float() for x in tensors]).bfloat16()
+        arrays = [x.numpy(force=x.requires_grad or x.is_neg()) for x in tensors]
+        absent, threads = [None] * (self._tensors - len(tensors)), team(torch.get_num_threads())
+        return torch.from_numpy(self._compute(*arrays, *absent, *options, threads=threads))
 
     def _remember(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         tensors, ctx.options = inputs[: self._tensors], inputs[self._tensors :]
-        ctx.is_interpreted = _is_interpreting.get()
+        ctx.is_interpreted = is_interpreting.get()
         if self._saves:
             ctx.save_for_backward(*tensors)
         else:
@@ -213,7 +248,7 @@ class Operator:
         return torch.stack(results), 0
 
     def _backward(self, ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        if ctx.is_interpreted and not _is_interpreting.get():
+        if ctx.is_interpreted and not is_interpreting.get():
             with interpreting():
                 return self._backward(ctx, dy)
         known = ctx.saved_tensors if self._saves else ctx.shapes
@@ -221,13 +256,9 @@ class Operator:
         return *gradients, *[None] * len(ctx.options)
 
 
-_PLAIN = (Tensor, torch.nn.Parameter)
-_are_transforms_active = torch._C._are_functorch_transforms_active
 _is_batched = torch._C._functorch.is_legacy_batchedtensor  # as from grad(is_grads_batched=True)
-_count_modes = torch._C._len_torch_dispatch_stack
-_count_early_modes: Callable[[], int] = torch._ops._len_torch_dispatch_stack_pre_dispatch
+_is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor  # it may outlive its transform
 _unpack_dual: Callable[[Tensor], Any] = forward_ad.unpack_dual
-_has_function_mode = torch._C._is_torch_function_mode_enabled
 
 
 def _is_only_mapped() -> bool:
@@ -236,11 +267,10 @@ def _is_only_mapped() -> bool:
     return innermost.level() == 1 and innermost.key() == TransformType.Vmap
 
 
-def _function(name: str, **methods: Callable[..., Any]) -> Callable[..., Tensor]:
-    """Return what applies an autograd function with these methods."""
+def _function(name: str, **methods: Callable[..., Any]) -> Any:
+    """Return an autograd function with these methods."""
     static = {key: staticmethod(method) for key, method in methods.items()}
-    function: Any = type(f"Convolt_{name}", (torch.autograd.Function,), static)
-    return cast(Callable[..., Tensor], function.apply)
+    return type(f"Convolt_{name}", (torch.autograd.Function,), static)
 
 
 def _numbers_in(argument: Any) -> Sequence[Any]:

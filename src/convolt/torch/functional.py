@@ -14,7 +14,7 @@ from convolt.geometry import Padding, place_columns, whole_number
 from convolt.geometry.conventions import TORCH_NEAREST
 from convolt.ops.options import plain
 from convolt.torch import autocast, operators
-from convolt.torch.tracing import traceable
+from convolt.torch.public import public
 
 Numbers = int | Sequence[int]
 
@@ -31,7 +31,7 @@ _MODES = {
 }
 
 
-@traceable
+@public
 def interpolate(
     input: Tensor,
     size: Numbers | None = None,
@@ -90,7 +90,7 @@ def _has_wide_pixels(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return True
 
 
-@traceable
+@public
 def unfold(
     input: Tensor,
     kernel_size: Numbers,
@@ -102,7 +102,7 @@ def unfold(
     return _batched(operators.unfold, input, 4, kernel, *_window(stride, padding, dilation, 2))
 
 
-@traceable
+@public
 def fold(
     input: Tensor,
     output_size: Numbers,
@@ -115,14 +115,14 @@ def fold(
     return _batched(operators.fold, input, 3, *sizes, *_window(stride, padding, dilation, 2))
 
 
-@traceable
+@public
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     if input.dim() < 3:
         raise ShapeError(f"input must have rank 3 or more, got shape {list(input.shape)}")
     return operators.channel_shuffle(input, _whole("groups", groups))
 
 
-@traceable
+@public
 def im2col_fractal(
     input: Tensor,
     kernel: Numbers,
@@ -138,7 +138,7 @@ def im2col_fractal(
     return operators.im2col_fractal(input, *window)
 
 
-@traceable
+@public
 def col2im_fractal(
     input: Tensor,
     size: Numbers,
@@ -194,7 +194,7 @@ def _convolution(rank: int) -> Callable[..., Tensor]:
         return _batched(operators.conv_on_any_device, input, rank + 2, weight, bias, *options)
 
     conv.__name__ = conv.__qualname__ = f"conv{rank}d"
-    return traceable(conv)
+    return public(conv, 3)
 
 
 conv1d, conv2d, conv3d = _convolution(1), _convolution(2), _convolution(3)

@@ -1,60 +1,118 @@
-"""Repeat a plan on tensors' addresses. Going through NumPy takes longer than a small operator."""
+"""Know a call that is like an earlier one. Checking it again takes longer than a small operator."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, get_num_threads, is_grad_enabled
+from torch.autograd import forward_ad
 
-from convolt.ops.launch import launch, per_thread, recording
-from convolt.ops.options import exact_key
-from convolt.plan.linked import LinkedPlan
+from convolt.ops.launch import launch
+from convolt.ops.options import exact_key, is_plain
+
+Shortcut = Callable[..., Tensor]
+"""Does to other tensors what a call did to its own."""
+
+PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+is_interpreting = ContextVar("is_interpreting", default=False)
 
 _MOST_SHORTCUTS = 256
-_LARGEST_RESULT = (
-    2**20
-)  # bytes. PyTorch's larger blocks often come as fresh pages, which is slower.
-
-
-class _Shortcut(NamedTuple):
-    plan: LinkedPlan
-    shape: Sequence[int]
-    strides: Sequence[int]
+# It compares classes, types, devices, sizes, strides, the need for gradients, and dispatch keys.
+# Those include the thread's, and so tell of inference mode and autocast.
+_Guards: Any = torch._C._dynamo.guards.TensorGuards
+are_transforms_active = torch._C._are_functorch_transforms_active
+_count_modes = torch._C._len_torch_dispatch_stack
+_count_early_modes: Callable[[], int] = torch._ops._len_torch_dispatch_stack_pre_dispatch
+_has_function_mode = torch._C._is_torch_function_mode_enabled
 
 
 class Shortcuts:
-    """Calls a function that runs one plan on its tensors, or else that plan itself."""
+    """Those of one function, which takes a tensor and perhaps more, and then options."""
 
-    def __init__(self, function: Callable[..., Tensor], tensors: int) -> None:
-        self._function, self._tensors = function, tensors
-        self._known: dict[Any, _Shortcut] = {}
+    def __init__(self) -> None:
+        self._known: dict[Any, list[tuple[Callable[..., bool], Shortcut]]] = {}
+        self._count = 0
 
-    def __call__(self, arguments: tuple[Any, ...]) -> Tensor:
-        options = exact_key(arguments[self._tensors :])
-        facts, addresses = [options, torch.get_num_threads(), launch.planner], []
-        for x in arguments[: self._tensors]:
-            if x is not None:
-                facts += x.shape, x.stride(), x.dtype, x.is_neg()
-                addresses.append(x.data_ptr())
-        key = tuple(facts)
-        shortcut = self._known.get(key)
-        if shortcut is not None and all(addresses):  # a tensor of zeros may have no memory
-            plan, shape, strides = shortcut
-            result = arguments[0].new_empty_strided(shape, strides)
-            if plan.run_at(per_thread.workspace, (*addresses, result.data_ptr())):
-                return result  # type: ignore[no-any-return]
-        with recording() as plans:
-            result = self._function(*arguments)
-        is_plain = all(x is None or _is_read_in_place(x) for x in arguments[: self._tensors])
-        if options and is_plain and len(plans) == 1 and 0 < result.nbytes <= _LARGEST_RESULT:
-            if len(self._known) >= _MOST_SHORTCUTS:
-                self._known.clear()
-            self._known[key] = _Shortcut(plans[0], tuple(result.shape), result.stride())
-        return result
+    def find(self, tensors: Sequence[Any], options: tuple[Any, ...]) -> Shortcut | None:
+        if tensors and type(tensors[0]) in PLAIN_TENSORS:
+            for are_alike, shortcut in self._known.get(_key(tensors, options), ()):
+                if are_alike(*tensors):
+                    return shortcut
+        return None
+
+    def add(self, tensors: Sequence[Tensor], options: tuple[Any, ...], shortcut: Shortcut) -> None:
+        if not is_plain(_without_sizes(options)):
+            return
+        if self._count >= _MOST_SHORTCUTS:
+            self._known, self._count = {}, 0
+        guards = _Guards(
+            *tensors,
+            dynamic_dims_sizes=[list(x.shape) for x in tensors],
+            dynamic_dims_strides=[list(x.stride()) for x in tensors],
+        )
+        self._known.setdefault(_key(tensors, options), []).append((guards.check, shortcut))
+        self._count += 1
 
 
-def _is_read_in_place(x: Tensor) -> bool:
-    """Otherwise the plan was made for a copy, whose strides may differ."""
-    return not x.is_neg() and x.data_ptr() > 0 and x.data_ptr() % x.element_size() == 0
+def _key(tensors: Sequence[Tensor], options: tuple[Any, ...]) -> tuple[Any, ...]:
+    return (
+        exact_key(options) or exact_key(_without_sizes(options)),
+        len(tensors),
+        tensors[0].shape,
+        get_num_threads(),
+        is_grad_enabled(),
+        is_watched(),
+        is_interpreting.get(),
+        launch.planner,
+    )
+
+
+def is_watched() -> bool:
+    """Return whether a transform or a mode must see this thread's calls."""
+    return (
+        are_transforms_active()
+        or forward_ad._current_level >= 0
+        or _count_modes() > 0
+        # A default device is a function mode too, and need not see the call.
+        or (_has_function_mode() and _count_early_modes() > 0)
+    )
+
+
+def _without_sizes(options: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Turn each `torch.Size`, as in `size=y.shape[2:]`, into what a key can hold."""
+    return tuple([[*value] if type(value) is torch.Size else value for value in options])
+
+
+def present(tensors: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Only the last tensor of a function may be optional."""
+    return tensors[:-1] if tensors and tensors[-1] is None else tensors
+
+
+class Note(NamedTuple):
+    """An operator was called."""
+
+    tensors: Sequence[Tensor]
+    result: Tensor
+    shortcut: Shortcut
+
+
+class _PerThread(threading.local):
+    notes: list[Note] | None = None
+
+
+per_thread = _PerThread()
+
+
+@contextmanager
+def noting() -> Iterator[list[Note]]:
+    """Collect the plain calls of operators that this thread makes."""
+    outer, per_thread.notes = per_thread.notes, (notes := list[Note]())
+    try:
+        yield notes
+    finally:
+        per_thread.notes = outer

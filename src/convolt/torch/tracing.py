@@ -6,33 +6,17 @@ numbers. So the call becomes one node, which repeats it on the tensors and sizes
 
 from __future__ import annotations
 
-import functools
 import json
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from convolt.ops.named import FUNCTIONS, register
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+from convolt.ops.named import FUNCTIONS
 
 _TENSOR = "tensor"
-_tracing_state = torch._C._get_tracing_state
-
-
-def traceable(function: _Function) -> _Function:
-    name = register(function)
-
-    @functools.wraps(function)
-    def call(*arguments: Any, **options: Any) -> Any:
-        if _tracing_state() is None:
-            return function(*arguments, **options)
-        return record(name, arguments, options)
-
-    return cast(_Function, call)
 
 
 def record(name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
