@@ -124,6 +124,10 @@ LAYERS = {
     "wide groups": ((2, 34, 6, 5), (6, 17, 3, 2), {"groups": 2, "dilation": 2, "padding": 2}),
     "narrow groups": ((2, 20, 13, 11), (20, 2, 3, 3), {"groups": 10, "stride": 2, "padding": 1}),
     "depthwise": ((1, 3, 37, 300), (3, 1, 3, 2), {"groups": 3, "dilation": (2, 3), "padding": 4}),
+    "long depthwise": ((2, 18, 5, 35), (18, 1, 2, 29), {"groups": 18, "padding": (1, 9)}),
+    "filters in parts": ((1, 300, 7, 6), (70, 300, 3, 3), {"stride": 2, "padding": 1}),
+    "rows in parts": ((1, 18, 101, 70), (20, 18, 3, 3), {"stride": 2, "padding": 1}),
+    "groups in parts": ((3, 85, 17, 19), (90, 17, 3, 3), {"groups": 5, "padding": 1}),
     "depthwise in bands": ((9, 70, 15, 18), (70, 1, 3, 3), {"groups": 70, "padding": 1}),
 }
 
@@ -142,6 +146,18 @@ def test_each_plan_and_its_gradients_in_both_layouts(layer, rng):
         np.testing.assert_array_equal(convolt.conv(x, w, bias, **options), y.detach())
         np.testing.assert_array_equal(convolt.conv_grad_input(dy, w, shape, **options), dx)
         np.testing.assert_array_equal(convolt.conv_grad_weights(dy, x, w.shape, **options), dw)
+
+
+@pytest.mark.parametrize("layer", [name for name in LAYERS if name.endswith("in parts")])
+def test_parts_take_fast_forms_with_the_same_bits_on_any_threads(layer):
+    shape, weight_shape, options = LAYERS[layer]
+    x, w, bias = (normal(*s, dtype=np.float32) for s in (shape, weight_shape, weight_shape[:1]))
+    options = options | {"stride": 1}
+    one, *others = (convolt.conv(x, w, bias, **options, threads=n) for n in (1, 2, 5))
+    assert all(np.array_equal(one, other) for other in others)
+    expected = F.conv2d(*(torch.from_numpy(a).double() for a in (x, w, bias)), **options)
+    for y in (one, convolt.Conv(w, bias, **options)(x)):
+        np.testing.assert_allclose(y, expected, atol=2e-5 * float(expected.abs().max()))
 
 
 @pytest.mark.parametrize("groups", [1, 12, 24])

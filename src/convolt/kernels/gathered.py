@@ -48,10 +48,10 @@ class _Schedule:
     """Whether the result has its rows adjacent."""
 
 
-def slab_count(groups: int, rows: int, columns: int, depth: int) -> int:
-    """Return in how many parts to sum, so that a small result still makes enough tasks."""
+def slab_count(groups: int, rows: int, columns: int, depth: int, *, is_shared: bool) -> int:
+    """Return in how many parts to sum. If threads share it, a small result needs more tasks."""
     tasks = groups * ceil_div(columns, 64) * ceil_div(rows, _BLOCK_ROWS[1] // 2)
-    wanted = min(ceil_div(_ENOUGH_TASKS, tasks), depth // _SHALLOWEST_SLAB)
+    wanted = min(ceil_div(_ENOUGH_TASKS, tasks), depth // _SHALLOWEST_SLAB) if is_shared else 1
     return max(1, wanted - wanted % 2, ceil_div(depth, DEEPEST_SLAB))
 
 
@@ -66,7 +66,11 @@ def gathered_product(setup: Setup, left: Tensor, row_axes: int, right: Tensor, o
     height = tile_rows(replace(setup, fits_tiles=False), panels, 10**6, _MOST_TILE_ROWS)
     others = slabs * groups * panels.count(columns)
     fewest, most = _BLOCK_ROWS
-    blocks = max(ceil_div(rows, most), min(ceil_div(_ENOUGH_TASKS, others), rows // fewest))
+    enough = _ENOUGH_TASKS if setup.threads > 1 else 1
+    blocks = max(ceil_div(rows, most), min(ceil_div(enough, others), rows // fewest))
+    if others * blocks < 4 * setup.threads and setup.threads > 1:  # then none may be left over
+        even = setup.threads // math.gcd(others, setup.threads)
+        blocks = min(ceil_div(blocks, even) * even, ceil_div(rows, 2 * height))
     block = ceil_div(rows, blocks * height) * height
     turns_out = out.tensor.strides[-1] != 1 and columns > 1
     work = Work(

@@ -37,6 +37,16 @@ class Band(NamedTuple):
         )
         return Band(self.images, rows).of(x, axis), (rows.start - first, *pads[1:])
 
+    def reaching(self, x: Tensor, window: Window, crops: Sequence[int]) -> tuple[Tensor, Shape]:
+        """As `under`, for a band of a transposed convolution's result."""
+        stride, top = window.strides[0], self.rows.start + crops[0]
+        rows = clamped(
+            ceil_div(top - window.spans[0] + 1, stride),
+            (self.rows.stop - 1 + crops[0]) // stride + 1,
+            x.shape[2],
+        )
+        return Band(self.images, rows).of(x), (top - rows.start * stride, *crops[1:])
+
 
 def clamped(start: int, stop: int, size: int) -> range:
     """Return the rows of a range that exist, or if none does, the nearest."""

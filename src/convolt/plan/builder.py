@@ -32,6 +32,9 @@ WINOGRAD = "winograd"
 FAST_FORMS = frozenset({WINOGRAD, *(kind.form for kind in PRODUCTS if kind.form)})
 """The algorithms that round differently, by the names under which they are switched off."""
 
+PACK = "pack"
+"""The algorithm of a step that derives something from weights which came with the run."""
+
 WORD_BYTES = 4
 """Products read the channels of a quantised image in words of this size."""
 
@@ -117,7 +120,7 @@ class PlanBuilder:
         for buffer in [b for call in calls for _, b in call.buffers if b.recipe]:
             if isinstance(filling := buffer.recipe, Filling) and not buffer.is_constant:
                 buffer.recipe = None
-                self.emit("pack", [], Formula().over(filling.tensor), *filling.calls)
+                self.emit(PACK, [], Formula().over(filling.tensor), *filling.calls)
         operands = [x for x in result.tensors[1:] if x.shape and 0 not in x.strides]
         read, precision = (*inputs, *operands), precision or _name(self.setup.dtype)
         self.steps.append(

@@ -1,5 +1,6 @@
 """Tensors, kernel calls, and the workers and arena that run them."""
 
+from convolt.runtime.apart import Course, apart
 from convolt.runtime.blueprint import Blueprint
 from convolt.runtime.chain import chain
 from convolt.runtime.executable import Executable, Workspace, run_once
@@ -27,6 +28,7 @@ __all__ = [
     "Buffer",
     "Call",
     "Composite",
+    "Course",
     "Executable",
     "Filling",
     "Integers",
@@ -47,6 +49,7 @@ __all__ = [
     "address_of",
     "aligned_empty",
     "aligned_zeros",
+    "apart",
     "chain",
     "coalesce",
     "dense",

@@ -19,6 +19,7 @@ from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Sweep, Tensor, W
 
 _SPAN = 2048  # elements of a row in one task
 _TRANSPOSE_SPAN = 64
+_AHEAD = 4  # vectors
 _FEWEST_TO_TRANSPOSE = 4  # with a shorter axis, reading lane by lane is faster
 
 
@@ -104,10 +105,28 @@ def _transpose(k: KernelBuilder, /, *, x: Array, out: MappedArray) -> None:
         source, target = x.at(*point, top), out.at(*point, top)
         inside = k.lanes_below(rows - top)
         for left in k.range(start, (start + _TRANSPOSE_SPAN).at_most(columns), k.lanes):
-            offsets = [(left + i).at_most(columns - 1) * x.strides[-1] for i in range(k.lanes)]
-            loaded = [(source + offset).load(inside).cast(square.dtype) for offset in offsets]
-            for row, vector in enumerate(transposed(loaded)):
-                (square + row * k.lanes).store(vector)
             column = out.column(target, left, k.lanes_below(columns - left))
-            for step in k.range((rows - top).at_most(k.lanes)):
-                column.store(out.moved(target, -2, step), (square + step * k.lanes).load())
+            is_whole = (left + k.lanes <= columns) & (top + k.lanes <= rows)
+            for is_quick in k.either(is_whole) if not out.expression[1:] else [False]:
+                line, loaded = source + left * x.strides[-1], []
+                for i in range(k.lanes):
+                    loaded.append(line.load(None if is_quick else inside).cast(square.dtype))
+                    # Each line starts a stream of its own, and the CPU follows only a few.
+                    (line + _AHEAD * k.lanes).prefetch(2)
+                    following = line + x.strides[-1]
+                    if not is_quick:
+                        following = (left + i + 1 < columns).select(following, line)
+                    line = following.opaque()
+                if is_quick:
+                    place, whole = target, out.column(target, left, None)
+                    for vector in transposed(loaded):
+                        out.prefetch(place, left + _TRANSPOSE_SPAN, 2)
+                        whole.store(place, vector)
+                        place = out.stepped(place, -2)
+                    continue
+                for row, vector in enumerate(transposed(loaded)):
+                    (square + row * k.lanes).store(vector)
+                for step in k.range((rows - top).at_most(k.lanes)):
+                    place = out.moved(target, -2, step)
+                    out.prefetch(place, left + _TRANSPOSE_SPAN, 2)
+                    column.store(place, (square + step * k.lanes).load())

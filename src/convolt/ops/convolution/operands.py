@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from convolt.codegen import ceil_div
 from convolt.geometry import Window
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.windows import windows_of
@@ -23,13 +22,3 @@ def as_factor(b: PlanBuilder, image: Tensor) -> Tensor:
     """Return an image with adjacent channels, or adjacent pixels."""
     is_planar = image.strides[-1] == 1 and image.shape[-1] > 1
     return b.floats(image, adjacent=-1 if is_planar else 1)
-
-
-def channel_bands(b: PlanBuilder, x: Tensor, y: Tensor) -> Iterator[range]:
-    """Divide the channels of a depthwise layer's images, if need be, to convert them in cache."""
-    channels, lanes = x.shape[1], b.setup.lanes()
-    count = ceil_div(b.setup.itemsize * (x.size + y.size), b.setup.target.l2_bytes)
-    is_ready = all(image.strides[1] == 1 for image in (x, y))
-    size = ceil_div(channels, (1 if is_ready else max(1, count)) * 2 * lanes) * 2 * lanes
-    for start in range(0, channels, max(1, size)):
-        yield range(start, min(channels, start + size))

@@ -1,41 +1,41 @@
 """Plans for a convolution and its transpose, on images in any layout and floating type.
 
-Kernels need adjacent channels in the vectors' type. Anything else is converted band by band.
+Kernels need adjacent channels in the vectors' type. Anything else is converted part by part.
 Filters are [groups, outputs per group, inputs per group, *kernel].
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from convolt.codegen import ceil_div
 from convolt.geometry import Placement, Window
 from convolt.kernels.conv.planar_depthwise import planar_depthwise, suits_planar
+from convolt.kernels.conv.winograd.form import suits_winograd
 from convolt.kernels.epilogue.mapped import Formula, Mapped
-from convolt.ops.convolution.operands import channel_bands
+from convolt.ops.convolution.division import panel_spans, pieces, spans
 from convolt.ops.convolution.unpacked import into_thin_image, unpacked
-from convolt.plan.bands import Band, bands, clamped
+from convolt.plan.bands import Band
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.conv import Layer, convolve, convolve_transposed
-from convolt.runtime import Tensor
+from convolt.plan.parts import Part, in_parts
+from convolt.runtime import Shape, Tensor
 
-_Emit = Callable[[Tensor, Tensor, Band, Mapped], None]
-"""Takes an image, its filters, a band of the result, and where to write that band."""
+_FEW_PIXELS = 800
+_GROWTH = 4  # of weights, in Winograd's transform
+
+_Plan = Callable[[PlanBuilder, Tensor, Tensor, Mapped, Window, Shape], None]
+"""Takes an image, filters, a result with adjacent channels, the window, and its padding or crop."""
 
 
 def forward(
     b: PlanBuilder, x: Tensor, filters: Tensor, window: Window, placement: Placement, out: Mapped
 ) -> None:
-    if unpacked(b, x, filters, window, placement.before, out):
+    pads = placement.before
+    if unpacked(b, x, filters, window, pads, out) or _in_planes(b, x, filters, window, pads, out):
         return
-    if _in_planes(b, x, filters, window, placement.before, out):
-        return
-
-    def emit(image: Tensor, some_filters: Tensor, band: Band, result: Mapped) -> None:
-        part, pads = band.under(image, window, placement.before)
-        convolve(b, Layer(part, some_filters, window, pads, result))
-
-    _in_parts(b, x, filters, out, emit)
+    _divided(b, _plain, x, filters, out, window, pads, Band.under)
 
 
 def transposed(
@@ -50,53 +50,116 @@ def transposed(
         pads = [span - 1 - crop for span, crop in zip(window.spans, placement.before, strict=True)]
         if any(plan(b, x, flipped, window, pads, out) for plan in (unpacked, _in_planes)):
             return
-    stride, (crop, *others) = window.strides[0], placement.before
-
-    def emit(image: Tensor, some_filters: Tensor, band: Band, result: Mapped) -> None:
-        top = band.rows.start + crop
-        rows = clamped(
-            ceil_div(top - window.spans[0] + 1, stride),
-            (band.rows.stop - 1 + crop) // stride + 1,
-            x.shape[2],
-        )
-        moved = placement._replace(
-            before=(top - rows.start * stride, *others), output=result.shape[2:]
-        )
-        part = Band(band.images, rows).of(image)
-        convolve_transposed(b, part, some_filters, window, moved, result)
-
-    _in_parts(b, x, filters, out, emit)
+    _divided(b, _adjoint, x, filters, out, window, placement.before, Band.reaching)
 
 
-def _in_parts(b: PlanBuilder, x: Tensor, filters: Tensor, out: Mapped, emit: _Emit) -> None:
-    """Narrow groups are divided by channels first, since those bands need no overlap."""
-    if filters.shape[1] != filters.shape[2] or b.setup.lanes() % max(1, filters.shape[1]):
-        _in_bands(b, x, filters, out, emit)
+def _plain(
+    b: PlanBuilder, x: Tensor, filters: Tensor, out: Mapped, window: Window, pads: Shape
+) -> None:
+    convolve(b, Layer(x, filters, window, pads, out))
+
+
+def _adjoint(
+    b: PlanBuilder, x: Tensor, filters: Tensor, out: Mapped, window: Window, crops: Shape
+) -> None:
+    placement = Placement(crops, (0,) * len(crops), out.shape[2:])
+    convolve_transposed(b, x, filters, window, placement, out)
+
+
+def _divided(
+    b: PlanBuilder,
+    plan: _Plan,
+    x: Tensor,
+    filters: Tensor,
+    out: Mapped,
+    window: Window,
+    pads: Shape,
+    source: Callable[[Band, Tensor, Window, Shape], tuple[Tensor, Shape]],
+) -> None:
+    """Source gives the input that a band of the result reads, and the padding or crop for it."""
+    groups, outputs, inputs, *_ = filters.shape
+    if _has_heavy_weights(b, filters, out.shape):
+        image = b.floats(x, adjacent=1)
+        parts = [
+            Part(
+                image,
+                filters.slice(1, run.start, len(run)),
+                out.sliced(1, run.start, len(run)),
+                (plan, window, pads),
+            )
+            for run in panel_spans(b.setup, outputs)
+        ]
+        in_parts(b, _in_chunks, parts)
         return
-    for band in channel_bands(b, x, out.tensor):
-        groups = filters.slice(0, band.start // filters.shape[1], len(band) // filters.shape[1])
-        span = 1, band.start, len(band)
-        _in_bands(b, x.slice(*span), groups, out.sliced(*span), emit)
-
-
-def _in_bands(b: PlanBuilder, x: Tensor, filters: Tensor, out: Mapped, emit: _Emit) -> None:
-    batch, channels, rows, *_ = out.shape
-    is_writable = out.tensor.strides[1] == 1 or channels == 1
-    is_readable = x.dtype == b.setup.dtype and (x.strides[1] == 1 or x.shape[1] == 1)
-    if is_writable and is_readable:
-        emit(x, filters, Band(range(batch), range(rows)), out)
+    is_ready = x.dtype == b.setup.dtype and _has_pixels(x) and _has_pixels(out.tensor)
+    if is_ready and (groups == 1 or inputs < b.setup.lanes()):
+        plan(b, x, filters, out, window, pads)
         return
-    row_bytes = b.setup.itemsize * (x.size + out.tensor.size) // max(1, batch * rows)
-    for band in bands(
-        batch, rows, row_bytes, max(b.setup.target.l2_bytes, 4 * filters.size * b.setup.itemsize)
-    ):
-        part = out.viewed(band.of)
-        if is_writable:
-            emit(x, filters, band, part)
-        else:
-            between = b.new_image(part.shape)
-            emit(x, filters, band, Formula().over(between))
-            b.map([between], part)
+    parts = []
+    for piece in pieces(b.setup, filters.shape, x, out.tensor):
+        image, own_pads = source(piece.band, x.slice(*piece.channels(inputs)), window, pads)
+        result = out.sliced(*piece.channels(outputs)).viewed(piece.band.of)
+        parts.append(Part(image, piece.filters(filters), result, (plan, window, own_pads)))
+    in_parts(b, _converted, parts)
+
+
+def _has_pixels(image: Tensor) -> bool:
+    return image.strides[1] == 1 or image.shape[1] == 1
+
+
+def _converted(
+    b: PlanBuilder,
+    x: Tensor,
+    filters: Tensor,
+    out: Mapped,
+    plan: _Plan,
+    window: Window,
+    pads: Shape,
+) -> None:
+    if _has_pixels(out.tensor):
+        plan(b, x, filters, out, window, pads)
+    else:
+        between = b.new_image(out.shape)
+        plan(b, x, filters, Formula().over(between), window, pads)
+        b.map([between], out)
+
+
+def _has_heavy_weights(b: PlanBuilder, filters: Tensor, out_shape: Shape) -> bool:
+    """Return whether packing all of them first would push them out of the cache, for few uses."""
+    pixels = out_shape[0] * math.prod(out_shape[2:])
+    is_large = b.setup.itemsize * filters.size >= b.setup.target.l2_bytes // 8
+    is_wide = filters.shape[0] == 1 and filters.shape[1] >= 4 * b.setup.lanes()
+    return is_large and is_wide and 0 < pixels <= _FEW_PIXELS and not filters.is_constant
+
+
+def _in_chunks(
+    b: PlanBuilder,
+    x: Tensor,
+    filters: Tensor,
+    out: Mapped,
+    plan: _Plan,
+    window: Window,
+    pads: Shape,
+) -> None:
+    """Take as many input channels at a time as leave their packed weights in the cache."""
+    inputs, lanes = filters.shape[2], b.setup.lanes()
+    growth = _GROWTH if suits_winograd(window) and max(window.strides) == 1 else 1
+    count = ceil_div(growth * b.setup.itemsize * filters.size, b.setup.target.l2_bytes * 6 // 10)
+    *runs, last = spans(inputs, ceil_div(inputs, count * lanes) * lanes)
+    formula = Formula()
+    for run in runs:
+        total = b.new_image(out.shape)
+        chunk = run.start, len(run)
+        plan(b, x.slice(1, *chunk), filters.slice(2, *chunk), formula.over(total), window, pads)
+        formula = Formula().then("Add", total)
+    chunk = last.start, len(last)
+    x, filters = x.slice(1, *chunk), filters.slice(2, *chunk)
+    if _has_pixels(out.tensor):
+        plan(b, x, filters, (formula + out.formula).over(out.tensor), window, pads)
+    else:
+        total = b.new_image(out.shape)
+        plan(b, x, filters, formula.over(total), window, pads)
+        b.map([total], out)
 
 
 def _in_planes(

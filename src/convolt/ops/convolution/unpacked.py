@@ -16,8 +16,6 @@ from convolt.plan.windows import sum_windows
 from convolt.runtime import Tensor
 
 _MOST_IDLE_LANES = 0.2
-_FEW_PIXELS = 80  # for these, packing and transforming a weight costs more than using it
-_WEIGHTS_PER_PIXEL = 1000
 _MOST_BANDS = 16  # each takes a step for every tap, and so time to plan
 
 
@@ -28,7 +26,7 @@ def unpacked(
     groups, _, inputs, *_ = filters.shape
     if groups > 1 or inputs * window.taps > DEEPEST_SLAB or not (out.tensor.size and inputs):
         return False
-    plans = (_as_planes, _as_planar_stem, _as_patches, _as_columns)
+    plans = (_as_planes, _as_planar_stem, _as_patches)
     return any(plan(b, x, filters, window, pads, out) for plan in plans)
 
 
@@ -115,34 +113,4 @@ def _as_patches(
         b.setup, left, rank, right.broadcast_to((batch, *right.shape[1:])), result
     )
     b.emit("patches", [x, filters], out, call)
-    return True
-
-
-def _as_columns(
-    b: PlanBuilder, x: Tensor, filters: Tensor, window: Window, pads: Sequence[int], out: Mapped
-) -> bool:
-    """With few pixels and many weights, it is cheaper to spread the image into its windows."""
-    batch, outputs, *sizes = out.shape
-    pixels, rank = batch * math.prod(sizes), len(sizes)
-    is_transformed = window.taps > 1 and max(window.strides) == 1
-    is_few = b.setup.lanes() <= pixels <= _FEW_PIXELS * (2 if is_transformed else 1)
-    if not (is_few and filters.size >= _WEIGHTS_PER_PIXEL * pixels and not filters.is_constant):
-        return False
-    depth = sorted(range(2, filters.rank), key=lambda axis: -abs(filters.strides[axis]))
-    left = b.floats(filters).permute([0, 1, *depth])
-    windows = window_view(b, x, window, pads, tuple(sizes))
-    taps, places = [axis - 1 for axis in depth], [0, *range(2 + rank, windows.rank)]
-    # The copy runs along the image's channels if the weights' depth does too.
-    is_last = windows.strides[taps[-1]] == 1 and taps[-1] == 1
-    source = windows.permute([*places, *taps] if is_last else [*taps, *places])
-    matrix = b.copy(source, Tensor.empty(source.shape, b.setup.dtype))
-    if is_last:
-        right = b.reshape(matrix, (1, pixels, source.size // pixels)).move_axis(1, 2)
-    else:
-        right = b.reshape(matrix, (1, source.size // pixels, pixels))
-    order = [0, 1, 3, 2] if out.tensor.strides[1] == 1 else None
-    sums = Tensor.empty((1, 1, outputs, pixels), b.setup.dtype, order)
-    result = Formula().over(sums)
-    b.emit("columns", [x, filters], result, gathered_product(b.setup, left, 1, right, result))
-    b.map([b.reshape(sums, (outputs, batch, *sizes)).move_axis(0, 1)], out)
     return True

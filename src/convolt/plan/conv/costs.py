@@ -71,10 +71,14 @@ def winograd_forms(setup: Setup, layer: Outline, disabled: frozenset[str]) -> li
             form.planes * problem.depth * outputs / per_word / product.depth_per_row,
         )
         streaming = vectors * setup.target.vector_bytes / _WEIGHT_BYTES_PER_CYCLE
-        extra = 0.0 if form.sides == [6, 6] else _WORTH_A_VARIANT / groups
+        packing, extra = _PACKING_CYCLES * vectors, _WORTH_A_VARIANT / groups
+        is_cached = vectors * setup.target.vector_bytes <= setup.target.l2_bytes * 0.8
+        if is_cached and not layer.is_constant:  # often one of a layer's many parts
+            streaming, packing, extra = streaming / 4, packing / 3, extra / 16
+        extra = 0.0 if form.sides == [6, 6] else extra
         if form.planes > 1:
             extra += count * (inputs + outputs) * _TRANSFORM_CYCLES
-            extra += 0 if layer.is_constant else streaming + _PACKING_CYCLES * vectors
+            extra += 0 if layer.is_constant else streaming + packing
         elif integers:
             extra += count * _PIXEL_CYCLES
         return extra + max(products, streaming) + min(products, streaming) / 4
