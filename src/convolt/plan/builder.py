@@ -26,7 +26,7 @@ from convolt.plan.values import (
     last_channels,
     lies_channels_last,
 )
-from convolt.runtime import Call, Filling, Setup, Shape, Tensor
+from convolt.runtime import Buffer, Call, Filling, Setup, Shape, Tensor
 
 WINOGRAD = "winograd"
 FAST_FORMS = frozenset({WINOGRAD, *(kind.form for kind in PRODUCTS if kind.form)})
@@ -89,6 +89,8 @@ class PlanBuilder:
         self.index_checks: list[IndexCheck] = []
         self._shared, self._own = store, WeightStore(store.setup)
         self._gathered: dict[Bundle, Tensor] = {}
+        self._moved: dict[Buffer, dict[tuple[Tensor, DType], Tensor]] = {}
+        """The channels-last copies of each buffer's images, until it is written again."""
 
     def of(self, origin: Origin) -> PlanBuilder:
         """Return a builder that adds the steps of some nodes to the same plan."""
@@ -121,6 +123,7 @@ class PlanBuilder:
             if isinstance(filling := buffer.recipe, Filling) and not buffer.is_constant:
                 buffer.recipe = None
                 self.emit(PACK, [], Formula().over(filling.tensor), *filling.calls)
+        self._moved.pop(result.tensor.buffer, None)
         operands = [x for x in result.tensors[1:] if x.shape and 0 not in x.strides]
         read, precision = (*inputs, *operands), precision or _name(self.setup.dtype)
         self.steps.append(
@@ -197,7 +200,10 @@ class PlanBuilder:
         if is_arranged:
             return x if x.dtype == dtype else self.copy(x, self.new_like(x, x.shape, dtype))
         if adjacent == 1 and x.rank > 2:
-            return self.copy(x, self.new_image(x.shape, dtype))
+            moved = self._moved.setdefault(x.buffer, {})
+            if (x, dtype) not in moved:
+                moved[x, dtype] = self.copy(x, self.new_image(x.shape, dtype))
+            return moved[x, dtype]
         order = [axis for axis in range(x.rank) if axis != cast("int", adjacent) % x.rank]
         return self.copy(x, Tensor.empty(x.shape, dtype, [*order, cast("int", adjacent)]))
 

@@ -62,6 +62,11 @@ def sum_windows(
     """
     rank, along = len(window.kernel), along % out.rank
     lead = out.rank - rank
+    is_planar = out.rank == 4 and windows.strides[-1] == out.strides[-1] == 1 and along == 3
+    if is_planar and suits_planar_fold(window):
+        call = planar_fold(b.setup, windows, out, window, pads)
+        b.emit("fold", [windows], Formula().over(out), call)
+        return
     axes = zip(windows.shape[-rank:], window.spans, window.strides, out.shape[lead:], strict=True)
     are_apart = all(
         span <= stride and (n - 1) * stride + span <= size for n, span, stride, size in axes
@@ -70,11 +75,6 @@ def sum_windows(
         if windows.size < out.size:
             b.copy(b.scalar(0), out)
         b.copy(windows, _window_view(out, window, windows.shape[-rank:]))
-        return
-    is_planar = out.rank == 4 and windows.strides[-1] == out.strides[-1] == 1 and along == 3
-    if is_planar and suits_planar_fold(window):
-        call = planar_fold(b.setup, windows, out, window, pads)
-        b.emit("fold", [windows], Formula().over(out), call)
         return
     counts, tables, lengths = windows.shape[-rank:], {}, []
     for axis, (count, stride, span, pad) in enumerate(

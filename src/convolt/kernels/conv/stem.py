@@ -7,18 +7,15 @@ joined into words on the way.
 
 from __future__ import annotations
 
-import functools
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from convolt.codegen import Array, Int, ceil_div, stacked
+from convolt.codegen import Array, Int, Pointer, Vec, ceil_div, stacked
 from convolt.geometry import Window
 from convolt.kernels.conv.patch import as_volume, volume_pads
 from convolt.kernels.conv.pixels import prefetch_places
+from convolt.kernels.conv.sliding import readers
 from convolt.kernels.epilogue.mapped import Mapped, MappedArray
 from convolt.kernels.products.dots import Dot
 from convolt.kernels.products.packing import pack_panels, pack_words
@@ -29,6 +26,7 @@ from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Tensor, Work
 _MOST_CHANNELS = 4
 _WIDEST_STEP = 64  # for the stride and the span, which size the scratch
 _TILES_PER_STRETCH = 10
+_MOST_UNROLLED = 7  # rows of a window
 
 
 @dataclass(frozen=True)
@@ -40,8 +38,8 @@ class StemSchedule:
     dot: Dot | None
 
 
-def suits_stem(channels: int, window: Window) -> bool:
-    is_shallow = channels <= _MOST_CHANNELS and channels * window.taps <= LONGEST_PLAIN_RUN
+def suits_stem(channels: int, window: Window, most_channels: int = _MOST_CHANNELS) -> bool:
+    is_shallow = channels <= most_channels and channels * window.taps <= LONGEST_PLAIN_RUN
     return is_shallow and max(*window.strides, *window.spans) <= _WIDEST_STEP
 
 
@@ -93,14 +91,8 @@ def stem(
         weights=weights,
         out=out.argument(),
         pads=volume_pads(pads),
-        offsets=_tap_offsets(lines, line, window.kernel[2], window.dilations[2]),
+        lines=lines,
     )
-
-
-@functools.lru_cache(maxsize=64)
-def _tap_offsets(lines: int, line: int, taps: int, dilation: int) -> Tensor:
-    pairs = itertools.product(range(lines), range(taps))
-    return Tensor.wrap(np.array([row * line + tap * dilation for row, tap in pairs], np.int64))
 
 
 @Kernel
@@ -115,7 +107,7 @@ def _stem(
     weights: Array,
     out: MappedArray,
     pads: Sequence[Int],
-    offsets: Array,
+    lines: Int,
 ) -> None:
     batch, depth, height, width, channels = out.shape
     rows, panel_width, stride = schedule.rows, schedule.panels.width, window.strides[2]
@@ -138,15 +130,39 @@ def _stem(
                     tile.start_from_bias()
                     places = [out.moved(start, 3, left + first + row) for row in range(rows)]
                     prefetch_places(out, places, channel, len(masks))
-                    for tap in k.range(offsets.shape[0]):
-                        inputs = k.scratch + first * stride + (offsets.pointer + tap).read()
-                        tile.step(
-                            [inputs + row * stride for row in range(rows)],
-                            filters + tap * panel_width,
-                            schedule.dot,
-                        )
+                    _multiply(k, tile, k.scratch + first * stride, filters, lines, window, schedule)
                     columns = [(left + first + row).at_most(width - 1) for row in range(rows)]
                     tile.store(out, [out.moved(start, 3, c) for c in columns], channel)
+
+
+def _multiply(
+    k: KernelBuilder,
+    tile: Tile,
+    start: Pointer,
+    filters: Pointer,
+    lines: Int,
+    window: Window,
+    schedule: StemSchedule,
+) -> None:
+    """A short row of taps is straight-line code, whose pixels then share their loads."""
+    taps, stride, dilation = (axis[2] for axis in window)
+    fits = (taps + schedule.rows) * schedule.panels.vectors + 2 <= k.target.registers
+    unrolled, width = taps if fits else 1, schedule.panels.width
+    for line, first in k.grid((lines, taps // unrolled)):
+        inputs = start + (line * schedule.line + first * dilation)
+        weights = filters + (line * taps + first) * width
+        loaded = [
+            [
+                (weights + (tap * width + index * k.lanes)).load()
+                for index in range(len(tile.sums[0]))
+            ]
+            for tap in range(unrolled)
+        ]
+        for offset, uses in readers(schedule.rows, unrolled, stride, dilation).items():
+            element = (inputs + offset).broadcast()
+            for row, tap in uses:
+                for vector, total in zip(loaded[tap], tile.sums[row], strict=True):
+                    total.set((schedule.dot or Vec.fma)(element, vector, total.get()))
 
 
 def _copy_lines(
@@ -162,23 +178,27 @@ def _copy_lines(
     _, depth, height, width, channels = x.shape
     front, top, left = corner
     count = schedule.dot.value if schedule.dot else 1
-    for word, i, j in k.grid((ceil_div(channels, count), *window.kernel[:2])):
-        z, y = front + i * window.dilations[0], top + j * window.dilations[1]
-        present = (z.within(depth) & y.within(height)).select(width, k.integer(0))
-        planes = [(word * count + part).at_most(channels - 1) for part in range(count)]
-        sources = [x.at(image, z, y, 0, plane) + left for plane in planes]
-        line = k.scratch + ((word * window.kernel[0] + i) * window.kernel[1] + j) * schedule.line
-        for offset in k.range(0, length, k.lanes):
-            column = left + offset
-            for source in sources:
-                (source + offset + window.strides[1] * x.strides[2]).prefetch(2)
-            for is_inside in k.either((column >= 0) & (column + k.lanes <= present)):
-                mask = (
-                    None
-                    if is_inside
-                    else k.lanes_from(0 - column) & k.lanes_below(present - column)
-                )
-                values = [(source + offset).load(mask) for source in sources]
-                if zeros and mask is not None:
-                    values = [mask.select(v, zeros[0].pointer.broadcast()) for v in values]
-                (line + offset).store(stacked(values) if zeros else values[0].cast(k.dtype))
+    padding = zeros[0].pointer.broadcast() if zeros else k.constant(0, x.pointer.dtype)
+    for offset in k.range(0, length, k.lanes):
+        column = left + offset
+        for is_inside in k.either((column >= 0) & (column + k.lanes <= width)):
+            mask = None if is_inside else k.lanes_from(0 - column) & k.lanes_below(width - column)
+            for word, i in k.grid((ceil_div(channels, count), window.kernel[0])):
+                z, first = front + i * window.dilations[0], word * window.kernel[0] + i
+                planes = [(word * count + part).at_most(channels - 1) for part in range(count)]
+                starts = [x.at(image, z, top, 0, plane) + column for plane in planes]
+                present = z.within(depth).select(height, k.integer(0))
+                down = window.kernel[1]
+                for j in range(down) if down <= _MOST_UNROLLED else k.range(down):
+                    line = k.scratch + offset + (first * down + j) * schedule.line
+                    shift = j * window.dilations[1]
+                    for has_row in k.either((top + shift).within(present)):
+                        sources = [start + shift * x.strides[2] for start in starts]
+                        values = [padding] * count
+                        if has_row:
+                            for source in sources:
+                                (source + window.strides[1] * x.strides[2]).prefetch(2)
+                            values = [source.load(mask) for source in sources]
+                        if zeros and mask is not None:
+                            values = [mask.select(value, padding) for value in values]
+                        line.store(stacked(values) if zeros else values[0].cast(k.dtype))

@@ -26,6 +26,7 @@ from convolt.runtime import Schedule, Setup, Tensor
 LONGEST_PLAIN_RUN = 5120
 """The greatest depth that one running sum may cover. A longer one needs `LongSums`."""
 
+WIDEST_FOLD = 8
 _UNROLL = 4
 _MOST_FOLDED = 5  # vectors. Folding changes the rounding, so no schedule may affect it.
 MOST_ROW_POINTERS = 10  # what the general-purpose registers can hold
@@ -71,7 +72,7 @@ class Panels:
         """Return the fastest fold, given a number that divides every run of input channels."""
         most = _MOST_FOLDED if setup.target.registers >= 32 else 3
         options = [self]
-        for fold in (2, 4, 8):
+        for fold in (2, 4, WIDEST_FOLD):
             vectors = ceil_div(channels * fold, self.lanes)
             if (
                 channels <= self.width

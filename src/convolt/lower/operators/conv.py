@@ -25,11 +25,14 @@ from convolt.lower.registry import Constant, lowering
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.bundle import Bundle
 from convolt.plan.conv import Layer, convolve, convolve_transposed
+from convolt.plan.conv.columns import by_columns, suits_columns
 from convolt.plan.conv.costs import gate_folds
 from convolt.plan.conv.layer import reordered
+from convolt.plan.conv.planar import in_planes
 from convolt.plan.values import Gated, Planned, Unwritten
 from convolt.runtime import Shape, Tensor
 
+_MOST_COLUMN_TAPS = 49
 _FEWEST_WORTH_A_STEP = 4096  # elements
 
 
@@ -74,7 +77,8 @@ def _convolved(
     by_group = filters.split_axis(0, group)
 
     def write(out: Mapped) -> Planned:
-        result = convolve(b, Layer(image, by_group, window, placement.before, out, gate, zero=zero))
+        layer = Layer(image, by_group, window, placement.before, out, gate, zero=zero)
+        result = in_planes(b, layer) or convolve(b, layer)
         return result if order is None else Bundle((result,), order)
 
     return _unless_thin(
@@ -109,6 +113,17 @@ def _transposed(
     shape = (x.shape[0], forward[0], *placement.output)
     image = x if isinstance(x, Bundle) else b.tensor(x)
     by_group = filters.split_axis(0, group).move_axis(1, 2)
+    # Without a stride there are no phases, and the columns would be many times the result.
+    is_strided = max(window.strides) > 1 and window.taps <= _MOST_COLUMN_TAPS
+    if (
+        is_strided
+        and b.setup.dtype.kind == "f"
+        and suits_columns(b, x.shape, by_group, placement.before)
+    ):
+        source = b.tensor(x)
+        source = b.floats(source, adjacent=-1 if source.is_contiguous else 1)
+        columns = functools.partial(by_columns, b, source, by_group, window, placement.before)
+        return Unwritten(Tensor.empty(shape), columns, _bias_formula(bias, shape))
     write = functools.partial(convolve_transposed, b, image, by_group, window, placement, zero=zero)
     return _unless_thin(
         b, Unwritten(b.new_image(shape), write, _bias_formula(bias, shape), is_retypable=True)

@@ -5,22 +5,19 @@ from __future__ import annotations
 import functools
 import math
 
-from convolt.codegen import INT32, ceil_div
+from convolt.codegen import INT32
 from convolt.geometry.shapes import check_addend, check_gemm, product_shape
 from convolt.kernels.conv.direct import matrix_product
 from convolt.kernels.epilogue.mapped import Formula, Mapped
-from convolt.kernels.products import Problem, Product, ranked
-from convolt.kernels.products.tile import LONGEST_PLAIN_RUN
-from convolt.kernels.sums import RUN
+from convolt.kernels.products import Problem, Product
 from convolt.lower.integers import BYTES, factors
 from convolt.lower.registry import lowering
 from convolt.plan.builder import PlanBuilder
+from convolt.plan.chunks import chunk_size, chunks
 from convolt.plan.products import product_call
 from convolt.plan.quantized import QUANTIZED, as_words, zero_filled
 from convolt.plan.values import Planned, Unwritten
 from convolt.runtime import Call, Tensor
-
-_DEEPEST_CHUNK = 2048
 
 
 @lowering("Gemm")
@@ -116,30 +113,11 @@ def multiply(
 def _by_weights(
     b: PlanBuilder, x: Tensor, weights: Tensor, out: Mapped
 ) -> tuple[list[Call], Product]:
-    """Multiply a chunk of the depth at a time. Each adds those before it as it stores."""
-    depth, calls, earlier = x.shape[-1], [], Formula()
-    chunk = _chunk(b, weights, math.prod(out.shape[:-1]))
-    for start in range(0, depth or 1, chunk):
-        size = min(chunk, depth - start)
-        if start + chunk < depth:
-            total = earlier.over(Tensor.empty(out.shape))
-        else:
-            total = (earlier + Formula(out.expression, out.tensors[1:])).over(out.tensor)
+    """Return a call for each chunk of the depth, and the last one's product."""
+    (_, depth, columns), calls = weights.shape, []
+    problem = Problem(depth, columns, math.prod(out.shape[:-1]), weights.is_constant)
+    for start, size, total in chunks(depth, chunk_size(b, problem), out, Tensor.empty):
         factors = [weights.slice(1, start, size)], [x.slice(x.rank - 1, start, size)]
         call, product = product_call(b, *factors, total)
         calls.append(call)
-        earlier = Formula().then("Add", total.tensor)
     return calls, product
-
-
-def _chunk(b: PlanBuilder, weights: Tensor, rows: int) -> int:
-    """Return how much of the depth to take at once. No fast form takes a long sum whole."""
-    _, depth, columns = weights.shape
-    count, lanes = ceil_div(depth, _DEEPEST_CHUNK), b.setup.lanes()
-    if depth <= LONGEST_PLAIN_RUN or count > RUN:
-        return max(1, depth)
-    chunk = lanes * ceil_div(depth, count * lanes)
-    (_, fastest), *_ = ranked(
-        b.setup, Problem(chunk, columns, rows, weights.is_constant), b.disabled
-    )
-    return chunk if fastest.form else depth

@@ -8,15 +8,14 @@ from collections.abc import Sequence
 from convolt.codegen import ceil_div
 from convolt.geometry import Window
 from convolt.kernels.conv.planar_stem import planar_stem, suits_planar_stem
-from convolt.kernels.epilogue.mapped import Formula, Mapped
+from convolt.kernels.epilogue.mapped import Mapped
 from convolt.kernels.gathered import DEEPEST_SLAB, gathered_product
 from convolt.ops.convolution.operands import as_factor, window_view
 from convolt.plan.builder import PlanBuilder
-from convolt.plan.windows import sum_windows
+from convolt.plan.conv.columns import by_columns, suits_columns
 from convolt.runtime import Tensor
 
 _MOST_IDLE_LANES = 0.2
-_MOST_BANDS = 16  # each takes a step for every tap, and so time to plan
 
 
 def unpacked(
@@ -33,32 +32,10 @@ def unpacked(
 def into_thin_image(
     b: PlanBuilder, x: Tensor, filters: Tensor, window: Window, crops: Sequence[int], out: Mapped
 ) -> bool:
-    """Transpose a first layer: a few channels would leave lanes idle, so pixels fill them.
-
-    One product gives what each pixel adds to its window, and then the windows are summed.
-    """
-    groups, outputs, inputs, *kernel = filters.shape
-    pixels, lanes = math.prod(x.shape[2:]), b.setup.lanes()
-    is_thin = groups == 1 and outputs <= lanes // 4 < inputs <= DEEPEST_SLAB and window.taps > 1
-    if not (is_thin and pixels >= lanes and out.tensor.size) or out.expression or min(crops) < 0:
+    """Transpose a first layer."""
+    if not suits_columns(b, x.shape, filters, crops) or out.expression or not out.tensor.size:
         return False
-    left = b.floats(filters).move_axis(2, -1)
-    rows, image = outputs * window.taps, as_factor(b, x)
-    fitting = b.setup.target.l2_bytes // (b.setup.itemsize * rows * pixels)
-    step = max(fitting, ceil_div(x.shape[0], _MOST_BANDS))
-    for first in range(0, x.shape[0], step):
-        count = min(step, x.shape[0] - first)
-        right = b.reshape(image.slice(0, first, count), (count, inputs, pixels))
-        columns = Formula().over(Tensor.empty((1, count, rows, pixels), b.setup.dtype))
-        lefts = left.broadcast_to((count, *left.shape[1:]))
-        call = gathered_product(b.setup, lefts, 1 + len(kernel), right, columns)
-        windows = b.emit("columns", [x, filters], columns, call)
-        part = out.tensor.slice(0, first, count)
-        planes = part if part.strides[-1] == 1 else Tensor.empty(part.shape, part.dtype)
-        windows = b.reshape(windows, (count, outputs, *kernel, *x.shape[2:]))
-        sum_windows(b, windows, window, crops, planes, -1)
-        if planes is not part:
-            b.copy(planes, part)
+    by_columns(b, as_factor(b, x), filters, window, crops, out)
     return True
 
 

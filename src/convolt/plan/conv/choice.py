@@ -21,6 +21,9 @@ CANDIDATES: tuple[Callable[[PlanBuilder, Layer], Remaining], ...] = (
     thin.by_stem,
     divided.in_words,
     dense.by_winograd,
+    divided.by_chunks,
+    thin.by_wide_stem,
+    thin.by_rows,
     dense.directly,
 )
 """The first that does not decline takes a layer. Each judges by layer, shape and target alone."""

@@ -9,8 +9,11 @@ import numpy as np
 
 from convolt.geometry import Window
 from convolt.kernels.epilogue.mapped import Formula
+from convolt.kernels.products import Problem
+from convolt.kernels.products.tile import WIDEST_FOLD
 from convolt.plan.builder import WORD_BYTES, PlanBuilder
 from convolt.plan.bundle import Bundle
+from convolt.plan.chunks import chunk_size, chunks
 from convolt.plan.conv.costs import splitting_taps_pays
 from convolt.plan.conv.dense import faster_forms
 from convolt.plan.conv.layer import Layer, Remaining
@@ -69,6 +72,28 @@ def in_words(b: PlanBuilder, layer: Layer) -> Remaining:
     x = as_words(b, b.tensor(layer.x), 1)
     filters = b.packed(zero_filled, layer.filters, 2, x.shape[1] // layer.groups)
     return [layer._replace(x=x, filters=filters)]
+
+
+def by_chunks(b: PlanBuilder, layer: Layer) -> Remaining:
+    """Divide the input channels, if they are too many for a fast form or too odd for a fold."""
+    (batch, _, *sizes), taps, lanes = layer.out.shape, layer.window.taps, b.setup.lanes()
+    if layer.groups > 1 or b.setup.dtype.kind != "f" or layer.gate or not layer.out.tensor.size:
+        return None
+    inputs, pixels = layer.inputs, batch * math.prod(sizes)
+    problem = Problem(inputs * taps, layer.outputs, pixels, layer.filters.is_constant)
+    size = chunk_size(b, problem._replace(is_gathered=taps > 1), taps)
+    is_idle = 2 * layer.outputs * math.gcd(inputs, WIDEST_FOLD) <= lanes
+    if is_idle and inputs >= 4 * WIDEST_FOLD and isinstance(layer.x, Tensor):
+        size = inputs - inputs % WIDEST_FOLD
+    if size >= inputs:
+        return None
+    image = layer.image(b)
+    return [
+        layer._replace(
+            x=image.slice(1, start, count), filters=layer.filters.slice(2, start, count), out=total
+        )
+        for start, count, total in chunks(inputs, size, layer.out, b.new_image)
+    ]
 
 
 def by_subgrids(b: PlanBuilder, layer: Layer) -> Remaining:

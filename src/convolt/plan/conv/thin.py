@@ -23,9 +23,10 @@ from convolt.plan.builder import PlanBuilder, split_like
 from convolt.plan.bundle import Bundle
 from convolt.plan.conv.dense import choose_winograd, directly
 from convolt.plan.conv.layer import Layer, Remaining
+from convolt.plan.padding import padded_with
 from convolt.plan.quantized import in_order
 from convolt.plan.values import last_channels
-from convolt.runtime import Tensor
+from convolt.runtime import Setup, Tensor, filled_by
 
 _WIDE_PATCH = 8
 _MOST_PLANAR_TAPS = 256  # all are straight-line code
@@ -125,14 +126,65 @@ def by_patches(b: PlanBuilder, layer: Layer) -> Remaining:
 
 
 def by_stem(b: PlanBuilder, layer: Layer) -> Remaining:
-    if not _is_first(layer):
-        return None
+    return _by_stem(b, layer) if _is_first(layer) else None
+
+
+def by_wide_stem(b: PlanBuilder, layer: Layer) -> Remaining:
+    """A planar image of more channels is read in place too, where Winograd does not pay."""
+    x, is_single = layer.x, layer.groups == 1 and b.setup.dtype.kind == "f"
+    is_planar = isinstance(x, Tensor) and x.strides[-1] == 1 and x.strides[1] != 1
+    is_thin = suits_stem(layer.inputs, layer.window, b.setup.lanes() - 1)
+    is_worth = layer.window.taps > 1 and layer.outputs >= b.setup.lanes() // 2
+    return _by_stem(b, layer) if is_single and is_planar and is_thin and is_worth else None
+
+
+def _by_stem(b: PlanBuilder, layer: Layer) -> Remaining:
     x, panels = last_channels(layer.image(b, adjacent=-1)), Panels.derive(b.setup, layer.outputs)
     filters, dot = layer.filters.move_axis(1, -1), _dot(b, layer)
     weights = b.packed(pack_stem, panels, filters, dot)
     out = _out(b, layer).viewed(last_channels)
     call = stem(b.setup, x, weights, panels, out, layer.window, layer.pads, dot, layer.zero)
     return layer.done_by(b, "first layer", call)
+
+
+def by_rows(b: PlanBuilder, layer: Layer) -> Remaining:
+    """Each row of a window is one run of a dense, padded image, and so serves as a pixel.
+
+    Finding a tap would otherwise take longer than multiplying its few channels.
+    """
+    (kernel, strides, dilations), pads = layer.window, layer.pads
+    is_thin = layer.groups == 1 and 0 < layer.inputs < b.setup.lanes() and b.setup.dtype.kind == "f"
+    is_long = kernel[-1] >= max(3, layer.inputs // 2)
+    if not (is_thin and is_long and dilations[-1] == 1 and layer.out.tensor.size):
+        return None
+    x, count = b.floats(layer.x), layer.out.shape[-1]
+    after = (count - 1) * strides[-1] + kernel[-1] - pads[-1] - x.shape[-1]
+    if pads[-1] < 0 or not x.size:
+        return None
+    order = [0, *range(2, x.rank), 1]
+    if pads[-1] or after > 0 or not x.is_dense([x.rank - 1, 1]):
+        x = padded_with(b, x, {x.rank - 1: (pads[-1], max(0, after))}, b.scalar(0), order)
+    batch, channels, *sizes, _ = x.shape
+    rows = x.view(
+        (batch, kernel[-1] * channels, *sizes, count),
+        (x.strides[0], 1, *x.strides[2:-1], strides[-1] * channels),
+    )
+    joined = layer._replace(
+        x=rows,
+        filters=b.packed(_rows_as_inputs, layer.filters),
+        window=Window((*kernel[:-1], 1), (*strides[:-1], 1), dilations),
+        pads=(*pads[:-1], 0),
+        idle_taps=layer.idle_taps // kernel[-1],
+    )
+    return directly(b, joined)
+
+
+def _rows_as_inputs(setup: Setup, filters: Tensor) -> Tensor:
+    groups, outputs, inputs, *kernel, width = filters.shape
+    joined = Tensor.empty((groups, outputs, width * inputs, *kernel, 1), filters.dtype)
+    parted = Formula().over(joined.split_axis(2, width))
+    moved = filters.move_axis(-1, 2).with_axis(filters.rank)
+    return filled_by(joined, elementwise(setup, moved, parted))
 
 
 def _dot(b: PlanBuilder, layer: Layer) -> Dot | None:
