@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
 from convolt import system
 from convolt.errors import InputError, LimitError
@@ -27,7 +28,7 @@ def check_limit(what: str, amount: int, limit: int) -> None:
         raise LimitError(f"{what} is {amount:,}, above the limit of {limit:,}")
 
 
-def check_memory(what: str, nbytes: int) -> None:
+def check_memory(what: str | Callable[[], str], nbytes: int) -> None:
     """Refuse more than CONVOLT_MAX_MEMORY, which defaults to half of the machine's memory."""
     setting = os.environ.get("CONVOLT_MAX_MEMORY", "").strip()
     if setting and not setting.isdecimal():
@@ -35,6 +36,6 @@ def check_memory(what: str, nbytes: int) -> None:
     limit = int(setting) if setting else _PHYSICAL_MEMORY // 2
     if nbytes > limit:
         raise LimitError(
-            f"{what} needs {nbytes:,} bytes, above the memory limit of "
-            f"{limit:,} (CONVOLT_MAX_MEMORY)"
+            f"{what() if callable(what) else what} needs {nbytes:,} bytes, above the memory limit "
+            f"of {limit:,} (CONVOLT_MAX_MEMORY)"
         )

@@ -228,12 +228,13 @@ def test_a_pickle_is_not_rewritten_again(monkeypatch):
 def test_dropping_a_model_frees_it_without_the_garbage_collector():
     g, y = dynamic_network()
     session = g.session(y)
-    session.run(None, g.feeds)
+    for side in (8, 10, 12, 14):  # the last is replayed
+        session.run(None, {"x0": g.random(1, 3, side, side)})
     stage = session._engine._runner.stages[0]
-    (plan,) = stage.planner.plans.values()
+    plan = list(stage.planner.plans.values())[-1]
     constants = [buffer for _, buffer in plan.plan.blueprint.constants]
     arrays = [buffer.array for buffer in constants if buffer.name]
-    arrays += [weight.buffer.array for weight in stage._lowering._weights.values()]
+    arrays += [weight.buffer.array for weight in stage._lowering.script.weights.values()]
     arrays.append(session._engine._idle_workspaces[0].words.obj)
     watched = [weakref.ref(array) for array in arrays if array is not None]
     gc.disable()

@@ -146,7 +146,7 @@ def fence_every_buffer():
     """Give each buffer of a blueprint its own memory between inaccessible pages."""
     lay_out = Blueprint.of
 
-    def lay_out_fenced(calls, ports, *options):
+    def lay_out_fenced(calls, ports, *options, **keywords):
         check_memory("the plan", lay_out(calls, ports, *options).arena_bytes)
         inner = {buffer for call in calls for _, buffer in call.buffers} - set(ports)
         moved = {buffer: fenced_buffer(buffer) for buffer in inner}
@@ -154,7 +154,7 @@ def fence_every_buffer():
             call._replace(buffers=[(at, moved.get(b, b)) for at, b in call.buffers])
             for call in calls
         ]
-        return lay_out(calls, ports, *options)
+        return lay_out(calls, ports, *options, **keywords)
 
     Blueprint.of = staticmethod(lay_out_fenced)
     plan.new_result = lambda shape, dtype: fenced(np.empty(shape, dtype))

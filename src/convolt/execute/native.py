@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +17,7 @@ from convolt.lower.stage import CHANNELS_LAST, InputSpec, StageLowering
 from convolt.plan import Trace
 from convolt.plan.linked import LinkedPlan
 from convolt.plan.planner import Planner, Request
+from convolt.plan.script import Scripted
 from convolt.runtime import Setup, Workspace, dense
 from convolt.runtime.workers import lent_team
 
@@ -83,7 +83,8 @@ class NativeStage:
             InputSpec(x.shape, x.dtype, np.array(x) if is_static else None)
             for x, is_static in pairs
         ]
-        settings, describe = self._settings, functools.partial(self._lowering.describe, specs)
+        settings, inputs = self._settings, self._lowering.inputs(specs)
+        describe = Scripted(self._lowering.script, inputs)
         # A second size suggests a stream of them, which must not keep compiling.
         setup = Setup(
             settings.target,

@@ -23,6 +23,7 @@ from convolt.geometry.convolution import (
 )
 from convolt.geometry.resize import Sampling, Stretch, Taps, resize_tables, resize_taps
 from convolt.geometry.shapes import (
+    Picks,
     broadcast_shape,
     resolve_axes,
     resolve_axis,
@@ -51,6 +52,7 @@ __all__ = [
     "ConvShape",
     "Padding",
     "PerAxis",
+    "Picks",
     "Placement",
     "Sampling",
     "Stretch",

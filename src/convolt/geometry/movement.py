@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from convolt.errors import ShapeError
-from convolt.geometry.shapes import resolve_axes, resolve_axis, resolve_slice
+from convolt.geometry.shapes import Picks, resolve_axes, resolve_axis, resolve_slice
+from convolt.symbols import least, most
 
 Shape = tuple[int, ...]
 
@@ -50,7 +51,7 @@ def resolve_slices(
     ends: Sequence[int],
     axes: Sequence[int],
     steps: Sequence[int],
-) -> dict[int, range]:
+) -> dict[int, Picks]:
     """Return the indices kept on each sliced axis. Axes and steps may be empty."""
     axes, steps = resolve_axes(axes or range(len(starts)), len(shape)), steps or [1] * len(starts)
     if not len(starts) == len(ends) == len(axes) == len(steps):
@@ -63,20 +64,21 @@ def resolve_slices(
     }
 
 
-def split_ranges(size: int, sizes: Sequence[int], count: int, *, is_uneven: bool) -> list[range]:
+def split_ranges(size: int, sizes: Sequence[int], count: int, *, is_uneven: bool) -> list[Picks]:
     """Divide an axis into parts. Without sizes they are equal, but an uneven last is smaller."""
     if not sizes and count:
         share = -(-size // count) if is_uneven else size // count
         sizes = [*[share] * (count - 1), size - share * (count - 1) if is_uneven else share]
     if sum(sizes) != size or min(sizes, default=0) < 0 or len(sizes) != count:
         raise ShapeError(f"cannot split {size} elements into {count} parts of sizes {list(sizes)}")
-    return [range(*edges) for edges in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
+    return list(map(Picks, itertools.accumulate(sizes, initial=0), sizes))
 
 
 def joining_axis(shapes: Sequence[Shape], axis: int) -> int:
     """Return the axis of a concatenation, on which alone the shapes may differ."""
     axis = resolve_axis(axis, len(shapes[0]))
-    if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
+    first, *others = [(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes]
+    if any(other != first for other in others):
         raise ShapeError(f"shapes {[list(shape) for shape in shapes]} differ off axis {axis}")
     return axis
 
@@ -113,7 +115,7 @@ def shuffled_channels(shape: Shape, groups: int) -> list[int]:
 class Margins(NamedTuple):
     """One axis of a padding: what negative pads leave, and what is then added around it."""
 
-    kept: range
+    kept: Picks
     before: int
     after: int
 
@@ -134,10 +136,10 @@ def pad_margins(
             raise ShapeError(
                 f"pads {before} and {after} remove more than the {size} elements of axis {axis}"
             )
-        kept = range(size)[max(0, -before) : max(0, size + after)] or range(0)
-        added = size + before + after - len(kept)
+        kept = resolve_slice(size, most(0, -before), most(0, size + after), 1) or Picks(0, 0)
+        added = size + before + after - kept.length
         if added and not kept and mode != "constant":
             raise ShapeError(f"axis {axis} is empty, so mode {mode!r} has nothing to repeat")
-        first = min(added, max(0, before))
+        first = least(added, most(0, before))
         margins[axis] = Margins(kept, first, added - first)
     return margins

@@ -3,9 +3,34 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from convolt.errors import ShapeError
+from convolt.symbols import most
+
+
+@dataclass(frozen=True)
+class Picks:
+    """Evenly spaced indices. Unlike those of a range, its numbers may be symbols."""
+
+    start: int
+    length: int
+    step: int = 1
+
+    @staticmethod
+    def between(start: int, stop: int, step: int = 1) -> Picks:
+        return Picks(start, most(0, -((start - stop) // step)), step)
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.length * self.step
+
+    def __bool__(self) -> bool:
+        return self.length > 0
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(self.start, self.stop, self.step))
 
 
 def resolve_axis(axis: int, rank: int) -> int:
@@ -53,11 +78,19 @@ def resolve_reshape(
     return tuple(sizes)
 
 
-def resolve_slice(size: int, start: int, stop: int, step: int) -> range:
+def resolve_slice(size: int, start: int, stop: int, step: int) -> Picks:
     """Return the indices of a slice. ONNX clamps a backward slice's start to 0; Python does not."""
     if step == 0:
         raise ShapeError("a slice's step must not be 0")
-    return range(size)[max(start, -size) if step < 0 else start : stop : step]
+    start, stop = (edge + size if edge < 0 else edge for edge in (start, stop))
+    if step > 0:
+        return Picks.between(_clamped(start, 0, size), _clamped(stop, 0, size), step)
+    return Picks.between(_clamped(start, 0, size - 1), _clamped(stop, -1, size - 1), step)
+
+
+def _clamped(edge: int, lowest: int, highest: int) -> int:
+    # Branches leave an edge plain where it does not depend on a symbolic size.
+    return min(max(edge, lowest), highest)
 
 
 def product_shape(x: tuple[int, ...], y: tuple[int, ...]) -> tuple[int, ...]:

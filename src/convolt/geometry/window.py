@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convolt.errors import ShapeError
+from convolt.geometry.shapes import Picks
 from convolt.limits import LARGEST_WINDOW, check_limit
+from convolt.symbols import least, most
 
 Sizes = tuple[int, ...]
 
@@ -173,16 +175,18 @@ def transposed_phases(axis: int, window: Window, placement: Placement) -> list[P
         )
         last = next(reaching, -1)
         taps, pad = range(last, -1, -stride // common), (last * dilation - first - crop) // stride
-        phases.append(Phase(first, len(range(first, size, stride)), taps, dilation // common, pad))
+        phases.append(
+            Phase(first, Picks.between(first, size, stride).length, taps, dilation // common, pad)
+        )
     return phases
 
 
-def tap_outputs(size: int, count: int, axis: int, window: Window, pad: int) -> list[range]:
+def tap_outputs(size: int, count: int, axis: int, window: Window, pad: int) -> list[Picks]:
     """Return, for each tap along an axis, which of count outputs find it inside the image."""
     taps, stride, dilation = (values[axis] for values in window)
     shifts = [pad - tap * dilation for tap in range(taps)]
     return [
-        range(max(0, -(-shift // stride)), min(count, (size - 1 + shift) // stride + 1))
+        Picks.between(most(0, -(-shift // stride)), least(count, (size - 1 + shift) // stride + 1))
         for shift in shifts
     ]
 
@@ -190,10 +194,16 @@ def tap_outputs(size: int, count: int, axis: int, window: Window, pad: int) -> l
 def taps_inside(
     size: int, axis: int, window: Window, placement: Placement, *, count_padding: bool
 ) -> NDArray[np.int64]:
-    """Return, for each window along an axis, how many taps an average divides by."""
+    """Return, for each window along an axis, how many taps an average divides by.
+
+    If all are whole, one number stands for them.
+    """
     before, after = placement.before[axis], placement.after[axis]
     low, high = (-before, size + after) if count_padding else (0, size)
-    starts = np.arange(placement.output[axis]) * window.strides[axis] - before
+    count, stride = placement.output[axis], window.strides[axis]
+    if low <= -before and (count - 1) * stride - before + window.spans[axis] <= high:
+        return np.array([window.kernel[axis]])
+    starts = np.arange(count) * stride - before
 
     def taps_below(limit: int) -> NDArray[np.int64]:
         return np.clip(-((starts - limit) // window.dilations[axis]), 0, window.kernel[axis])

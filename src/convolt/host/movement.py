@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from convolt.errors import ShapeError
-from convolt.geometry import broadcast_shape, resolve_axis, resolve_reshape
+from convolt.geometry import Picks, broadcast_shape, resolve_axis, resolve_reshape
 from convolt.geometry.creation import kept_diagonals
 from convolt.geometry.movement import (
     deepened_shape,
@@ -111,7 +111,7 @@ def slice_(
     return x
 
 
-def sliced(x: Array, axis: int, picks: range) -> Array:
+def sliced(x: Array, axis: int, picks: Picks) -> Array:
     stop = None if picks.stop < 0 else picks.stop
     return x[(*[slice(None)] * axis, slice(picks.start, stop, picks.step) if picks else slice(0))]
 
@@ -154,7 +154,7 @@ def pad(
     shape, inner = list(x.shape), [slice(None)] * x.ndim
     for axis, (kept, before, after) in margins.items():
         x = sliced(x, axis, kept)
-        shape[axis], inner[axis] = before + len(kept) + after, slice(before, before + len(kept))
+        shape[axis], inner[axis] = before + kept.length + after, slice(before, before + kept.length)
     if mode == "constant":
         number = value or zero_of(x.dtype)
         result = filled(
@@ -167,7 +167,7 @@ def pad(
     check_size(shape, x.dtype)
     for axis, (kept, before, after) in margins.items():
         if before or after:
-            x = x.take(np.pad(np.arange(len(kept)), (before, after), mode), axis)
+            x = x.take(np.pad(np.arange(kept.length), (before, after), mode), axis)
     return x
 
 

@@ -24,7 +24,7 @@ def each_tap(
         for tap, windows in enumerate(tap_outputs(size, count, axis, window, pad)):
             if windows:
                 first = windows.start * stride + tap * window.dilations[axis] - pad
-                pixels = slice(first, first + len(windows) * stride, stride)
+                pixels = slice(first, first + windows.length * stride, stride)
                 reaches.append((tap, slice(windows.start, windows.stop), pixels))
         per_axis.append(reaches)
     for combination in itertools.product(*per_axis):

@@ -18,6 +18,7 @@ from convolt.codegen.elementary import decay
 from convolt.kernels.epilogue.mapped import Formula, Mapped, MappedArray, coalesce_mapped
 from convolt.kernels.products.tile import Panels, Tile, tile_rows
 from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Tensor, Work
+from convolt.symbols import applied, fixed, least
 
 _BLOCK = 120  # keys. Their scores stay in L1, and most heights of a tile divide it.
 _SLACK = 16  # rows after each matrix in scratch, for a tile or a transposed square to overhang
@@ -54,10 +55,10 @@ def attention(
     *factors, adjusted, out = coalesce_mapped(
         [*map(Formula().over, (queries, keys, values)), scores.over(unstored), out], 0, len(stack)
     )
-    panels = Panels.derive(setup, count, min(_WIDEST, setup.target.registers // 8))
+    panels = _panels(setup, count)
     # Neither the sum within a block nor that of the blocks may grow long.
-    block = _BLOCK * ceil_div(math.isqrt(length), _BLOCK)
-    key_rows, feature_rows = (tile_rows(setup, panels, n) for n in (min(length, block), features))
+    block = _BLOCK * ceil_div(applied(_root, length, 0), _BLOCK)
+    key_rows, feature_rows = (tile_rows(setup, panels, n) for n in (least(length, block), features))
     schedule = AttentionSchedule(panels, key_rows, feature_rows, zeroes_nan)
     tasks = math.prod(stack) * panels.count(count)
     work = Work(
@@ -75,6 +76,18 @@ def attention(
         out=out.argument(),
         block=block,
     )
+
+
+def _panels(setup: Setup, queries: int) -> Panels:
+    """A stream of lengths gets one kernel for each width of the last panel."""
+    widest, lanes = min(_WIDEST, setup.target.registers // 8), setup.lanes()
+    if setup.fits_tiles:
+        return Panels.derive(setup, queries, widest)
+    return Panels(lanes, widest, fixed(ceil_div(queries, lanes) % widest) or widest, is_ragged=True)
+
+
+def _root(number: int, _: int) -> int:
+    return math.isqrt(number)
 
 
 @Kernel

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+import functools
+from collections.abc import Collection, MutableMapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -16,9 +17,11 @@ from convolt.kernels.epilogue.mapped import Formula
 from convolt.lower.attention import ATTENTION, AttentionUnit, Pattern, find_attention
 from convolt.lower.fusion import FUSION, Group, group_nodes, separate_nodes
 from convolt.lower.partition import Roles, Stage
+from convolt.lower.sizes import are_sizes
 from convolt.lower.unit import Unit, Values, check_size
 from convolt.plan.builder import Origin, PlanBuilder
 from convolt.plan.plan import Ports
+from convolt.plan.script import PORTS, Script
 from convolt.plan.values import Planned, Static
 from convolt.runtime import Buffer, Shape, Tensor
 
@@ -38,8 +41,8 @@ class StageLowering:
     def __init__(
         self, stage: Stage, roles: Roles, disabled: Collection[str], returned: Collection[ir.Value]
     ) -> None:
-        self._stage, self._returned, self._channels_last = stage, returned, roles.channels_last
-        self._weights: Values = {
+        self._ports = _StagePorts(stage, roles, returned)
+        weights = {
             value: _named(value, array)
             for node in stage.nodes
             for value in reads(node)
@@ -60,25 +63,47 @@ class StageLowering:
             patterns, decisions = find_attention(groups, finals, roles)
             self.decisions += decisions
         absorbed = {group for pattern in patterns.values() for group in pattern.groups}
-        self._units = [
+        lowered = [
             AttentionUnit(patterns[group], units) if group in patterns else units[group]
             for group in groups
             if group in patterns or group not in absorbed
         ]
+        named = (*stage.inputs, *(value for node in stage.nodes for value in node.outputs))
+        self.script = Script(
+            [*(functools.partial(_lower, unit) for unit in lowered), self._ports.finish],
+            weights,
+            {
+                value
+                for value in named
+                if value.shape is not None and value.dtype in NUMBERS
+                if are_sizes(list(value.shape), value.dtype.numpy())
+            },
+        )
 
-    def describe(self, specs: Sequence[InputSpec], b: PlanBuilder) -> Ports:
+    def inputs(self, specs: Sequence[InputSpec]) -> Values:
+        """Return the values from which the script starts."""
+        return self._ports.inputs(specs)
+
+
+class _StagePorts:
+    """The inputs and outputs of a stage, as buffers that a run supplies."""
+
+    def __init__(self, stage: Stage, roles: Roles, returned: Collection[ir.Value]) -> None:
+        self._stage, self._returned, self._channels_last = stage, returned, roles.channels_last
+
+    def inputs(self, specs: Sequence[InputSpec]) -> Values:
         for spec in specs:
             check_size(spec.shape)
-        inputs = [
-            self._new_port(name, shape, dtype) if contents is None else contents
+        return {
+            name: self._new_port(name, shape, dtype) if contents is None else contents
             for name, (shape, dtype, contents) in zip(self._stage.inputs, specs, strict=True)
-        ]
-        values = self._weights | dict(zip(self._stage.inputs, inputs, strict=True))
-        for unit in self._units:
-            _lower(unit, b, values)
-        ports = [value for value in inputs if isinstance(value, Tensor)]
+        }
+
+    def finish(self, b: PlanBuilder, values: MutableMapping[Any, Any]) -> None:
+        ports = [x for name in self._stage.inputs if isinstance(x := values[name], Tensor)]
         taken = {port.buffer for port in ports}
-        return Ports(ports, [self._output(b, x, values[x], taken) for x in self._stage.outputs])
+        outputs = [self._output(b, name, values[name], taken) for name in self._stage.outputs]
+        values[PORTS] = Ports(ports, outputs)
 
     def _new_port(self, name: ir.Value, shape: Shape, dtype: DType) -> Tensor:
         return Tensor.empty(shape, dtype, CHANNELS_LAST if name in self._channels_last else None)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
+from typing import cast
 
-import numpy as np
 import onnx_ir as ir
 
 from convolt.codegen import FLOAT16, FLOAT32, DType
@@ -18,11 +18,12 @@ from convolt.kernels.epilogue.mapped import TABLE, Formula
 from convolt.limits import HIGHEST_RANK, check_limit, check_memory
 from convolt.lower.fusion import Group, is_table
 from convolt.lower.partition import Roles
+from convolt.lower.sizes import evaluate
 from convolt.plan.builder import Origin, PlanBuilder
 from convolt.plan.values import Gated, Planned, Static, Unwritten, Widened, is_channels_last
 from convolt.runtime import Shape, Tensor
 
-Values = dict[ir.Value, Planned]
+Values = MutableMapping[ir.Value, Planned]
 
 
 class Unit:
@@ -95,7 +96,7 @@ class Unit:
     ) -> Mapping[ir.Value, Planned | Unwritten]:
         if self._lowering is None:
             assert self._host is not None
-            arrays = self._host([_as_array(values[value]) for value in self._host.inputs])
+            arrays = evaluate(self._host, [_as_array(values[x]) for x in self._host.inputs])
             return dict(zip(self._host.outputs, arrays, strict=True))
         inputs = [None if value is None else values[value] for value in node.inputs]
         for position, kind in self._lowering.static_inputs.items():
@@ -113,14 +114,13 @@ class Unit:
 def check_size(shape: Shape) -> None:
     """Views take no memory, but the work on them grows with their size all the same."""
     check_limit("the rank", len(shape), HIGHEST_RANK)
-    check_memory(f"a tensor of shape {list(shape)}", math.prod(size or 1 for size in shape))
+    check_memory(lambda: f"a tensor of shape {list(shape)}", math.prod([s or 1 for s in shape]))
 
 
 def _as_array(known: Planned) -> Static:
     if isinstance(known, Tensor):
         return known.buffer.contents()  # a weight, whole
-    assert isinstance(known, np.ndarray)
-    return known
+    return cast("Static", known)
 
 
 def _written(result: Planned | Unwritten) -> Planned:

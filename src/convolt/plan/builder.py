@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, MutableMapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -88,9 +88,11 @@ class PlanBuilder:
         self.steps: list[Step] = []
         self.index_checks: list[IndexCheck] = []
         self._shared, self._own = store, WeightStore(store.setup)
-        self._gathered: dict[Bundle, Tensor] = {}
-        self._moved: dict[Buffer, dict[tuple[Tensor, DType], Tensor]] = {}
-        """The channels-last copies of each buffer's images, until it is written again."""
+        self.made: MutableMapping[Buffer, tuple[tuple[object, Any], ...]] = {}
+        """What has been made from each buffer that a run fills, until that is written again.
+
+        Steps may learn of earlier ones only through this, since a recorder replays no other state.
+        """
 
     def of(self, origin: Origin) -> PlanBuilder:
         """Return a builder that adds the steps of some nodes to the same plan."""
@@ -99,6 +101,12 @@ class PlanBuilder:
             origin,
             self.disabled | FAST_FORMS if origin.is_exact else self.disabled,
         )
+        return b
+
+    def emptied(self) -> PlanBuilder:
+        """Return a builder for the same plan that collects steps of its own."""
+        b = copy.copy(self)
+        b.steps, b.index_checks = [], []
         return b
 
     def computing_in(self, dtype: DType) -> PlanBuilder:
@@ -123,7 +131,8 @@ class PlanBuilder:
             if isinstance(filling := buffer.recipe, Filling) and not buffer.is_constant:
                 buffer.recipe = None
                 self.emit(PACK, [], Formula().over(filling.tensor), *filling.calls)
-        self._moved.pop(result.tensor.buffer, None)
+        if self.made.get(result.tensor.buffer):
+            self.made[result.tensor.buffer] = ()
         operands = [x for x in result.tensors[1:] if x.shape and 0 not in x.strides]
         read, precision = (*inputs, *operands), precision or _name(self.setup.dtype)
         self.steps.append(
@@ -137,10 +146,14 @@ class PlanBuilder:
         What follows from weights alone is made once for all plans, and all else once in this one.
         """
         derivation = function, arguments
+        tensors = list(tensors_in(arguments))
+        if filled := [tensor.buffer for tensor in tensors if not tensor.is_constant]:
+            make = functools.partial(function, self._own.setup, *arguments)
+            return self._once(filled[0], derivation, make)
         for store in (self._shared, self._own):
             if (entry := store.entries.get(derivation, store)) is not store:
                 return cast("_T | None", entry)
-        if all(tensor.is_weight for tensor in tensors_in(arguments)):
+        if all(tensor.is_weight for tensor in tensors):
             self._shared.add(derivation, is_shared=True)
         else:
             self._own.add(derivation, is_shared=False)
@@ -155,7 +168,7 @@ class PlanBuilder:
         """Return a new [batch, channels, *spatial] tensor with the channels last in memory."""
         (batch, channels, *spatial), dtype = shape, dtype or self.setup.dtype
         pitch = channels + (-channels % WORD_BYTES if dtype == UINT8 else 0)
-        if max(spatial) > 1:
+        if any([size > 1 for size in spatial]):
             lanes = self.setup.lanes(max(dtype.itemsize, WORD_BYTES))
             whole = -(-channels // lanes) * lanes
             pitch = whole if whole <= _MOST_PADDING * channels else pitch
@@ -179,15 +192,13 @@ class PlanBuilder:
         if isinstance(value, Widened):
             return self.copy(value.steps, self.new_like(value.steps, value.shape))
         if isinstance(value, Bundle):
-            if value not in self._gathered:
-                self._gathered[value] = self._gather(value)
-            return self._gathered[value]
+            return self._once(value.parts[0].buffer, value, functools.partial(self._gather, value))
         # What only repeats along an axis is stored once.
         core = value[(*[slice(None if stride else 1) for stride in value.strides], ...)]
         return Tensor.wrap(np.require(core, requirements=["C", "A"])).broadcast_to(value.shape)
 
     def scalar(self, number: float) -> Tensor:
-        return Tensor.wrap(np.array(number, self.setup.dtype))
+        return Tensor.scalar(number, self.setup.dtype)
 
     def floats(self, value: Planned, adjacent: int | None = None) -> Tensor:
         """Return a value in the vectors' type, with stride 1 along any adjacent axis named."""
@@ -200,10 +211,9 @@ class PlanBuilder:
         if is_arranged:
             return x if x.dtype == dtype else self.copy(x, self.new_like(x, x.shape, dtype))
         if adjacent == 1 and x.rank > 2:
-            moved = self._moved.setdefault(x.buffer, {})
-            if (x, dtype) not in moved:
-                moved[x, dtype] = self.copy(x, self.new_image(x.shape, dtype))
-            return moved[x, dtype]
+            return self._once(
+                x.buffer, (x, _name(dtype)), lambda: self.copy(x, self.new_image(x.shape, dtype))
+            )
         order = [axis for axis in range(x.rank) if axis != cast("int", adjacent) % x.rank]
         return self.copy(x, Tensor.empty(x.shape, dtype, [*order, cast("int", adjacent)]))
 
@@ -244,6 +254,17 @@ class PlanBuilder:
         return self.emit(
             algorithm, pieces, out, *calls, flops=out.tensor.size * len(out.expression)
         )
+
+    def _once(self, source: Buffer, key: object, make: Callable[[], _T]) -> _T:
+        """Keys are compared and never hashed, since their sizes may be symbols."""
+        if source.is_constant:
+            return make()
+        earlier = self.made.get(source, ())
+        for known, result in earlier:
+            if known == key:
+                return cast("_T", result)
+        self.made[source] = (*earlier, (key, result := make()))
+        return result
 
     def _gather(self, bundle: Bundle) -> Tensor:
         joined = bundle.parts[0]

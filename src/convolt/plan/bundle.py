@@ -10,7 +10,7 @@ from convolt.codegen import DType
 from convolt.runtime import Shape, Tensor
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Bundle:
     """Channel i of the image is channel `order[i]` of the parts joined along axis 1."""
 

@@ -44,6 +44,11 @@ class _Link(NamedTuple):
     """The most that one part spans, of each buffer that it moves through."""
 
 
+def may_chain(setup: Setup, result_bytes: Sequence[int]) -> bool:
+    """Return whether steps with such results are worth a search for chains."""
+    return max(result_bytes, default=0) >= _SMALLEST_SHARE * setup.target.l2_bytes
+
+
 def choose_runs(setup: Setup, calls: Sequence[Call], ports: Collection[Buffer]) -> list[Run]:
     """Return runs that do not overlap, and together save the most."""
     first_use: dict[Buffer, int] = {}

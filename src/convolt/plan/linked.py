@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from convolt.errors import InputError
 from convolt.plan.plan import Plan
 from convolt.plan.trace import StepReport, Trace
-from convolt.runtime import Executable, Status, Workspace
+from convolt.runtime import Executable, Status, Stencil, Workspace
 from convolt.system import TICK_SECONDS
 
 _Array = NDArray[Any]
@@ -22,10 +22,16 @@ _NO_CLOCKS_AT = _NO_CLOCKS.ctypes.data
 class LinkedPlan:
     """Any number of threads may run it, each in a workspace of its own."""
 
-    def __init__(self, plan: Plan, exact: Callable[[], LinkedPlan] | None, team: int = 0) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        exact: Callable[[], LinkedPlan] | None,
+        team: int = 0,
+        stencil: Stencil | None = None,
+    ) -> None:
         """Exact gives the same plan without fast forms, for a run that those report on."""
         self.plan, self._exact = plan, exact
-        self._executable = Executable(plan.blueprint, team)
+        self._executable = Executable(plan.blueprint, team, stencil)
 
     def run(
         self,
@@ -56,7 +62,7 @@ class LinkedPlan:
 
     def outline(self, trace: Trace) -> list[_Array]:
         """Report the steps without running them, and return outputs that hold anything."""
-        self._report(trace, [0.0] * len(self.plan.steps))
+        self._report(trace, [0.0] * (len(self.plan.step_edges) - 1))
         return [output.allocate() for output in self.plan.outputs]
 
     def _report(self, trace: Trace, seconds: Sequence[float]) -> None:

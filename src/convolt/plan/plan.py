@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from convolt.codegen import INT64
@@ -19,6 +19,12 @@ class Ports(NamedTuple):
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor | Static]
 
+    def buffers(self, calls: int, checks: Sequence[IndexCheck]) -> tuple[Tensor, list[Buffer]]:
+        """Return the clocks of a plan with these ports, and all the buffers that it is given."""
+        clocks = Tensor.empty((1 + calls,), INT64)
+        ported = (*self.inputs, *self.outputs, clocks, *(check.found for check in checks))
+        return clocks, [port.buffer if type(port) is Tensor else Buffer(0) for port in ported]
+
 
 class Plan(NamedTuple):
     """Its ports are the inputs, the outputs, the chains' clocks, and the checks' findings."""
@@ -26,7 +32,7 @@ class Plan(NamedTuple):
     blueprint: Blueprint
     outputs: list[Output]
     index_checks: list[IndexCheck]
-    steps: list[Step]
+    steps: Iterable[Step]
     """For reports, without their calls."""
     step_edges: list[int]
     """Where each step's calls begin, as if none were chained."""
@@ -38,9 +44,7 @@ class Plan(NamedTuple):
         b: PlanBuilder, ports: Ports, threads: int, *, chains: bool, has_team: bool = False
     ) -> Plan:
         calls = [call for step in b.steps for call in step.calls]
-        clocks = Tensor.empty((1 + len(calls),), INT64)
-        ported = (*ports.inputs, *ports.outputs, clocks, *(c.found for c in b.index_checks))
-        buffers = [port.buffer if isinstance(port, Tensor) else Buffer(0) for port in ported]
+        clocks, buffers = ports.buffers(len(calls), b.index_checks)
         call_edges = list(range(len(calls) + 1))
         for run in reversed(choose_runs(b.setup, calls, set(buffers)) if chains else []):
             span = slice(run.start, run.stop)

@@ -8,16 +8,18 @@ from __future__ import annotations
 import functools
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from convolt.collector import collector_paused
 from convolt.locks import new_lock
-from convolt.plan.builder import FAST_FORMS, PlanBuilder
-from convolt.plan.depth_first import DEPTH_FIRST
+from convolt.plan.builder import FAST_FORMS, PlanBuilder, Step
+from convolt.plan.depth_first import DEPTH_FIRST, may_chain
 from convolt.plan.linked import LinkedPlan
 from convolt.plan.plan import Plan, Ports
+from convolt.plan.replay import Recorder, Replayed
+from convolt.plan.script import Scripted
 from convolt.plan.store import WeightStore
 from convolt.runtime import Setup
 from convolt.runtime.compiling import compile_beside
@@ -54,6 +56,7 @@ class Planner:
         self._dropped_hashes: deque[int] = deque(maxlen=most_recurring)  # a key may hold weights
         self._runs_of_drafts: dict[Hashable, int] = {}
         self._stores: dict[Setup, WeightStore] = {}
+        self._recorders: dict[tuple[Setup, frozenset[str]], Recorder] = {}
         self._lock = new_lock()
 
     def find(self, key: Hashable) -> LinkedPlan | None:
@@ -91,26 +94,59 @@ class Planner:
 
     def _linked(self, request: Request, *, may_draft: bool) -> tuple[LinkedPlan, bool]:
         """Return a new plan, and whether it is a draft."""
-        packing = replace(request.setup, fits_tiles=True, threads=1)
-        store = self._stores.setdefault(packing, WeightStore(packing))
+        chains, exact = DEPTH_FIRST not in request.disabled, _exact(weakref.proxy(self), request)
         with collector_paused():
-            while True:
-                builder = PlanBuilder(request.setup, store, request.disabled)
-                ports = request.describe(builder)
-                calls = [call for step in builder.steps for call in step.calls]
-                if compile_beside(store.pack, calls, request.threads):
-                    break  # else some weights ruled out a form, and the next is chosen
-            chains = DEPTH_FIRST not in request.disabled
+            if may_draft and (replayed := self._replayed(request)):
+                plan, stencil, result_bytes = replayed
+                chains = chains and may_chain(request.setup, result_bytes)
+                if not chains or sum(result_bytes) < _LARGEST_DRAFT:
+                    return LinkedPlan(plan, exact, request.team, stencil), chains
+            builder, ports = self._described(request)
             traffic = sum([step.result.buffer.nbytes for step in builder.steps])
             is_draft = chains and may_draft and traffic < _LARGEST_DRAFT
-            plan = Plan.of(
-                builder,
-                ports,
-                request.threads,
-                chains=chains and not is_draft,
-                has_team=bool(request.team),
-            )
-            return LinkedPlan(plan, _exact(weakref.proxy(self), request), request.team), is_draft
+            chains, has_team = chains and not is_draft, bool(request.team)
+            plan = Plan.of(builder, ports, request.threads, chains=chains, has_team=has_team)
+            return LinkedPlan(plan, exact, request.team), is_draft
+
+    def _described(self, request: Request) -> tuple[PlanBuilder, Ports]:
+        store = self._store(request.setup)
+        while True:
+            builder = PlanBuilder(request.setup, store, request.disabled)
+            ports = request.describe(builder)
+            calls = [call for step in builder.steps for call in step.calls]
+            if compile_beside(store.pack, calls, request.threads):
+                return builder, ports  # else some weights ruled out a form, and the next is chosen
+
+    def _replayed(self, request: Request) -> Replayed | None:
+        if not isinstance(request.describe, Scripted):
+            return None
+        script, inputs = request.describe.script, request.describe.inputs
+        setup, disabled = request.setup, request.disabled
+        if (recorder := self._recorders.get((setup, disabled))) is None:
+            recorder = Recorder(script, setup, self._store(setup), disabled)
+            self._recorders[setup, disabled] = recorder
+        steps = _LateSteps(weakref.proxy(self), request)
+        return recorder.plan(inputs, request.threads, steps, has_team=bool(request.team))
+
+    def _store(self, setup: Setup) -> WeightStore:
+        packing = replace(setup, fits_tiles=True, threads=1)
+        return self._stores.setdefault(packing, WeightStore(packing))
+
+
+class _LateSteps:
+    """The steps of a replayed plan. They are described only if a report asks for them."""
+
+    def __init__(self, planner: Planner, request: Request) -> None:
+        self._planner, self._request = planner, request
+
+    def __iter__(self) -> Iterator[Step]:
+        return iter(self._steps)
+
+    @functools.cached_property
+    def _steps(self) -> list[Step]:
+        with self._planner._lock:
+            builder, _ = self._planner._described(self._request)
+        return [step._replace(calls=()) for step in builder.steps]
 
 
 def _exact(planner: Planner, request: Request) -> Callable[[], LinkedPlan]:

@@ -2,18 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Never, cast
 
+import numpy as np
 from numpy.typing import NDArray
 
 from convolt.codegen import FLOAT32, UINT8, DType
 from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.plan.bundle import Bundle
 from convolt.runtime import Shape, Tensor
+from convolt.symbols import EscapeError, is_symbol
 
 Static = NDArray[Any]
 """A value that is known when planning, such as the result of arithmetic on shapes."""
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Stands for a static array of a few integers, some of which are symbols."""
+
+    dtype: DType
+    shape: Shape
+    items: tuple[int, ...]
+
+    def __array__(self, *_: object, **__: object) -> Never:
+        raise EscapeError
+
+
+def static_integers(items: Sequence[int], shape: Shape, dtype: DType) -> Static:
+    """Return an array, or if there are symbols what few lowerings can take in its place."""
+    if any(map(is_symbol, items)):
+        return cast("Static", Sizes(dtype, shape, tuple(items)))
+    return np.array(items, dtype).reshape(shape)
+
+
+def integers(array: Static | Sizes | None) -> list[int]:
+    if isinstance(array, Sizes):
+        return list(array.items)
+    return [] if array is None else array.ravel().tolist()
+
 
 IMAGE_TYPES = (FLOAT32, UINT8)
 """Those in which images stay channels-last between steps."""

@@ -1,7 +1,7 @@
 """Tensors, kernel calls, and the workers and arena that run them."""
 
 from convolt.runtime.apart import Course, apart
-from convolt.runtime.blueprint import Blueprint
+from convolt.runtime.blueprint import Blueprint, Stencil
 from convolt.runtime.chain import chain
 from convolt.runtime.executable import Executable, Workspace, run_once
 from convolt.runtime.filling import Filling, filled_by
@@ -15,6 +15,7 @@ from convolt.runtime.tensor import (
     Buffer,
     Shape,
     Tensor,
+    Varying,
     address_of,
     aligned_empty,
     aligned_zeros,
@@ -42,8 +43,10 @@ __all__ = [
     "Setup",
     "Shape",
     "Status",
+    "Stencil",
     "Sweep",
     "Tensor",
+    "Varying",
     "Work",
     "Workspace",
     "address_of",

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
-from collections import defaultdict
 from collections.abc import Sequence
 
 from convolt.codegen import CACHE_LINE
@@ -11,34 +9,45 @@ from convolt.runtime.tensor import Buffer
 
 
 def place(uses: Sequence[Sequence[Buffer]]) -> tuple[dict[Buffer, int], int]:
-    """Return each buffer's offset and the arena's size, given the buffers of each call in order.
+    """Return each buffer's offset and the arena's size, given the buffers of each call in order."""
+    lives = lifetimes(uses)
+    offsets, size = lay_out([buffer.nbytes for buffer in lives], list(lives.values()))
+    return dict(zip(lives, offsets, strict=True)), size
+
+
+def lifetimes(uses: Sequence[Sequence[Buffer]]) -> dict[Buffer, list[int]]:
+    """Given the buffers of each call, return them in the order of their first use.
+
+    With each come the numbers of those that have died since the one before it.
+    """
+    last_use = {buffer: index for index, buffers in enumerate(uses) for buffer in buffers}
+    dying: list[list[int]] = [[] for _ in uses]
+    born: dict[Buffer, list[int]] = {}
+    dead: list[int] = []
+    for index, buffers in enumerate(uses):
+        for buffer in buffers:
+            if buffer not in born:
+                dying[last_use[buffer]].append(len(born))
+                born[buffer], dead = dead, []
+        dead += dying[index]
+    return born
+
+
+def lay_out(sizes: Sequence[int], deaths: Sequence[Sequence[int]]) -> tuple[list[int], int]:
+    """Return the offsets and the arena's size, for buffers with some `lifetimes`.
 
     The lowest gap that fits is taken, which keeps the working set small and in cache.
     """
-    last_use = {buffer: index for index, buffers in enumerate(uses) for buffer in buffers}
-    dying: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
     live: list[tuple[int, int]] = []
-    offsets: dict[Buffer, int] = {}
-    size = 0
-    for index, buffers in enumerate(uses):
-        for buffer in buffers:
-            if buffer in offsets:
-                continue
-            nbytes = -(-buffer.nbytes // CACHE_LINE) * CACHE_LINE
-            start = _first_gap(live, nbytes)
-            offsets[buffer] = start
-            bisect.insort(live, (start, start + nbytes))
-            dying[last_use[buffer]].append((start, start + nbytes))
-            size = max(size, start + nbytes)
-        for span in dying.pop(index, ()):
-            live.remove(span)
-    return offsets, size
-
-
-def _first_gap(live: Sequence[tuple[int, int]], nbytes: int) -> int:
-    position = 0
-    for start, stop in live:
-        if start - position >= nbytes:
-            break
-        position = stop
-    return position
+    spans: list[tuple[int, int]] = []
+    for size, dead in zip(sizes, deaths, strict=True):
+        for number in dead:
+            live.remove(spans[number])
+        nbytes, position, index = size + -size % CACHE_LINE, 0, 0
+        for start, stop in live:
+            if start - position >= nbytes:
+                break
+            position, index = stop, index + 1
+        spans.append(span := (position, position + nbytes))
+        live.insert(index, span)
+    return [start for start, _ in spans], max([stop for _, stop in spans], default=0)

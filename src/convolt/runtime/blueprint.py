@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from convolt.codegen import Code
 from convolt.runtime import arena
 from convolt.runtime.driver import Entry
-from convolt.runtime.kernel import Call, Variant, Work
-from convolt.runtime.tensor import Buffer, address_of
+from convolt.runtime.kernel import Call, Variant
+from convolt.runtime.tensor import Buffer, Varying, address_of
+from convolt.symbols import Numbers, Symbol, values_of
 
 ABSOLUTE_BASE, ARENA_BASE, FIRST_PORT_BASE = range(3)
 
@@ -48,41 +49,7 @@ class Blueprint(NamedTuple):
         *,
         has_team: bool = False,
     ) -> Blueprint:
-        traffic = _CYCLES_PER_PORT_BYTE * sum(port.nbytes for port in ports)
-        worth = _WORTH_A_TEAM_CYCLES if has_team else _WORTH_WAKING_CYCLES
-        if traffic + sum(call.work.cycles for call in calls) <= worth:
-            threads = 1
-        bases = {buffer: FIRST_PORT_BASE + index for index, buffer in enumerate(ports)}
-        offsets, arena_bytes = arena.place(
-            [[b for _, b in call.buffers if not b.is_constant and b not in bases] for call in calls]
-        )
-        words, constants = [0] * (len(calls) * len(Entry)), []
-        kernels: list[tuple[int, Variant | Code]] = []
-        for number, call in enumerate(calls):
-            entry, start = number * len(Entry), len(words)
-            words[entry : entry + len(Entry)] = _entry(call.work, start, threads, claims)
-            words += call.words
-            kernels.append((entry + Entry.ADDRESS, call.kernel))
-            kernels += [(start + index, callee) for index, callee in call.callees]
-            for index, buffer in call.buffers:
-                if buffer in bases:
-                    words[start + index] = bases[buffer]
-                elif buffer.is_constant:
-                    words[start + index] = ABSOLUTE_BASE
-                    constants.append((start + index + 1, buffer))
-                else:
-                    words[start + index] = ARENA_BASE
-                    words[start + index + 1] += offsets[buffer]
-        return Blueprint(
-            table=np.array(words, np.int64),
-            kernels=kernels,
-            constants=constants,
-            calls=len(calls),
-            threads=threads,
-            port_bytes=[port.nbytes for port in ports],
-            scratch_bytes=max((call.work.scratch_bytes for call in calls), default=0),
-            arena_bytes=arena_bytes,
-        )
+        return Stencil(calls, ports, claims).filled(threads, has_team=has_team)
 
     def self_contained(self) -> Blueprint:
         """Return it with machine code for its kernels, so that no module of theirs is needed."""
@@ -101,10 +68,84 @@ class Blueprint(NamedTuple):
         return table
 
 
-def _entry(work: Work, arguments: int, threads: int, claims: int | None) -> list[int]:
-    """Return the words of an `Entry`. A thread claims its share of the tasks a grain at a time."""
-    claims = claims or work.claims or _CLAIMS_PER_THREAD
-    fair = work.cycles / (threads * claims) if threads > 1 else work.cycles
-    cycles = min(max(fair, _SMALLEST_CLAIM_CYCLES), _LARGEST_CLAIM_CYCLES)
-    grain = max(1, min(work.tasks, round(work.tasks * cycles / max(work.cycles, 1))))
-    return [0, arguments, work.tasks, grain, int(min(1 + work.cycles / max(1, work.tasks), 2**40))]
+class Stencil:
+    """All of a blueprint that no size changes. The numbers in its calls may be symbols."""
+
+    def __init__(
+        self, calls: Sequence[Call], ports: Sequence[Buffer], claims: int | None = None
+    ) -> None:
+        bases = {buffer: FIRST_PORT_BASE + index for index, buffer in enumerate(ports)}
+        lives = arena.lifetimes(
+            [[b for _, b in call.buffers if not b.is_constant and b not in bases] for call in calls]
+        )
+        numbers = {buffer: number for number, buffer in enumerate(lives)}
+        words, placed = [0] * (len(calls) * len(Entry)), []
+        self._kernels: list[tuple[int, Variant | Code]] = []
+        self._constants: list[tuple[int, Buffer]] = []
+        self._varying: list[tuple[int, Symbol]] = []
+        self._addresses: NDArray[np.int64] | None = None
+        for number, call in enumerate(calls):
+            entry, start = number * len(Entry), len(words)
+            words[entry + Entry.ARGUMENTS], words[entry + Entry.TASKS] = start, call.work.tasks
+            words += call.words
+            self._kernels.append((entry + Entry.ADDRESS, call.kernel))
+            self._kernels += [(start + index, callee) for index, callee in call.callees]
+            for index, buffer in call.buffers:
+                if buffer in bases:
+                    words[start + index] = bases[buffer]
+                elif isinstance(buffer, Varying):
+                    words[start + index] = ABSOLUTE_BASE
+                    self._varying.append((start + index + 1, buffer.symbol))
+                elif buffer.is_constant:
+                    words[start + index] = ABSOLUTE_BASE
+                    self._constants.append((start + index + 1, buffer))
+                else:
+                    words[start + index] = ARENA_BASE
+                    placed.append((start + index + 1, numbers[buffer]))
+        works = [call.work for call in calls]
+        self._words, self._deaths = Numbers(words, np.int64), list(lives.values())
+        self._placed = np.array(placed, np.intp).reshape(-1, 2).T
+        self._cycles = Numbers([work.cycles for work in works], np.float64)
+        self._claims = np.array([claims or work.claims or _CLAIMS_PER_THREAD for work in works])
+        self._scratch_bytes = [work.scratch_bytes for work in works]
+        self._port_bytes, self._buffer_bytes = ([b.nbytes for b in x] for x in (ports, lives))
+
+    def filled(self, threads: int, *, has_team: bool = False) -> Blueprint:
+        """Return the blueprint for the values that the symbols have now."""
+        table, cycles = self._words.now(), self._cycles.now()
+        port_bytes = values_of(self._port_bytes)
+        worth = _WORTH_A_TEAM_CYCLES if has_team else _WORTH_WAKING_CYCLES
+        if _CYCLES_PER_PORT_BYTE * sum(port_bytes) + cycles.sum() <= worth:
+            threads = 1
+        offsets, arena_bytes = arena.lay_out(values_of(self._buffer_bytes), self._deaths)
+        words, buffers = self._placed
+        table[words] += np.array(offsets, np.int64)[buffers]
+
+        # A thread claims its share of the tasks a grain at a time.
+        entries = table[: len(cycles) * len(Entry)].reshape(-1, len(Entry)).T
+        tasks, fair = entries[Entry.TASKS], cycles / (threads * self._claims if threads > 1 else 1)
+        claimed = np.minimum(np.maximum(fair, _SMALLEST_CLAIM_CYCLES), _LARGEST_CLAIM_CYCLES)
+        grains = np.rint(tasks * claimed / np.maximum(cycles, 1))
+        entries[Entry.GRAIN] = np.maximum(1, np.minimum(tasks, grains))
+        entries[Entry.TASK_CYCLES] = np.minimum(1 + cycles / np.maximum(1, tasks), 2**40)
+        varying = [(word, symbol.tape.read([symbol.slot])[0]) for word, symbol in self._varying]
+        return Blueprint(
+            table=table,
+            kernels=self._kernels,
+            constants=self._constants + varying if varying else self._constants,
+            calls=len(cycles),
+            threads=threads,
+            port_bytes=port_bytes,
+            scratch_bytes=max(values_of(self._scratch_bytes), default=0),
+            arena_bytes=arena_bytes,
+        )
+
+    def linked(self, blueprint: Blueprint) -> NDArray[np.int64]:
+        """Link one of its blueprints. The addresses that they share are looked up only once."""
+        if self._addresses is None:
+            empty = np.zeros_like(blueprint.table)
+            self._addresses = blueprint._replace(table=empty, constants=self._constants).linked()
+        table = blueprint.table + self._addresses
+        for word, buffer in blueprint.constants[len(self._constants) :]:
+            table[word] += address_of(buffer.contents())
+        return table

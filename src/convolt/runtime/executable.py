@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from convolt.codegen import CACHE_LINE
 from convolt.limits import check_memory
-from convolt.runtime.blueprint import FIRST_PORT_BASE, Blueprint
+from convolt.runtime.blueprint import FIRST_PORT_BASE, Blueprint, Stencil
 from convolt.runtime.driver import Job, counter_words, join_address
 from convolt.runtime.kernel import Call
 from convolt.runtime.tensor import address_of, aligned_empty
@@ -37,8 +37,11 @@ class Workspace:
 class Executable:
     """Calls to run in order. It never changes, so threads may share it."""
 
-    def __init__(self, blueprint: Blueprint, team: int = 0) -> None:
-        """Team is the address of `GOMP_parallel`, to run on OpenMP's threads instead of workers."""
+    def __init__(self, blueprint: Blueprint, team: int = 0, stencil: Stencil | None = None) -> None:
+        """Team is the address of `GOMP_parallel`, to run on OpenMP's threads instead of workers.
+
+        A stencil that has made other blueprints links this one faster.
+        """
         threads, bases = blueprint.threads, FIRST_PORT_BASE + len(blueprint.port_bytes)
         team = team if threads > 1 else 0
 
@@ -52,7 +55,7 @@ class Executable:
 
         self._workers = 1 if team else threads
         prepare_threads(self._workers)
-        self._table = blueprint.linked()
+        self._table = stencil.linked(blueprint) if stencil else blueprint.linked()
         self._constants = blueprint.constants  # the table holds only their addresses
         header = [0] * Job.BASES
         header[Job.ENTRIES], header[Job.CALLS] = address_of(self._table), blueprint.calls

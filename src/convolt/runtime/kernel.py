@@ -38,6 +38,7 @@ from convolt.runtime.setup import Setup
 from convolt.runtime.status import Status
 from convolt.runtime.sweep import Sweep
 from convolt.runtime.tensor import Buffer, Tensor
+from convolt.symbols import Symbol
 
 
 class Work(NamedTuple):
@@ -206,7 +207,7 @@ class _Packer:
                 words.append(0)
                 fields.append(_INT_LAYOUT)
             else:
-                words.append(operator.index(value))
+                words.append(value if kind is Symbol else operator.index(value))
                 fields.append(_INT_LAYOUT)
         return tuple, len(words) - start, tuple(fields)
 

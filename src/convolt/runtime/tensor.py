@@ -5,12 +5,13 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Never, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from convolt.codegen import CACHE_LINE, FLOAT32, DType
+from convolt.symbols import EscapeError, Symbol, applied
 
 Shape = tuple[int, ...]
 
@@ -41,6 +42,19 @@ class Buffer:
         return f"Buffer({self.name!r})"
 
 
+class Varying(Buffer):
+    """Stands for a constant that differs from size to size, while a plan is recorded."""
+
+    __slots__ = ("symbol",)
+
+    def __init__(self, symbol: Symbol) -> None:
+        """The symbol's value is the buffer. Reading this one's size or contents is an escape."""
+        self.symbol, self.is_constant, self.name, self.recipe = symbol, True, None, None
+
+    def __getattr__(self, name: str) -> Never:
+        raise EscapeError
+
+
 class Tensor(NamedTuple):
     """A view of a buffer. Strides and offset count elements."""
 
@@ -65,6 +79,13 @@ class Tensor(NamedTuple):
         """Return a view of an array's own memory."""
         strides = tuple(stride // array.itemsize for stride in array.strides)
         return Tensor(Buffer(array.nbytes, array, name), array.dtype, array.shape, strides)
+
+    @staticmethod
+    def scalar(number: float, dtype: DType) -> Tensor:
+        buffer: Buffer | Symbol = applied(_scalar_buffer, number, dtype)
+        return Tensor(
+            Varying(buffer) if type(buffer) is Symbol else cast("Buffer", buffer), dtype, (), ()
+        )
 
     @staticmethod
     def deferred(shape: Shape, dtype: DType, make: Callable[[], NDArray[Any]]) -> Tensor:
@@ -181,6 +202,10 @@ class Tensor(NamedTuple):
             strides.append(stride)
             left, stride = left // size, stride * size
         return self.view(shape, strides[::-1])
+
+
+def _scalar_buffer(number: float, dtype: DType) -> Buffer:
+    return Buffer(dtype.itemsize, np.array(number, dtype))
 
 
 def coalesce(tensors: Sequence[Tensor], start: int = 0, stop: int | None = None) -> list[Tensor]:

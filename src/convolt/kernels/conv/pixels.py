@@ -175,6 +175,8 @@ def block_tiles(setup: Setup, tiles: int, tile_bytes: int, weight_bytes: int) ->
     # Small weights stay in L2 anyway, so a block need only fit L1. Large ones are read per block.
     budget = 16 * 1024 if weight_bytes <= l2_bytes // 8 else l2_bytes // 2
     blocks = ceil_div(tiles, max(4, budget // max(1, tile_bytes)))
-    if blocks > 1 or tiles * tile_bytes > weight_bytes or weight_bytes <= l2_bytes // 4:
+    if setup.threads > 1 and (
+        weight_bytes <= l2_bytes // 4 or blocks > 1 or tiles * tile_bytes > weight_bytes
+    ):
         blocks += -blocks % setup.threads  # threads then divide the pixels, not the weights
     return max(1, ceil_div(tiles, max(1, blocks)))

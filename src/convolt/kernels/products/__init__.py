@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
 from convolt.kernels.products.bytes import Bytes
@@ -12,6 +11,7 @@ from convolt.kernels.products.product import Packed, Problem, Product, Segment, 
 from convolt.kernels.products.scaled import PairedScaled, Scaled
 from convolt.kernels.products.shorts import PairedShorts, Shorts
 from convolt.runtime import Setup
+from convolt.symbols import cached
 
 __all__ = ["PRODUCTS", "Fma", "Packed", "Problem", "Product", "Segment", "Strip", "ranked"]
 
@@ -26,7 +26,7 @@ PRODUCTS: tuple[type[Product], ...] = (
 )
 
 
-@functools.lru_cache(maxsize=4096)
+@cached(4096)
 def ranked(
     setup: Setup, problem: Problem, disabled: frozenset[str]
 ) -> list[tuple[float, type[Product]]]:

@@ -22,6 +22,7 @@ from convolt.codegen import (
 from convolt.kernels.epilogue.mapped import MappedArray, Place
 from convolt.kernels.products.dots import Dot
 from convolt.runtime import Schedule, Setup, Tensor
+from convolt.symbols import fixed
 
 LONGEST_PLAIN_RUN = 5120
 """The greatest depth that one running sum may cover. A longer one needs `LongSums`."""
@@ -138,7 +139,7 @@ def best_rows(setup: Setup, tallest: int, pixels: int, step_cycles: Callable[[in
     if setup.schedule.tile_rows:
         return min(setup.schedule.tile_rows, tallest)
     if pixels <= 2:
-        return max(1, pixels)
+        return int(fixed(max(1, pixels)))
     if not setup.fits_tiles:
         return tallest
 

@@ -15,11 +15,10 @@ from convolt.kernels.detection.grid_sample import grid_sample
 from convolt.kernels.epilogue.mapped import Formula
 from convolt.limits import check_memory
 from convolt.lower.operators.matmul import multiply
-from convolt.lower.operators.movement import integers
 from convolt.lower.registry import lowering
 from convolt.plan.bands import Band
 from convolt.plan.builder import PlanBuilder
-from convolt.plan.values import Planned, Static, last_channels
+from convolt.plan.values import Planned, Static, integers, last_channels
 from convolt.plan.windows import sum_windows
 from convolt.runtime import Setup, Tensor
 

@@ -99,5 +99,5 @@ def _product(
 
 def _new(shape: Shape) -> Tensor:
     out = Tensor.empty(shape)
-    check_memory(f"a tensor of shape {list(shape)}", out.buffer.nbytes)
+    check_memory(lambda: f"a tensor of shape {list(shape)}", out.buffer.nbytes)
     return out

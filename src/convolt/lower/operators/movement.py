@@ -6,11 +6,9 @@ import itertools
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
-from convolt.codegen import FLOAT32
+from convolt.codegen import FLOAT32, INT64
 from convolt.errors import ShapeError
-from convolt.geometry import broadcast_shape, resolve_axis, resolve_reshape
+from convolt.geometry import Picks, broadcast_shape, resolve_axis, resolve_reshape
 from convolt.geometry.movement import (
     deepened_shape,
     flattened_shape,
@@ -30,18 +28,19 @@ from convolt.kernels.movement.elementwise import elementwise
 from convolt.lower.registry import lowering
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.bundle import Bundle
-from convolt.plan.values import Planned, Static, is_channels_last
+from convolt.plan.values import Planned, Static, integers, is_channels_last, static_integers
 from convolt.runtime import Tensor
 
 
 @lowering("Shape", dtypes=NUMBERS)
 def shape_of(b: PlanBuilder, x: Planned, *, start: int = 0, end: int | None = None) -> Static:
-    return np.array(x.shape[start:end], np.int64)
+    sizes = x.shape[start:end]
+    return static_integers(sizes, (len(sizes),), INT64)
 
 
 @lowering("Size", dtypes=NUMBERS)
 def size_of(b: PlanBuilder, x: Planned) -> Static:
-    return np.array(math.prod(x.shape), np.int64)
+    return static_integers([math.prod(x.shape)], (), INT64)
 
 
 @lowering("Identity", dtypes=NUMBERS)
@@ -201,12 +200,8 @@ def join(b: PlanBuilder, parts: Sequence[Tensor], axis: int) -> Tensor:
     return b.emit("concat", parts, out, *calls)
 
 
-def integers(array: Static | None) -> list[int]:
-    return [] if array is None else array.ravel().tolist()
-
-
-def _sliced(b: PlanBuilder, x: Planned, axis: int, picks: range) -> Planned:
+def _sliced(b: PlanBuilder, x: Planned, axis: int, picks: Picks) -> Planned:
     if isinstance(x, Bundle) and axis == 1 and picks and picks.step == 1:
-        return x.select(picks)
-    start, step = (picks.start if picks else 0), (picks.step if len(picks) > 1 else 1)
-    return b.tensor(x).slice(axis, start, len(picks), step)
+        return x.select(list(picks))
+    start, step = (picks.start if picks else 0), (picks.step if picks.length > 1 else 1)
+    return b.tensor(x).slice(axis, start, picks.length, step)

@@ -12,11 +12,10 @@ from convolt.geometry.movement import pad_margins
 from convolt.graph.nodes import NUMBERS
 from convolt.limits import check_memory
 from convolt.lower.operators.indexing import gather_slices
-from convolt.lower.operators.movement import integers
 from convolt.lower.registry import lowering
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.padding import padded_with
-from convolt.plan.values import Planned, Static
+from convolt.plan.values import Planned, Static, integers
 from convolt.runtime import Tensor
 
 
@@ -35,7 +34,7 @@ def pad(
     image, margins = b.tensor(x), {}
     amounts, chosen = integers(pads_input) or pads, None if axes is None else integers(axes)
     for axis, (kept, before, after) in pad_margins(x.shape, amounts, chosen, mode).items():
-        image, margins[axis] = image.slice(axis, kept.start, len(kept)), (before, after)
+        image, margins[axis] = image.slice(axis, kept.start, kept.length), (before, after)
     if mode == "constant" and any(map(any, margins.values())):
         has_fill = fill is not None and math.prod(fill.shape) > 0
         filling = (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from convolt.kernels.conv.winograd.whole import fits_planes
 from convolt.kernels.products import Problem, ranked
 from convolt.kernels.products.tile import LONGEST_PLAIN_RUN
 from convolt.runtime import Setup, Shape
+from convolt.symbols import cached
 
 _WEIGHT_BYTES_PER_CYCLE = 7  # what a core streams from memory, while others do too
 _WORTH_A_VARIANT = 50_000.0  # cycles that another kernel must save to be worth compiling
@@ -51,7 +51,7 @@ class Outline(NamedTuple):
         return problem._replace(is_ragged=is_ragged, integers=INT16)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached(1024)
 def winograd_forms(setup: Setup, layer: Outline, disabled: frozenset[str]) -> list[Form]:
     """Return the forms of Winograd's algorithm that beat direct convolution, best first."""
     (groups, filters, channels, *kernel), integers = layer.filter_shape, layer.integers

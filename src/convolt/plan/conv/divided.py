@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from convolt.geometry import Window
+from convolt.geometry import Picks, Window
 from convolt.kernels.epilogue.mapped import Formula
 from convolt.kernels.products import Problem
 from convolt.kernels.products.tile import WIDEST_FOLD
@@ -120,8 +120,10 @@ def _subgrids(x: Tensor, layer: Layer, dilations: tuple[int, ...]) -> Iterator[L
             zip(firsts, dilations, layer.pads, strict=True), 2
         ):
             shift, start = divmod(first - pad, step)
-            source = source.slice(axis, start, len(range(start, x.shape[axis], step)), step)
-            out = out.sliced(axis, first, len(range(first, out.shape[axis], step)), step)
+            source = source.slice(
+                axis, start, Picks.between(start, x.shape[axis], step).length, step
+            )
+            out = out.sliced(axis, first, Picks.between(first, out.shape[axis], step).length, step)
             pads.append(-shift)
         yield layer._replace(x=source, pads=tuple(pads), out=out)
 
@@ -130,7 +132,7 @@ def by_taps(b: PlanBuilder, layer: Layer) -> Remaining:
     """Add up a pointwise layer for each tap, over just the pixels where it is inside the image."""
     if layer.groups > 1 or layer.window.taps == 1 or max(layer.window.dilations) == 1:
         return None
-    inside = math.prod(sum(map(len, reached)) for reached in layer.reached())
+    inside = math.prod(sum(outputs.length for outputs in reached) for reached in layer.reached())
     pays = splitting_taps_pays(b.setup, layer.inputs, layer.out.shape, layer.window.taps, inside)
     return _taps(b, layer.image(b), layer) if pays else None
 
@@ -143,8 +145,8 @@ def _taps(b: PlanBuilder, x: Tensor, layer: Layer) -> Iterator[Layer]:
         for axis, (tap, stride) in enumerate(zip(taps, strides, strict=True)):
             outputs = reached[axis][tap]
             first = outputs.start * stride + tap * dilations[axis] - layer.pads[axis]
-            source = source.slice(2 + axis, first, len(outputs), stride)
-            part = part.slice(2 + axis, outputs.start, len(outputs))
+            source = source.slice(2 + axis, first, outputs.length, stride)
+            part = part.slice(2 + axis, outputs.start, outputs.length)
             picked = picked.slice(3 + axis, tap, 1)
         if part.size:
             term, single = b.new_image(part.shape), Window.checked(picked.shape[3:])
