@@ -132,8 +132,9 @@ def _new_machine(target: Target) -> llvm.TargetMachine:
     # The older linker may put sections far apart, and crashes on COFF. For "jitdefault", llvmlite
     # takes the large code model, and ELF.
     reloc, codemodel = ("pic", "small") if system.HAS_JIT_LINK else ("default", "jitdefault")
+    # Level 2 takes a tenth longer, and its kernels are no faster.
     return llvm.Target.from_triple(_TRIPLE).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc=reloc, codemodel=codemodel
+        cpu=target.cpu, features=target.features, opt=1, reloc=reloc, codemodel=codemodel
     )
 
 

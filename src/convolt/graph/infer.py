@@ -176,11 +176,12 @@ class Facts:
             node.outputs[0].type, node.outputs[0].shape = inputs[0].type, inputs[0].shape
             return
         seen = inputs if has_sizes else [ir.Value(name=v.name, type=v.type) for v in inputs]
-        types = {str(value.name): ir.to_proto(value).type for value in seen}
+        # ir.to_proto would spend most of a load on finding out what it was given.
+        types = {str(value.name): ir.serde.serialize_value(value).type for value in seen}
         arrays = {str(value.name): self.array(value) for value in seen}
         # The body of SoftmaxCrossEntropyLoss gives this bfloat16, which it allows only later.
         later = {"": 22} if is_op(node, "NegativeLogLikelihoodLoss") else {}
-        inferred = infer_outputs(ir.to_proto(node), self.opsets | later, types, arrays)
+        inferred = infer_outputs(ir.serde.serialize_node(node), self.opsets | later, types, arrays)
         for value in node.outputs:
             proto = inferred.get(str(value.name), onnx.TypeProto())
             if proto.WhichOneof("value") and proto != onnx.TypeProto(tensor_type={}):

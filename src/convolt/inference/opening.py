@@ -51,15 +51,15 @@ class Recipe:
         self._external: dict[str, bytes] = {}
 
     def load(self, *, to_store: bool = False) -> CompiledModel:
-        with collector_paused():
-            from convolt.inference.compiled import CompiledModel
-
         def note(locations: list[str]) -> None:
             self._external = self._digests(locations)
 
-        return CompiledModel(
-            self._source, self._options, *self._wanted, note_external=note if to_store else None
-        )
+        with collector_paused():
+            from convolt.inference.compiled import CompiledModel
+
+            return CompiledModel(
+                self._source, self._options, *self._wanted, note_external=note if to_store else None
+            )
 
     def is_storable(self) -> bool:
         """Return whether the key can say all about the model, and loading has no other effect."""

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convolt.codegen import DType, Target
+from convolt.collector import collector_paused
 from convolt.inference.archive import Archive
 from convolt.inference.served import ServedModel, Signature
 from convolt.runtime import Blueprint, Executable, Output, Shape, Workspace, dense
@@ -87,7 +88,7 @@ class StoredModel(ServedModel):
 
     def whole(self) -> CompiledModel:
         if self._whole is None:
-            with interruptible():
+            with interruptible(), collector_paused():
                 loaded = self._load()
             self._whole = self._whole or loaded  # another thread may have been first
         return self._whole
