@@ -1,5 +1,6 @@
 """Models that are stored in the cache, by CONVOLT_STORE or by `convolt warm`."""
 
+import contextlib
 import os
 import pickle
 import subprocess
@@ -10,12 +11,14 @@ import onnx
 import pytest
 
 import convolt
+from convolt import system
 from convolt.accuracy import compare
 from convolt.bench.model_engines import open_onnxruntime
 from convolt.cli.app import main
 from convolt.codegen import cache
 from convolt.inference import archive
 from convolt.inference.stored import StoredModel
+from convolt.runtime import Executable
 from tests.support.graphs import Graph
 
 on_posix = pytest.mark.skipif(sys.platform == "win32", reason="a mapped file is locked there")
@@ -50,6 +53,11 @@ def path(tmp_path, feeds):
 def entry():
     (found,) = cache.entries(archive.SUFFIX)
     return found
+
+
+def writable_entry():
+    entry().chmod(0o600)
+    return entry()
 
 
 def is_stored(session):
@@ -136,7 +144,7 @@ def test_changed_external_data_is_noticed(tmp_path, feeds):
 def test_damage_costs_a_load(path, feeds, position):
     data = bytearray(entry().read_bytes())
     data[position] ^= 0x41
-    entry().write_bytes(data)
+    writable_entry().write_bytes(data)
     check(session := convolt.InferenceSession(path), feeds)
     check(session, {"x0": feeds["x0"][..., :17]})
 
@@ -145,16 +153,70 @@ def test_damage_costs_a_load(path, feeds, position):
 @pytest.mark.parametrize("size", [0, 20_000])
 def test_truncation_before_or_between_runs(path, feeds, size):
     by_path, by_bytes = convolt.InferenceSession(path), convolt.InferenceSession(path.read_bytes())
-    os.truncate(entry(), size)
+    os.truncate(writable_entry(), size)
     assert not is_stored(convolt.InferenceSession(path))
     check(by_path, feeds)
     with pytest.raises(convolt.ModelError, match="is damaged"):
         by_bytes.run(None, feeds)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can make a writer wait")
+@pytest.mark.parametrize(
+    "damage", ["os.truncate(entry, 0)", "open(entry, 'r+b').write(bytes(99999))"]
+)
+def test_a_writer_waits_for_the_run_that_has_begun(path, feeds, tmp_path, damage):
+    """In a process of its own, since a failure is SIGBUS."""
+    np.save(tmp_path / "x.npy", feeds["x0"])
+    script = f"""import os, sys, threading, numpy, convolt
+from convolt.runtime import Executable
+entry, feeds = sys.argv[1], {{"x0": numpy.load("x.npy")}}
+session = convolt.InferenceSession("model.onnx")
+expected, run = session.run(None, feeds)[1], Executable.run
+writer = threading.Thread(target=lambda: {damage})
+def run_beside_writer(*arguments):
+    Executable.run = run
+    writer.start()
+    writer.join(0.2)
+    print(writer.is_alive())
+    return run(*arguments)
+Executable.run = run_beside_writer
+for _ in range(2):
+    print(numpy.array_equal(session.run(None, feeds)[1], expected), not session._compiled._whole)
+    writer.join()"""
+    command = [sys.executable, "-c", script, writable_entry()]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=40)
+    assert printed.split() == ["True", "True", "True", "True", "False"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells of a writer")
+def test_an_entry_that_is_open_for_writing_is_left_alone_meanwhile(path, feeds, monkeypatch):
+    session = convolt.InferenceSession(path.read_bytes())
+    with writable_entry().open("r+b"):
+        check(session, feeds)
+    assert session._compiled._whole is not None
+    monkeypatch.setattr(session._compiled, "whole", None)
+    check(session, feeds)
+
+
+def test_where_writers_cannot_wait_a_spoilt_run_is_repeated(path, feeds, monkeypatch):
+    monkeypatch.setattr(system, "delaying_writers", lambda _: contextlib.nullcontext(False))
+    os.utime(entry(), (0, 0))
+    session, run = convolt.InferenceSession(path.read_bytes()), Executable.run
+
+    def run_on_zeros(*arguments):
+        monkeypatch.setattr(Executable, "run", run)
+        with writable_entry().open("r+b") as file:
+            file.write(bytes(99999))
+        return run(*arguments)
+
+    monkeypatch.setattr(Executable, "run", run_on_zeros)
+    check(session, feeds)
+    assert session._compiled._whole is not None
+
+
 @on_posix
 def test_an_entry_is_private_and_one_that_others_can_write_is_ignored(path):
-    assert entry().stat().st_mode & 0o077 == 0
+    assert entry().stat().st_mode & 0o777 == 0o400
     entry().chmod(0o660)
     assert not is_stored(convolt.InferenceSession(path))
 

@@ -114,7 +114,9 @@ class HostNode:
             types[str(value.name)] = helper.make_tensor_type_proto(kind, array.shape)
         with interruptible():
             try:
-                inferred = infer_outputs(ir.serde.serialize_node(self.node), self._opsets, types, arrays)
+                inferred = infer_outputs(
+                    ir.serde.serialize_node(self.node), self._opsets, types, arrays
+                )
             except ModelError:
                 return {}  # the operator says better what is wrong, and checks its own memory
         return {

@@ -13,8 +13,9 @@ import pickle
 import struct
 import weakref
 import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from convolt import system
 from convolt.codegen import CACHE_LINE, cache
@@ -24,6 +25,7 @@ SUFFIX = ".convolt-model"
 MOST_BYTES = 4 * 2**30
 
 _TRAILER = struct.Struct("<4Q")
+_T = TypeVar("_T")
 
 
 class _Trailer(NamedTuple):
@@ -34,32 +36,44 @@ class _Trailer(NamedTuple):
 
 
 class Archive:
-    """An open entry. Removing or replacing its file does not affect it."""
+    """An open entry. Removing or replacing its file does not affect it.
+
+    Writing to it in place would change the arrays, and truncating it would kill whoever reads them.
+    So they are read only through `using`.
+    """
 
     def __init__(self, file: BinaryIO, path: Path) -> None:
         """Raise ValueError unless the file is whole, and nobody else could have written it."""
-        self._stamp = size, _ = _stamp(file.fileno())
-        if not system.is_trusted(file) or size < _TRAILER.size:
-            raise ValueError(f"{path} is not private, or is truncated")
-        data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        self._trailer = trailer = _Trailer(*_TRAILER.unpack(data[-_TRAILER.size :]))
-        body, self._appendix = data[: trailer.body_bytes], data[trailer.body_bytes : -_TRAILER.size]
-        if zlib.crc32(body, _seed(path, trailer.parts)) != trailer.body_checksum:
-            raise ValueError(f"{path} is damaged")
-        *arrays, pickled = _parts(body, trailer.parts)
-        self.contents: Any = pickle.loads(pickled, buffers=arrays)
         self._descriptor = os.dup(file.fileno())
         weakref.finalize(self, os.close, self._descriptor).atexit = False
+        with system.delaying_writers(self._descriptor) as self._can_delay_writers:
+            self._stamp = size, _ = _stamp(self._descriptor)
+            if not system.is_trusted(file) or size < _TRAILER.size:
+                raise ValueError(f"{path} is not private, or is truncated")
+            data = memoryview(mmap.mmap(self._descriptor, size, access=mmap.ACCESS_READ))
+            self._trailer = trailer = _Trailer(*_TRAILER.unpack(data[-_TRAILER.size :]))
+            body = data[: trailer.body_bytes]
+            if zlib.crc32(body, _seed(path, trailer.parts)) != trailer.body_checksum:
+                raise ValueError(f"{path} is damaged")
+            *arrays, pickled = _parts(body, trailer.parts)
+            self.contents: Any = pickle.loads(pickled, buffers=arrays)
 
-    def is_intact(self) -> bool:
-        """Return whether nothing has written to the file since. Otherwise no array may be read."""
-        return _stamp(self._descriptor) == self._stamp
+    def using(self, read_arrays: Callable[[], _T]) -> _T | None:
+        """Return what a function does, or None if the file has changed or is about to."""
+        if not self._can_delay_writers:
+            result = read_arrays() if self._is_intact() else None
+            return result if self._is_intact() else None
+        with system.delaying_writers(self._descriptor) as are_delayed:
+            return read_arrays() if are_delayed and self._is_intact() else None
 
     def appendix(self) -> Any:
         """Return the second object, or None if it is damaged."""
-        if self.is_intact() and zlib.crc32(self._appendix) == self._trailer.appendix_checksum:
-            return pickle.loads(self._appendix)
-        return None
+        end = self._stamp[0] - _TRAILER.size
+        data = system.read_at(self._descriptor, self._trailer.body_bytes, end)
+        return pickle.loads(data) if zlib.crc32(data) == self._trailer.appendix_checksum else None
+
+    def _is_intact(self) -> bool:
+        return _stamp(self._descriptor) == self._stamp
 
 
 def read(path: Path) -> Archive | None:
@@ -86,6 +100,7 @@ def write(path: Path, contents: object, appendix: object) -> None:
             file.write(piece)
         file.write(rest)
         file.write(_TRAILER.pack(*_Trailer(body_bytes, len(parts), checksum, zlib.crc32(rest))))
+        system.make_read_only(file)
     cache.trim(SUFFIX, MOST_BYTES)
 
 

@@ -85,7 +85,9 @@ class Recipe:
         # The bytes of a model are not kept: they would be a private copy of its weights.
         again = None if isinstance(self._source, bytes) else self
         reload = functools.partial(_reloaded, again, path)
-        return StoredModel(entry, thread_count(threads), current_target(target), reload)
+        return entry.using(
+            lambda: StoredModel(entry, thread_count(threads), current_target(target), reload)
+        )
 
     def store(
         self,

@@ -97,14 +97,16 @@ class StoredModel(ServedModel):
         self, feeds: Mapping[str, Any], trace: Trace | None, poll: Callable[[], None] | None
     ) -> list[Any]:
         is_plain = trace is None and self._defaults.isdisjoint(feeds)
-        results = self._by_stored_plan(feeds, poll) if is_plain else None
+        results = (
+            self._archive.using(lambda: self._by_stored_plan(feeds, poll)) if is_plain else None
+        )
         return self.whole().compute(feeds, trace, poll) if results is None else results
 
     def _by_stored_plan(
         self, feeds: Mapping[str, Any], poll: Callable[[], None] | None
     ) -> list[Any] | None:
         arrays = [feeds[name] for name in self._prepared.sources]
-        if (plan := self._plans.get(_sizes(arrays))) is None or not self._archive.is_intact():
+        if (plan := self._plans.get(_sizes(arrays))) is None:
             return None
         executable, outputs, spare = plan
         try:

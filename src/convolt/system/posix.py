@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import fcntl
 import mmap
 import os
+import signal
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -21,7 +23,9 @@ TICK_SECONDS = 1e-9
 
 _ACTION_BYTES = 512  # more than any system's struct sigaction
 _LINUX_L2_SIZE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
+_LONGEST_READ = 2**30  # systems refuse 2 GiB, or stop short of it
 _sigaction = ctypes.CDLL(None).sigaction
+_quick = ctypes.PyDLL(None)  # these calls keep the GIL: winning it back can take milliseconds
 
 
 def physical_memory() -> int:
@@ -43,6 +47,38 @@ def around_fork(**hooks: Callable[[], None]) -> None:
 def make_private(file: BinaryIO) -> None:
     """Keep other users from reading or writing a file."""
     os.fchmod(file.fileno(), 0o600)
+
+
+def make_read_only(file: BinaryIO) -> None:
+    """Let a private file be removed or replaced, but written in place only by an administrator."""
+    os.fchmod(file.fileno(), 0o400)
+
+
+@contextlib.contextmanager
+def delaying_writers(descriptor: int) -> Iterator[bool]:
+    """Make whoever truncates a file, or opens it to write, wait until the block ends.
+
+    This is Linux's lease, which delays them for 45 seconds by default. Give whether it was granted.
+    It is not if the file has a writer or another owner, nor on other systems and on NFS.
+    """
+    # A lease belongs to an open file, which other threads and forks must not share.
+    own = _quick.open(b"/proc/self/fd/%d" % descriptor, os.O_RDONLY | os.O_CLOEXEC)
+    if own < 0:
+        yield False
+        return
+    try:
+        # A writer sets off a signal. This one is ignored, where SIGIO would end the process.
+        is_quiet = _quick.fcntl(own, fcntl.F_SETSIG, signal.SIGURG) == 0
+        yield is_quiet and _quick.fcntl(own, fcntl.F_SETLEASE, fcntl.F_RDLCK) == 0
+    finally:
+        _quick.fcntl(own, fcntl.F_SETLEASE, fcntl.F_UNLCK)  # a fork may keep it open
+        _quick.close(own)
+
+
+def read_at(descriptor: int, start: int, stop: int) -> bytes:
+    """Return what there is of a part of a mapped file. Threads and forks may do so at once."""
+    firsts = range(start, stop, _LONGEST_READ)
+    return b"".join(os.pread(descriptor, min(stop - at, _LONGEST_READ), at) for at in firsts)
 
 
 def is_trusted(file: BinaryIO) -> bool:

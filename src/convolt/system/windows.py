@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_size_t, c_uint32, c_void_p
+from typing import BinaryIO
 
 from convolt.system import access_lists
 
@@ -48,6 +49,20 @@ def l2_bytes() -> int | None:
 
 def around_fork(**hooks: Callable[[], None]) -> None:
     """Do nothing: there is no fork."""
+
+
+def make_read_only(file: BinaryIO) -> None:
+    """Do nothing: it could then not be removed. A file that is mapped cannot be truncated."""
+
+
+@contextlib.contextmanager
+def delaying_writers(descriptor: int) -> Iterator[bool]:
+    yield False
+
+
+def read_at(descriptor: int, start: int, stop: int) -> bytes:
+    with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as data:
+        return data[start:stop]
 
 
 def private_mapping(nbytes: int) -> mmap.mmap:
