@@ -9,9 +9,11 @@ from __future__ import annotations
 
 import functools
 import operator
+from array import array
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Never, ParamSpec, TypeVar, cast
+from enum import IntEnum
+from typing import Any, NamedTuple, Never, ParamSpec, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -20,22 +22,46 @@ _T = TypeVar("_T")
 _Number = TypeVar("_Number", bound=float)
 _P = ParamSpec("_P")
 
-Function = Callable[[Any, Any], Any]
-Operation = tuple[Function, int, int, int]
-"""A function, and the slots of its result and of its two arguments."""
+BOUND = 2**52
+"""Slots hold float64. Below this size, its arithmetic on integers is that of Python's."""
+
+
+class Operator(IntEnum):
+    MUL, ADD, SUB, FLOOR_DIV, LESS, EQUAL, LESS_OR_EQUAL, DIV, MIN, MAX = range(10)
+
+
+_FUNCTIONS: Sequence[Callable[[Any, Any], float]] = (
+    *(operator.mul, operator.add, operator.sub, operator.floordiv),
+    *(operator.lt, operator.eq, operator.le, operator.truediv, min, max),
+)
+
+
+class Operation(NamedTuple):
+    """All but the first are slots."""
+
+    operator: Operator
+    result: int
+    first: int
+    second: int
+
+
 Guards = dict[int, "Symbol"]
-"""By slot, the symbols whose values were looked at."""
+"""By slot, the comparisons whose answers were looked at."""
 
 
 class EscapeError(Exception):
     """A symbol was used in a way that cannot be recorded."""
 
 
+class OutOfBoundsError(Exception):
+    """A number is too large for a slot."""
+
+
 class Tape:
     """The slots of some symbols. Equal expressions share one. It is for one thread at a time."""
 
     def __init__(self) -> None:
-        self.values: list[Any] = []
+        self.numbers = array("d")
         self._known: dict[Hashable, Symbol] = {}
         self._guards: Guards | None = None
 
@@ -48,103 +74,132 @@ class Tape:
         finally:
             self._guards = None
 
-    def variable(self, value: Any) -> Symbol:
-        """Return a symbol whose slot its owner fills."""
-        self.values.append(value)
-        return Symbol(self, len(self.values) - 1)
-
-    def apply(self, function: Function, first: Any, second: Any) -> Any:
-        if self._guards is None:
-            raise EscapeError
-        first, second = self._symbol(first), self._symbol(second)
-        value = function(self.values[first.slot], self.values[second.slot])
-        key = function, first.slot, second.slot
-        if (symbol := self._known.get(key)) is None:
-            symbol = self.variable(value)
-            symbol.source = function, first, second
-            self._known[key] = symbol
-        self.values[symbol.slot] = value
+    def variable(self, value: float) -> Symbol:
+        """Return a symbol to which its owner will `assign` other values."""
+        symbol = self._new(int if isinstance(value, int | np.integer) else float)
+        self.assign([symbol], [value])
         return symbol
 
-    def guard(self, symbol: Symbol) -> Any:
+    def assign(self, symbols: Iterable[Symbol], values: Iterable[float]) -> None:
+        numbers = self.numbers
+        for symbol, value in zip(symbols, values, strict=True):
+            if not -BOUND < value < BOUND:
+                raise OutOfBoundsError
+            numbers[symbol.slot] = value
+
+    def apply(self, function: Operator, first: Any, second: Any) -> Symbol:
         if self._guards is None:
             raise EscapeError
-        self._guards[symbol.slot] = symbol
-        return self.values[symbol.slot]
+        value = _FUNCTIONS[function](value_of(first), value_of(second))
+        x, y = self._symbol(first), self._symbol(second)
+        is_whole = x.kind is y.kind is int
+        if not -BOUND < value < BOUND or (function is Operator.FLOOR_DIV and not is_whole):
+            raise EscapeError
+        if (symbol := self._known.get(key := (function, x.slot, y.slot))) is None:
+            symbol = self._new(int if is_whole and function is not Operator.DIV else float)
+            symbol.source = function, x, y
+            self._known[key] = symbol
+        self.numbers[symbol.slot] = value
+        return symbol
 
-    def read(self, slots: Iterable[int]) -> list[Any]:
-        """Return values for a finished record. One in progress would lose track of them."""
+    def guard(self, function: Operator, first: Any, second: Any) -> bool:
+        """Return the answer of a comparison."""
+        symbol = self.apply(function, first, second)
+        assert self._guards is not None
+        self._guards[symbol.slot] = symbol
+        return bool(self.numbers[symbol.slot])
+
+    def check_finished(self) -> None:
+        """A record in progress would lose track of values that are read without a guard."""
         if self._guards is not None:
             raise EscapeError
-        return [*map(self.values.__getitem__, slots)]
-
-    def replay(self, operations: Iterable[Operation]) -> None:
-        values = self.values
-        for function, result, first, second in operations:
-            values[result] = function(values[first], values[second])
 
     def _symbol(self, operand: Any) -> Symbol:
         if type(operand) is Symbol:
             return operand
-        key: tuple[Any, Any] = type(operand), operand
-        if (symbol := self._known.get(key)) is None:
-            symbol = self._known[key] = self.variable(operand)
+        if (symbol := self._known.get(key := (_kind(operand) is int, operand))) is None:
+            symbol = self._new(_kind(operand))
+            self.numbers[symbol.slot] = operand
+            self._known[key] = symbol
         return symbol
 
+    def _new(self, kind: type) -> Symbol:
+        self.numbers.append(0)
+        return Symbol(self, len(self.numbers) - 1, kind)
 
-def _arithmetic(function: Function, *, is_reflected: bool = False) -> Function:
+
+def _kind(number: object) -> type:
+    if isinstance(number, int | np.int64):
+        return int
+    if isinstance(number, float):
+        return float
+    raise EscapeError
+
+
+def _arithmetic(function: Operator, *, is_reflected: bool = False) -> Callable[[Any, Any], Any]:
     # These rules keep strides and offsets plain wherever they do not depend on the symbol.
-    neutral = {operator.add: 0, operator.mul: 1}.get(function)
+    neutral = {Operator.ADD: 0, Operator.MUL: 1}.get(function)
     if not is_reflected:
-        neutral = {operator.sub: 0, operator.floordiv: 1}.get(function, neutral)
+        neutral = {Operator.SUB: 0, Operator.FLOOR_DIV: 1}.get(function, neutral)
 
     def method(self: Symbol, other: Any) -> Any:
-        if type(other) is int and type(self.tape.values[self.slot]) is int:
+        if type(other) is int and self.kind is int:
             if other == neutral:
                 return self
-            if other == 0 and function is operator.mul:
+            if other == 0 and function is Operator.MUL:
                 return 0
-        elif type(other) is not Symbol and not isinstance(other, int | float | np.number):
-            raise EscapeError
+        _kind(other)
         return self.tape.apply(function, *((other, self) if is_reflected else (self, other)))
 
     return method
 
 
-def _comparison(function: Function) -> Function:
-    def method(self: Symbol, other: Any) -> Any:
-        if type(other) is Symbol or isinstance(other, int | float | np.number):
-            return fixed(self.tape.apply(function, self, other))
-        if other is None or isinstance(other, str | tuple):
-            return NotImplemented
-        raise EscapeError
-
-    return method
-
-
-def _unary(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def binary(value: Any, _: int) -> Any:
-        return function(value)
-
-    return lambda self: self.tape.apply(binary, self, 0)
-
-
 class Symbol:
-    """Stands for the number in a slot of its tape."""
+    """Stands for the integer or float in a slot of its tape."""
 
-    __slots__ = ("slot", "source", "tape")
+    __slots__ = ("kind", "slot", "source", "tape")
 
-    def __init__(self, tape: Tape, slot: int) -> None:
-        self.tape, self.slot = tape, slot
-        self.source: tuple[Function, Symbol, Symbol] | None = None
+    def __init__(self, tape: Tape, slot: int, kind: type) -> None:
+        self.tape, self.slot, self.kind = tape, slot, kind
+        self.source: tuple[Operator, Symbol, Symbol] | None = None
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """Make `isinstance` answer as for the number, so that no code takes another path."""
-        return type(self.tape.values[self.slot])
+        return self.kind
+
+    def __eq__(self, other: object) -> bool:
+        if other is None or isinstance(other, str | tuple):
+            return False
+        _kind(other)
+        return self.tape.guard(Operator.EQUAL, self, other)
+
+    def __lt__(self, other: object) -> bool:
+        return self.tape.guard(Operator.LESS, self, other)
+
+    def __le__(self, other: object) -> bool:
+        return self.tape.guard(Operator.LESS_OR_EQUAL, self, other)
+
+    def __gt__(self, other: object) -> bool:
+        return self.tape.guard(Operator.LESS, other, self)
+
+    def __ge__(self, other: object) -> bool:
+        return self.tape.guard(Operator.LESS_OR_EQUAL, other, self)
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return self != 0
+
+    def __neg__(self) -> Any:
+        return 0 - self
+
+    def __abs__(self) -> Any:
+        return -self if self < 0 else self
+
+    def __mod__(self, other: Any) -> Any:
+        return self - self // other * other
+
+    def __rmod__(self, other: Any) -> Any:
+        return other - other // self * self
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
@@ -156,18 +211,13 @@ class Symbol:
     __index__ = __int__ = __float__ = __hash__ = __repr__ = __format__ = __array__ = _escape
     __array_ufunc__ = None
 
-    __add__, __radd__ = (_arithmetic(operator.add, is_reflected=r) for r in (False, True))
-    __sub__, __rsub__ = (_arithmetic(operator.sub, is_reflected=r) for r in (False, True))
-    __mul__, __rmul__ = (_arithmetic(operator.mul, is_reflected=r) for r in (False, True))
-    __mod__, __rmod__ = (_arithmetic(operator.mod, is_reflected=r) for r in (False, True))
-    __floordiv__ = _arithmetic(operator.floordiv)
-    __rfloordiv__ = _arithmetic(operator.floordiv, is_reflected=True)
-    __truediv__ = _arithmetic(operator.truediv)
-    __rtruediv__ = _arithmetic(operator.truediv, is_reflected=True)
-    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
-    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
-    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
-    __neg__, __abs__, __round__ = _unary(operator.neg), _unary(abs), _unary(round)
+    __add__, __radd__ = _arithmetic(Operator.ADD), _arithmetic(Operator.ADD, is_reflected=True)
+    __sub__, __rsub__ = _arithmetic(Operator.SUB), _arithmetic(Operator.SUB, is_reflected=True)
+    __mul__, __rmul__ = _arithmetic(Operator.MUL), _arithmetic(Operator.MUL, is_reflected=True)
+    __floordiv__ = _arithmetic(Operator.FLOOR_DIV)
+    __rfloordiv__ = _arithmetic(Operator.FLOOR_DIV, is_reflected=True)
+    __truediv__ = _arithmetic(Operator.DIV)
+    __rtruediv__ = _arithmetic(Operator.DIV, is_reflected=True)
 
 
 def is_symbol(value: object) -> bool:
@@ -176,33 +226,33 @@ def is_symbol(value: object) -> bool:
 
 def value_of(number: Any) -> Any:
     """Return what a symbol stands for now, and leave no guard. Anything else is returned."""
-    return number.tape.values[number.slot] if type(number) is Symbol else number
+    return number.kind(number.tape.numbers[number.slot]) if type(number) is Symbol else number
 
 
 def values_of(numbers: Iterable[Any]) -> list[Any]:
-    return [x.tape.values[x.slot] if type(x) is Symbol else x for x in numbers]
+    return [x.kind(x.tape.numbers[x.slot]) if type(x) is Symbol else x for x in numbers]
 
 
-def fixed(number: Any) -> Any:
+def fixed(number: int) -> int:
     """Return a plain value, under a guard. It is for those that take only a few values."""
-    return number.tape.guard(number) if type(number) is Symbol else number
-
-
-def applied(function: Callable[[Any, Any], _T], first: object, second: object) -> _T:
-    """Call a pure function of two numbers. The branches inside it leave no guards."""
-    for operand in (first, second):
-        if type(operand) is Symbol:
-            return cast("_T", operand.tape.apply(function, first, second))
-    return function(first, second)
+    value: int = value_of(number)
+    return value if number == value else number
 
 
 def least(first: _Number, second: _Number) -> _Number:
     """Return `min`, without a guard on which one that is."""
-    return cast("_Number", applied(min, first, second))
+    return _chosen(Operator.MIN, first, second)
 
 
 def most(first: _Number, second: _Number) -> _Number:
-    return cast("_Number", applied(max, first, second))
+    return _chosen(Operator.MAX, first, second)
+
+
+def _chosen(function: Operator, first: _Number, second: _Number) -> _Number:
+    for operand in cast("Any", (first, second)):
+        if type(operand) is Symbol:
+            return cast("_Number", operand.tape.apply(function, first, second))
+    return cast("_Number", _FUNCTIONS[function](first, second))
 
 
 def cached(size: int) -> Callable[[Callable[_P, _T]], Callable[_P, _T]]:
@@ -232,7 +282,7 @@ def operations_for(wanted: Iterable[object], done: set[int]) -> list[Operation]:
         if symbol.source is not None and symbol.slot not in done:
             done.add(symbol.slot)
             function, first, second = symbol.source
-            operations.append((function, symbol.slot, first.slot, second.slot))
+            operations.append(Operation(function, symbol.slot, first.slot, second.slot))
             pending += first, second
     return sorted(operations, key=operator.itemgetter(1))
 
@@ -242,18 +292,17 @@ class Numbers:
 
     def __init__(self, items: Sequence[Any], dtype: DTypeLike) -> None:
         places = [place for place, item in enumerate(items) if type(item) is Symbol]
-        plain, slots = list(items), dict[int, int]()
+        plain = list(items)
         for place in places:
             plain[place] = 0
         self._plain, self._places = np.array(plain, dtype), np.array(places, np.intp)
-        self._sources = np.array([slots.setdefault(items[p].slot, len(slots)) for p in places])
+        self._slots = np.array([items[place].slot for place in places], np.intp)
         self._tape: Tape | None = items[places[0]].tape if places else None
-        self._slots = list(slots)
 
     def now(self) -> NDArray[Any]:
         """Return a new array, with the values that the symbols have."""
-        array = self._plain.copy()
+        result = self._plain.copy()
         if self._tape is not None:
-            values = np.array(self._tape.read(self._slots), array.dtype)
-            array[self._places] = values[self._sources]
-        return array
+            self._tape.check_finished()
+            result[self._places] = np.frombuffer(self._tape.numbers)[self._slots]
+        return result

@@ -7,6 +7,7 @@ panel's queries and results are transposed.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from convolt.codegen.elementary import decay
 from convolt.kernels.epilogue.mapped import Formula, Mapped, MappedArray, coalesce_mapped
 from convolt.kernels.products.tile import Panels, Tile, tile_rows
 from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Tensor, Work
-from convolt.symbols import applied, fixed, least
+from convolt.symbols import fixed, least
 
 _BLOCK = 120  # keys. Their scores stay in L1, and most heights of a tile divide it.
 _SLACK = 16  # rows after each matrix in scratch, for a tile or a transposed square to overhang
@@ -57,7 +58,7 @@ def attention(
     )
     panels = _panels(setup, count)
     # Neither the sum within a block nor that of the blocks may grow long.
-    block = _BLOCK * ceil_div(applied(_root, length, 0), _BLOCK)
+    block = next(size for size in itertools.count(_BLOCK, _BLOCK) if length < (size + 1) ** 2)
     key_rows, feature_rows = (tile_rows(setup, panels, n) for n in (least(length, block), features))
     schedule = AttentionSchedule(panels, key_rows, feature_rows, zeroes_nan)
     tasks = math.prod(stack) * panels.count(count)
@@ -84,10 +85,6 @@ def _panels(setup: Setup, queries: int) -> Panels:
     if setup.fits_tiles:
         return Panels.derive(setup, queries, widest)
     return Panels(lanes, widest, fixed(ceil_div(queries, lanes) % widest) or widest, is_ragged=True)
-
-
-def _root(number: int, _: int) -> int:
-    return math.isqrt(number)
 
 
 @Kernel

@@ -13,7 +13,7 @@ from convolt.runtime import arena
 from convolt.runtime.driver import Entry
 from convolt.runtime.kernel import Call, Variant
 from convolt.runtime.tensor import Buffer, Varying, address_of
-from convolt.symbols import Numbers, Symbol, values_of
+from convolt.symbols import Numbers
 
 ABSOLUTE_BASE, ARENA_BASE, FIRST_PORT_BASE = range(3)
 
@@ -82,7 +82,7 @@ class Stencil:
         words, placed = [0] * (len(calls) * len(Entry)), []
         self._kernels: list[tuple[int, Variant | Code]] = []
         self._constants: list[tuple[int, Buffer]] = []
-        self._varying: list[tuple[int, Symbol]] = []
+        self._varying: list[tuple[int, Varying]] = []
         self._addresses: NDArray[np.int64] | None = None
         for number, call in enumerate(calls):
             entry, start = number * len(Entry), len(words)
@@ -95,7 +95,7 @@ class Stencil:
                     words[start + index] = bases[buffer]
                 elif isinstance(buffer, Varying):
                     words[start + index] = ABSOLUTE_BASE
-                    self._varying.append((start + index + 1, buffer.symbol))
+                    self._varying.append((start + index + 1, buffer))
                 elif buffer.is_constant:
                     words[start + index] = ABSOLUTE_BASE
                     self._constants.append((start + index + 1, buffer))
@@ -107,17 +107,19 @@ class Stencil:
         self._placed = np.array(placed, np.intp).reshape(-1, 2).T
         self._cycles = Numbers([work.cycles for work in works], np.float64)
         self._claims = np.array([claims or work.claims or _CLAIMS_PER_THREAD for work in works])
-        self._scratch_bytes = [work.scratch_bytes for work in works]
-        self._port_bytes, self._buffer_bytes = ([b.nbytes for b in x] for x in (ports, lives))
+        sizes = [buffer.nbytes for buffer in (*ports, *lives)]
+        self._bytes = Numbers(sizes + [work.scratch_bytes for work in works], np.int64)
+        self._edges = len(ports), len(sizes)
 
     def filled(self, threads: int, *, has_team: bool = False) -> Blueprint:
         """Return the blueprint for the values that the symbols have now."""
         table, cycles = self._words.now(), self._cycles.now()
-        port_bytes = values_of(self._port_bytes)
+        nbytes, (ports, scratch) = self._bytes.now().tolist(), self._edges
+        port_bytes = nbytes[:ports]
         worth = _WORTH_A_TEAM_CYCLES if has_team else _WORTH_WAKING_CYCLES
         if _CYCLES_PER_PORT_BYTE * sum(port_bytes) + cycles.sum() <= worth:
             threads = 1
-        offsets, arena_bytes = arena.lay_out(values_of(self._buffer_bytes), self._deaths)
+        offsets, arena_bytes = arena.lay_out(nbytes[ports:scratch], self._deaths)
         words, buffers = self._placed
         table[words] += np.array(offsets, np.int64)[buffers]
 
@@ -128,7 +130,9 @@ class Stencil:
         grains = np.rint(tasks * claimed / np.maximum(cycles, 1))
         entries[Entry.GRAIN] = np.maximum(1, np.minimum(tasks, grains))
         entries[Entry.TASK_CYCLES] = np.minimum(1 + cycles / np.maximum(1, tasks), 2**40)
-        varying = [(word, symbol.tape.read([symbol.slot])[0]) for word, symbol in self._varying]
+        for _, buffer in self._varying[:1]:
+            buffer.symbol.tape.check_finished()
+        varying = [(word, buffer.now()) for word, buffer in self._varying]
         return Blueprint(
             table=table,
             kernels=self._kernels,
@@ -136,7 +140,7 @@ class Stencil:
             calls=len(cycles),
             threads=threads,
             port_bytes=port_bytes,
-            scratch_bytes=max(values_of(self._scratch_bytes), default=0),
+            scratch_bytes=max(nbytes[scratch:], default=0),
             arena_bytes=arena_bytes,
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from convolt.codegen import CACHE_LINE, FLOAT32, DType
-from convolt.symbols import EscapeError, Symbol, applied
+from convolt.symbols import EscapeError, Symbol, is_symbol, value_of
 
 Shape = tuple[int, ...]
 
@@ -43,16 +43,20 @@ class Buffer:
 
 
 class Varying(Buffer):
-    """Stands for a constant that differs from size to size, while a plan is recorded."""
+    """Stands for a constant that differs from size to size, while plans are recorded."""
 
-    __slots__ = ("symbol",)
+    __slots__ = ("make", "symbol")
 
-    def __init__(self, symbol: Symbol) -> None:
-        """The symbol's value is the buffer. Reading this one's size or contents is an escape."""
-        self.symbol, self.is_constant, self.name, self.recipe = symbol, True, None, None
+    def __init__(self, symbol: Symbol, make: Callable[[Any], Buffer]) -> None:
+        """Make gives the buffer for the symbol's value. Reading this one's contents escapes."""
+        self.symbol, self.make = symbol, make
+        self.is_constant, self.name, self.recipe = True, None, None
 
     def __getattr__(self, name: str) -> Never:
         raise EscapeError
+
+    def now(self) -> Buffer:
+        return self.make(value_of(self.symbol))
 
 
 class Tensor(NamedTuple):
@@ -82,10 +86,11 @@ class Tensor(NamedTuple):
 
     @staticmethod
     def scalar(number: float, dtype: DType) -> Tensor:
-        buffer: Buffer | Symbol = applied(_scalar_buffer, number, dtype)
-        return Tensor(
-            Varying(buffer) if type(buffer) is Symbol else cast("Buffer", buffer), dtype, (), ()
-        )
+        def make(value: float) -> Buffer:
+            return Buffer(dtype.itemsize, np.array(value, dtype))
+
+        buffer = Varying(cast("Symbol", number), make) if is_symbol(number) else make(number)
+        return Tensor(buffer, dtype, (), ())
 
     @staticmethod
     def deferred(shape: Shape, dtype: DType, make: Callable[[], NDArray[Any]]) -> Tensor:
@@ -202,10 +207,6 @@ class Tensor(NamedTuple):
             strides.append(stride)
             left, stride = left // size, stride * size
         return self.view(shape, strides[::-1])
-
-
-def _scalar_buffer(number: float, dtype: DType) -> Buffer:
-    return Buffer(dtype.itemsize, np.array(number, dtype))
 
 
 def coalesce(tensors: Sequence[Tensor], start: int = 0, stop: int | None = None) -> list[Tensor]:

@@ -144,7 +144,7 @@ def test_a_full_recorder_stops_growing_and_stays_right(monkeypatch):
     comparison, slots = Comparison.of(g.model(y).SerializeToString()), []
     for width in (100, 200, 300, 16, 9, 250, 33, 64, 399, 17):
         comparison.check_shapes((1, 3, 8, width))
-        slots.append(len(comparison._recorder._tape.values))
+        slots.append(len(comparison._recorder._tape.numbers))
     assert slots[2] == slots[-1]
 
 

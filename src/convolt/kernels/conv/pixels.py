@@ -26,6 +26,7 @@ from convolt.kernels.filler import filler
 from convolt.kernels.products import Segment
 from convolt.kernels.sweeps import pixel_sweep, window_rows
 from convolt.runtime import Composite, Setup, Shape, Sweep, Tensor
+from convolt.symbols import most
 
 
 class Pixels(NamedTuple):
@@ -179,4 +180,4 @@ def block_tiles(setup: Setup, tiles: int, tile_bytes: int, weight_bytes: int) ->
         weight_bytes <= l2_bytes // 4 or blocks > 1 or tiles * tile_bytes > weight_bytes
     ):
         blocks += -blocks % setup.threads  # threads then divide the pixels, not the weights
-    return max(1, ceil_div(tiles, max(1, blocks)))
+    return most(1, ceil_div(tiles, most(1, blocks)))

@@ -139,7 +139,7 @@ def best_rows(setup: Setup, tallest: int, pixels: int, step_cycles: Callable[[in
     if setup.schedule.tile_rows:
         return min(setup.schedule.tile_rows, tallest)
     if pixels <= 2:
-        return int(fixed(max(1, pixels)))
+        return fixed(max(1, pixels))
     if not setup.fits_tiles:
         return tallest
 

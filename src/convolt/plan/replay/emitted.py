@@ -5,13 +5,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
+
+import numpy as np
 
 from convolt.plan.builder import IndexCheck, PlanBuilder, Step
 from convolt.plan.plan import Plan, Ports
 from convolt.plan.replay.results import plain
-from convolt.runtime import Buffer, Call, Output, Setup, Stencil, Varying, Work
-from convolt.symbols import values_of
+from convolt.runtime import Buffer, Call, Output, Setup, Stencil, Work
+from convolt.symbols import Numbers
 
 
 @dataclass(eq=False)
@@ -59,7 +61,7 @@ class Emitted:
             if buffer in old or buffer.name is not None:
                 return buffer
             if buffer.is_constant:
-                return Varying(change(buffer))
+                return cast("Buffer", change(buffer))
             if buffer not in new:
                 new[buffer] = Buffer(change(buffer.nbytes))
             return new[buffer]
@@ -95,7 +97,7 @@ class Joined:
         steps = [step for part in parts for step in part.steps]
         calls = [call for step in steps for call in step]
         self._checks = [check for part in parts for check in part.checks]
-        self._result_bytes = [nbytes for part in parts for nbytes in part.result_bytes]
+        self._result_bytes = Numbers([n for part in parts for n in part.result_bytes], np.int64)
         _, buffers = ports.buffers(len(calls), self._checks)
         self._outputs, self._stencil = ports.outputs, Stencil(calls, buffers, setup.schedule.claims)
         self._step_edges = list(itertools.accumulate(map(len, steps), initial=0))
@@ -111,7 +113,7 @@ class Joined:
             step_edges=self._step_edges,
             call_edges=self._call_edges,
         )
-        return Replayed(plan, self._stencil, values_of(self._result_bytes))
+        return Replayed(plan, self._stencil, self._result_bytes.now().tolist())
 
 
 def _kept(call: Call, moved: Mapping[Buffer, Buffer]) -> Call:

@@ -11,18 +11,19 @@ that have been seen to differ become new symbols for the parts after it. So do t
 from __future__ import annotations
 
 import functools
-import operator
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from convolt.plan.builder import PlanBuilder, Step
 from convolt.plan.replay.emitted import Emitted, Joined, Replayed
 from convolt.plan.replay.results import Results, UnfinishedError, View, are_equal, is_equal
-from convolt.plan.script import PORTS, Part, Script
+from convolt.plan.replay.variables import Variables, current
+from convolt.plan.replay.walker import Route, Walker
+from convolt.plan.script import PORTS, Script
 from convolt.plan.store import WeightStore
 from convolt.runtime import Buffer, Setup, Tensor, Varying
-from convolt.symbols import Guards, Operation, Tape, is_symbol, operations_for, values_of
+from convolt.symbols import Guards, Operation, OutOfBoundsError, Tape, is_symbol, operations_for
 
 _MOST_ROUTES = 24  # of one fork
 _MOST_RECORDS_PER_PART = 16  # on average, which bounds both memory and wasted time
@@ -34,57 +35,51 @@ class _NoRoomError(Exception):
     """The recorder is full, and has met something new."""
 
 
-class _Route(NamedTuple):
-    read_guards: Callable[[list[Any]], object]
-    expected: object
-    emitted: Emitted | None
-    following: _Fork | None
-    """These two are None if the part cannot be recorded under those guards."""
-
-
 @dataclass(eq=False)
 class _Fork:
+    number: int
     results: Results
     """Of the part before it."""
-    variables: list[int]
-    """Which of their fillings are symbols that get their values from that part."""
     values: dict[Any, Any]
+    varying: list[int]
+    """Which of their fillings that part gives anew for each size."""
+    variables: Variables
     operations: list[Operation] = field(default_factory=list)
     """What its routes need computed, and no earlier fork computes."""
-    routes: list[_Route] = field(default_factory=list)
+    routes: list[Route] = field(default_factory=list)
     following: list[_Fork] = field(default_factory=list)
-    moulds: dict[Hashable, tuple[Emitted, slice]] = field(default_factory=dict)
-    """What the part has emitted on plain numbers, with symbols for those, and their slots."""
+    moulds: dict[Hashable, tuple[int, Variables]] = field(default_factory=dict)
+    """What its part has emitted on plain numbers, with variables in the place of those."""
 
 
 class _Way:
-    """The forks that one size has passed, and what a part needs of them if it is lowered."""
+    """What the forks that one size has passed give to a part, if that must be lowered."""
 
-    def __init__(self, script: Script, new_builder: Callable[[], PlanBuilder]) -> None:
-        self.forks: list[_Fork] = []
-        self._values: dict[Any, Any] = {}
+    def __init__(self, script: Script, builder: PlanBuilder) -> None:
+        self.builder = builder
+        """It knows what has been derived from this size's constants."""
+        self.values, self._forks = dict(script.weights), list[_Fork]()
         self._done: set[int] = set()
-        self._weights, self._valued, self._counted = script.weights, 0, 0
-        self._new_builder, self._builder = new_builder, list[PlanBuilder]()
+        self._counted = 0
 
-    def shared_builder(self) -> PlanBuilder:
-        """Return an empty one, which knows what has been derived from this size's constants."""
-        self._builder = self._builder or [self._new_builder()]
-        return self._builder[0].emptied()
+    @property
+    def position(self) -> int:
+        return len(self._forks) - 1
 
-    def values(self) -> Mapping[Any, Any]:
-        if not self._valued:
-            self._values.update(self._weights)
-        for fork in self.forks[self._valued :]:
-            self._values.update(fork.values)
-        self._valued = len(self.forks)
-        return self._values
+    @property
+    def fork(self) -> _Fork:
+        return self._forks[-1]
+
+    def extend(self, forks: Iterable[_Fork]) -> None:
+        for fork in forks:
+            self.values.update(fork.values)
+            self._forks.append(fork)
 
     def done(self) -> set[int]:
         """Return the slots that have been computed."""
-        for fork in self.forks[self._counted :]:
-            self._done.update([operation[1] for operation in fork.operations])
-        self._counted = len(self.forks)
+        for fork in self._forks[self._counted :]:
+            self._done.update([operation.result for operation in fork.operations])
+        self._counted = len(self._forks)
         return self._done
 
 
@@ -96,11 +91,15 @@ class Recorder:
     ) -> None:
         self._script, self._setup, self._store = script, setup, store
         self._new_builder = functools.partial(PlanBuilder, setup, store, disabled)
-        self._tape, self._root = Tape(), _Fork(Results([], [], []), [], {})
+        self._tape = Tape()
+        self._walker = Walker(self._tape, len(script.parts))
+        self._forks: list[_Fork] = []
+        self._emitted: list[Emitted] = []
         self._buffers: set[Buffer] = set()
         self._samples: dict[tuple[int, int], list[Any]] = {}
-        self._joined: dict[tuple[object, ...], Joined] = {}
+        self._joined: dict[bytes, Joined] = {}
         self._room = _MOST_RECORDS_PER_PART * (1 + len(script.parts))
+        self._root = self._new_fork(Results([], [], []), [])
 
     def plan(
         self,
@@ -112,85 +111,83 @@ class Recorder:
     ) -> Replayed | None:
         """Return None if the script must be described instead. Steps go into the plan unread."""
         try:
-            return self._walk(inputs).replayed(threads, steps, has_team=has_team)
-        except (_NoRoomError, UnfinishedError, ZeroDivisionError):  # on a route that is not taken
+            self._walk(inputs)
+        except (_NoRoomError, OutOfBoundsError, UnfinishedError):
             return None
-
-    def _walk(self, inputs: Mapping[Any, Any]) -> Joined:
-        slots, replay = self._tape.values, self._tape.replay
-        way, path = _Way(self._script, self._new_builder), []
-        fork, _ = self._follow_plain(self._root, 0, _with_new_buffers(inputs))
-        for part in self._script.parts:
-            way.forks.append(fork)
-            if fork.operations:
-                replay(fork.operations)
-            for read_guards, expected, emitted, following in fork.routes:  # noqa: B007
-                if read_guards(slots) == expected:
-                    break
-            else:
-                emitted, following = self._record(part, way)
-            if emitted is None or following is None:
-                emitted, following = self._describe(part, way)
-            path.append(emitted)
-            fork = following
-        key = fork, *path
-        joined = self._joined.pop(key, None) or Joined(path, fork.values[PORTS], self._setup)
+        trail = self._walker.trail
+        if (joined := self._joined.pop(key := trail.tobytes(), None)) is None:
+            path = [self._emitted[number] for number in trail[2::2]]
+            joined = Joined(path, self._forks[trail[-1]].values[PORTS], self._setup)
         self._joined[key] = joined
         if len(self._joined) > _MOST_JOINED:
             del self._joined[next(iter(self._joined))]
-        return joined
+        return joined.replayed(threads, steps, has_team=has_team)
 
-    def _record(self, part: Part, way: _Way) -> tuple[Emitted | None, _Fork | None]:
-        """Add the route that a part takes now, if there is room."""
-        fork = way.forks[-1]
+    def _walk(self, inputs: Mapping[Any, Any]) -> None:
+        """Fill the walker's trail, and give all symbols along it their values."""
+        trail, way = self._walker.trail, None
+        trail[1] = self._follow_plain(self._root, -1, _with_new_buffers(inputs))[0].number
+        position, has_route = self._walker.walk(0)
+        while position < len(self._script.parts):
+            way = way or _Way(self._script, self._new_builder())
+            numbers = trail[2 * way.position + 3 : 2 * position + 2 : 2]
+            way.extend(map(self._forks.__getitem__, numbers))
+            taken = (not has_route and self._record(way)) or self._describe(way)
+            trail[2 * position + 2], trail[2 * position + 3] = taken
+            position, has_route = self._walker.walk(position + 1)
+
+    def _record(self, way: _Way) -> tuple[int, int] | None:
+        """Add the route that a part takes now. Return its emitted steps and next fork, if any."""
+        fork, taken = way.fork, None
         if self._room <= 0 or len(fork.routes) >= _MOST_ROUTES:
-            return None, None
+            return None
         self._room -= 1
         guards: Guards = {}
         try:
             with self._tape.recording(guards):
-                b, written = self._lowered(part, way, has_symbols=True)
+                b, written = self._lowered(way, has_symbols=True)
                 results = Results.of(written, self._buffers, self._script.sizes)
-                needed = [*_taken_from(b), *results.fillings]
-                _make_constants(needed)
+                needed = list(_made([*_taken_from(b), *results.fillings]))
                 following = _follow_recorded(fork, results)
         except UnfinishedError:
             raise
         except Exception:  # an escape, or a fault that plain numbers will show again
-            emitted, following, needed = None, None, []
+            needed, following = [], None
         else:
             following = following or self._new_fork(results, [])
-            emitted = Emitted.of(b, _moved(results, following))
-        fork.operations += operations_for([*needed, *guards.values()], way.done())
+            self._emitted.append(Emitted.of(b, _moved(results, following)))
+            taken = len(self._emitted) - 1, following.number
+        checks = [2 * slot + bool(self._tape.numbers[slot]) for slot in guards]
+        operations = fork.operations + operations_for([*needed, *guards.values()], way.done())
+        routes = [*fork.routes, Route(*taken or (-1, -1), checks)]
+        self._walker.store(fork.number, operations, routes)
+        fork.operations, fork.routes = operations, routes
         if following is not None and following not in fork.following:
-            self._sample(len(way.forks), results)
+            self._sample(way.position, results)
             fork.following.append(following)
-        read_guards = operator.itemgetter(*guards or [slice(0)])
-        fork.routes.append(_Route(read_guards, read_guards(self._tape.values), emitted, following))
-        return emitted, following
+        return taken
 
-    def _describe(self, part: Part, way: _Way) -> tuple[Emitted, _Fork]:
-        """Lower a part on plain numbers, and put those into the slots of symbols."""
-        fork, slots = way.forks[-1], self._tape.values
+    def _describe(self, way: _Way) -> tuple[int, int]:
+        """Lower a part on plain numbers, and give those to variables. Return as `_record` does."""
         with self._tape.recording({}):  # it may compare the size of an earlier buffer
-            b, written = self._lowered(part, way, has_symbols=False)
-        following, results = self._follow_plain(fork, len(way.forks), written)
+            b, written = self._lowered(way, has_symbols=False)
+        following, results = self._follow_plain(way.fork, way.position, written)
         emitted = Emitted.of(b, _moved(results, following))
         frame, rest = emitted.taken_apart(self._buffers)
-        if (mould := fork.moulds.get(frame)) is None:
+        if frame not in (moulds := way.fork.moulds):
             self._take_room()
-            start, symbolic = len(slots), emitted.changed(self._tape.variable, self._buffers)
-            mould = fork.moulds[frame] = symbolic, slice(start, len(slots))
-        slots[mould[1]] = values_of(rest)
-        return mould[0], following
+            variables = Variables(self._tape)
+            self._emitted.append(emitted.changed(variables.add, self._buffers))
+            moulds[frame] = len(self._emitted) - 1, variables
+        number, variables = moulds[frame]
+        variables.assign(rest)
+        return number, following.number
 
-    def _lowered(
-        self, part: Part, way: _Way, *, has_symbols: bool
-    ) -> tuple[PlanBuilder, dict[Any, Any]]:
+    def _lowered(self, way: _Way, *, has_symbols: bool) -> tuple[PlanBuilder, dict[Any, Any]]:
         while True:
-            b = self._new_builder() if has_symbols else way.shared_builder()
-            b.made = view = View(way.values(), has_symbols=has_symbols)
-            part(b, view)
+            b = self._new_builder() if has_symbols else way.builder.emptied()
+            b.made = view = View(way.values, has_symbols=has_symbols)
+            self._script.parts[way.position](b, view)
             if self._store.pack():  # else some weights ruled out a form, and the next is chosen
                 return b, view.written
 
@@ -202,8 +199,7 @@ class Recorder:
         for following in fork.following:
             frame, fillings, _ = following.results
             if frame == results.frame:
-                for index in following.variables:
-                    self._tape.values[fillings[index].slot] = results.fillings[index]
+                following.variables.assign([results.fillings[i] for i in following.varying])
                 if are_equal(fillings, results.fillings):
                     return following, results
         self._take_room()
@@ -212,20 +208,22 @@ class Recorder:
 
     def _sample(self, position: int, results: Results) -> list[int]:
         """Return which fillings have been seen to differ at this position in the script."""
-        now = values_of(results.fillings)
+        now = list(map(current, results.fillings))
         sample = self._samples.setdefault((position, len(now)), now)
         for index, (earlier, filling) in enumerate(zip(sample, now, strict=True)):
             if earlier is not _VARIES and not is_equal(earlier, filling):
                 sample[index] = _VARIES
         return [index for index, filling in enumerate(sample) if filling is _VARIES]
 
-    def _new_fork(self, results: Results, variables: list[int]) -> _Fork:
-        fillings = results.fillings.copy()
-        for index in variables:
-            fillings[index] = self._tape.variable(fillings[index])
+    def _new_fork(self, results: Results, varying: list[int]) -> _Fork:
+        fillings, variables = results.fillings.copy(), Variables(self._tape)
+        for index in varying:
+            fillings[index] = variables.add(fillings[index])
         results = results._replace(fillings=fillings)
         self._buffers.update(results.buffers)
-        return _Fork(results, variables, results.values())
+        self._walker.store(len(self._forks), [], [])
+        self._forks.append(_Fork(len(self._forks), results, results.values(), varying, variables))
+        return self._forks[-1]
 
     def _take_room(self) -> None:
         if self._room <= 0:
@@ -237,14 +235,17 @@ def _follow_recorded(fork: _Fork, results: Results) -> _Fork | None:
     """Return a fork that has these results already, under the guard that they are equal."""
     for following in fork.following:
         frame, fillings, _ = following.results
-        if frame != results.frame or following.variables:
+        if frame != results.frame or following.varying:
             continue
         pairs = zip(fillings, results.fillings, strict=True)
-        if are_equal(fillings, results.fillings) and all(
-            a == b for a, b in pairs if a is not b and (is_symbol(a) or is_symbol(b))
-        ):
+        unsure = [(a, b) for a, b in pairs if a is not b and (_is_unsure(a) or _is_unsure(b))]
+        if are_equal(fillings, results.fillings) and all([a == b for a, b in unsure]):
             return following
     return None
+
+
+def _is_unsure(filling: object) -> bool:
+    return is_symbol(filling) or type(filling) is Varying
 
 
 def _moved(results: Results, fork: _Fork) -> dict[Buffer, Buffer]:
@@ -258,19 +259,18 @@ def _taken_from(b: PlanBuilder) -> Iterator[object]:
         for call in step.calls:
             hash((call.kernel, *call.callees, call.work.claims))  # these may hold no symbols
             yield from (*call.words, call.work.tasks, call.work.cycles, call.work.scratch_bytes)
-            for _, buffer in call.buffers:
-                if isinstance(buffer, Varying):
-                    yield buffer.symbol
-                else:
-                    yield buffer if buffer.is_constant else buffer.nbytes
+            yield from (
+                buffer if buffer.is_constant else buffer.nbytes for _, buffer in call.buffers
+            )
     yield from (check.size for check in b.index_checks)
 
 
-def _make_constants(items: Iterable[Any]) -> None:
-    """Make them while recording, so that one which depends on a symbol escapes."""
+def _made(items: Iterable[Any]) -> Iterator[Any]:
+    """Make constants while recording, so that one which depends on a symbol escapes."""
     for item in items:
         if type(item) is Buffer:
             item.contents()
+        yield item.symbol if type(item) is Varying else item
 
 
 def _with_new_buffers(inputs: Mapping[Any, Any]) -> dict[Any, Any]:

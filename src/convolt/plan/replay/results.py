@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convolt.plan.bundle import Bundle
+from convolt.plan.replay.variables import Held, current
 from convolt.plan.values import Sizes, integers, static_integers
 from convolt.runtime import Buffer, Tensor, Varying
-from convolt.symbols import EscapeError, Symbol, is_symbol, value_of, values_of
+from convolt.symbols import EscapeError, Symbol, value_of, values_of
 
 
 class UnfinishedError(Exception):
-    """A result still waits for a later part to emit the calls that fill it."""
+    """A result may still change, as when a later part is to emit the calls that fill it."""
 
 
 class Hole(Enum):
@@ -51,13 +52,16 @@ class Results(NamedTuple):
                 fillings.append(item)
                 return Hole.ARRAY
             if kind is Varying or (kind is Buffer and item.is_constant and item.name is None):
-                fillings.append(item.symbol if kind is Varying else item)
+                fillings.append(item)
                 return Hole.CONSTANT
             if kind is Buffer and not item.is_constant and item not in old:
                 if item.recipe is not None:
                     raise UnfinishedError
                 return new.setdefault(item, _New(len(new)))
-            hash(item)  # which a symbol inside it would not allow
+            try:
+                hash(item)  # which a symbol inside it does not allow
+            except TypeError:
+                raise UnfinishedError from None
             return item
 
         pairs = [
@@ -74,10 +78,9 @@ class Results(NamedTuple):
         fillings = iter(self.fillings)
 
         def fill(item: Any) -> Any:
-            if type(item) is not Hole:
-                return self.buffers[item.number] if type(item) is _New else item
-            filling = next(fillings)
-            return Varying(filling) if item is Hole.CONSTANT and is_symbol(filling) else filling
+            if type(item) is Hole:
+                return next(fillings)
+            return self.buffers[item.number] if type(item) is _New else item
 
         values = dict(rebuilt(self.frame, fill))
         for buffer, nbytes in zip(self.buffers, fillings, strict=True):
@@ -133,15 +136,15 @@ def plain(value: Any) -> Any:
     if type(value) is Sizes:
         return static_integers(values_of(value.items), value.shape, value.dtype)
     if type(value) is not Tensor:
-        return rebuilt(value, _plain_item)
+        return rebuilt(value, current)
     buffer, dtype, shape, strides, offset = value
     view = tuple(values_of(shape)), tuple(values_of(strides)), value_of(offset)
-    return Tensor(_plain_item(buffer), dtype, *view)
+    return Tensor(current(buffer), dtype, *view)
 
 
 def are_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
     """Return whether fillings stand for the same now. This leaves no guards."""
-    return all(map(is_equal, values_of(first), values_of(second)))
+    return all(map(is_equal, map(current, first), map(current, second)))
 
 
 def is_equal(first: Any, second: Any) -> bool:
@@ -154,13 +157,9 @@ def is_equal(first: Any, second: Any) -> bool:
     return layouts[0] == layouts[1] and bool(arrays[0].tobytes() == arrays[1].tobytes())
 
 
-def _plain_item(item: Any) -> Any:
-    return value_of(item.symbol if type(item) is Varying else item)
-
-
 def _symbolic(value: Any) -> Any:
-    if type(value) is Symbol:
-        raise EscapeError  # an array that differs from size to size
+    if type(value) is Held:
+        raise EscapeError
     if type(value) is Sizes:
         return static_integers(value.items, value.shape, value.dtype)
     return value
