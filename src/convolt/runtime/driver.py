@@ -1,7 +1,7 @@
 """The generated loops that walk a list of calls, on the calling thread and on workers.
 
 Each thread owns an equal share of a call's tasks, and claims them from its own counter, so a core
-tends to read the rows that it wrote. It then takes what is left of the other shares. A call is over
+tends to read the rows that it wrote. It then helps with shares of which much is left. A call is over
 when all its tasks are done, whoever did them: nobody waits for a worker that has not arrived.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 
@@ -28,6 +28,7 @@ from convolt.codegen import (
 LINE_WORDS = CACHE_LINE // 8
 
 _SLICE_CYCLES = 100_000_000  # the caller returns to Python this often, so that Ctrl-C works
+_WORTH_HELPING_CYCLES = 40_000  # for less, fetching another core's inputs takes longer
 _SPINS_BEFORE_YIELD = 512
 _SPINS_BEFORE_SLEEP = 2_000
 
@@ -150,16 +151,27 @@ def _walk(k: Builder, job: Pointer, thread: Int, start: Int, budget: int) -> Int
         address, arguments, tasks, grain, task_cycles = ((entry + word).read() for word in Entry)
         shares = counters + position.get() * (threads + 1) * LINE_WORDS
         total = shares + threads * LINE_WORDS
-        done = Variable(k.integer(0))
+        (total + (1 + thread) * LINE_WORDS).prefetch(to_write=True)  # the next call's counter
         k.pointer(scratch).write(-1)
-        for first, last in _claims(k, shares, tasks, grain, thread, threads, may_go_on):
-            words, bases = (entries + arguments).address(), (job + Job.BASES).address()
-            status = k.call_address(address, [words, bases, scratch, first, last])
-            with k.when(status > 0):
-                (job + Job.STATUS).set_bits(status)
-            done.set(done.get() + last - first)
-            spent.set(spent.get() + (last - first) * task_cycles)
-        finished = Variable(total.fetch_add(done.get()) + done.get())
+        turn, finished = Variable(k.integer(0)), Variable(k.integer(0))
+        with k.while_(lambda: (turn.get() < threads) & (finished.get() < tasks)):
+            owner, done = (thread + turn.get()) % threads, Variable(k.integer(0))
+            edges = [(tasks * edge + threads - 1) // threads for edge in (owner, owner + 1)]
+            counter = shares + owner * LINE_WORDS
+            # Whoever begins a share also ends it, though the caller may pause in between.
+            taken = counter.read_shared()
+            is_long = (edges[1] - edges[0] - taken) * task_cycles > _WORTH_HELPING_CYCLES
+            with k.when(taken.equals(0) | is_long | position.get().equals(start)):
+                for first, last in _claims(k, counter, edges, grain, may_go_on):
+                    words, bases = (entries + arguments).address(), (job + Job.BASES).address()
+                    status = k.call_address(address, [words, bases, scratch, first, last])
+                    with k.when(status > 0):
+                        (job + Job.STATUS).set_bits(status)
+                    done.set(done.get() + last - first)
+                    spent.set(spent.get() + (last - first) * task_cycles)
+            with k.when(done.get() > 0):
+                finished.set(total.fetch_add(done.get()) + done.get())
+            turn.set(turn.get() + 1)
         with _spinning(k, lambda: (finished.get() < tasks) & may_go_on()):
             finished.set(total.read_shared())
         with k.when(finished.get().equals(tasks)):
@@ -170,27 +182,16 @@ def _walk(k: Builder, job: Pointer, thread: Int, start: Int, budget: int) -> Int
 
 
 def _claims(
-    k: Builder,
-    shares: Pointer,
-    tasks: Int,
-    grain: Int,
-    thread: Int,
-    threads: Int,
-    may_go_on: Callable[[], Bool],
+    k: Builder, counter: Pointer, share: Sequence[Int], grain: Int, may_go_on: Callable[[], Bool]
 ) -> Iterator[tuple[Int, Int]]:
-    """Loop over the ranges of tasks that this thread wins, from its own share first."""
-    for turn in k.range(threads):
-        owner = (thread + turn) % threads
-        counter = shares + owner * LINE_WORDS
-        start, stop = ((tasks * edge + threads - 1) // threads for edge in (owner, owner + 1))
-
-        def is_open(start: Int = start, stop: Int = stop, counter: Pointer = counter) -> Bool:
-            return (start + counter.read_shared() < stop) & may_go_on()
-
-        with k.while_(is_open):
-            first = start + counter.fetch_add(grain)
-            with k.when(first < stop):
-                yield first, (first + grain).at_most(stop)
+    """Loop over the ranges of a share's tasks that this thread wins."""
+    start, stop = share
+    last = Variable(start)
+    with k.while_(lambda: (last.get() < stop) & may_go_on()):
+        first = start + counter.fetch_add(grain)
+        last.set((first + grain).at_most(stop))
+        with k.when(first < stop):
+            yield first, last.get()
 
 
 def _stamp(k: Builder, job: Pointer, index: Int) -> None:
