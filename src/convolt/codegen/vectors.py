@@ -25,6 +25,8 @@ from convolt.codegen.types import (
     type_suffix,
 )
 
+_BLOCK_BYTES = 16  # shuffles that stay inside such a part of a register are the quickest
+
 
 class Vec(Emitted):
     """One number per lane. Only a cast changes its type, and operands must share theirs.
@@ -320,12 +322,21 @@ def run_sums(
     vectors: Sequence[Vec], length: int, add: Callable[[Vec, Vec], Vec] = operator.add
 ) -> list[Vec]:
     """Add up each run of adjacent lanes, whose length is a power of two, keeping their order."""
-    sums, evens = list(vectors), range(0, 2 * vectors[0].emitter.lanes, 2)
-    odds = [lane + 1 for lane in evens]
-    for _ in range(length.bit_length() - 1):
+    sums, emitter = list(vectors), vectors[0].emitter
+    lanes, block = emitter.lanes, _BLOCK_BYTES // vectors[0].dtype.itemsize
+    for level in range(length.bit_length() - 1):
+        if length < lanes or not 1 < block < lanes or len(vectors) > lanes:
+            picks: list[Sequence[int]] = [range(half, 2 * lanes, 2) for half in (0, 1)]
+        else:
+            # The same sums, by the quicker shuffles: first inside blocks, then of whole blocks.
+            picks = [_alternate(lanes, block, half, is_inside=2**level < block) for half in (0, 1)]
         pairs = zip(sums[0::2], [*sums[1::2], sums[-1]], strict=False)
-        sums = [
-            add(first.shuffle(evens, second), first.shuffle(odds, second))
-            for first, second in pairs
-        ]
+        sums = [add(*(first.shuffle(pick, second) for pick in picks)) for first, second in pairs]
     return sums
+
+
+def _alternate(lanes: int, block: int, half: int, *, is_inside: bool) -> Sequence[int]:
+    """Pick from two vectors every other lane of each block, or else every other block."""
+    both = np.arange(2 * lanes).reshape(2, -1, block)
+    picks = both[..., half::2].swapaxes(0, 1) if is_inside else both[:, half::2]
+    return [int(lane) for lane in picks.flat]

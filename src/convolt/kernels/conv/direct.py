@@ -25,6 +25,8 @@ from convolt.kernels.products import Fma, Packed, Problem, Product, Segment, Str
 from convolt.kernels.products.tile import Prefetcher, Tile
 from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Tensor, Work
 
+_DEEPEST_OVERLAPPED = 128
+
 
 @dataclass(frozen=True)
 class DirectSchedule:
@@ -62,7 +64,10 @@ def direct(
     depth, rows = sum(widths) * (window.taps if window else 1), product.rows(setup, pixels)
     copies, is_one_piece = product.copies_inputs, window is None and len(sources) == 1
     is_ragged = not is_one_piece and any([width % setup.lanes() for width in widths])
-    size = product.strip_size(depth, rows) if copies else rows * sum(widths)
+    # A shallow strip is finished after the next is begun, so that neither waits for its sums.
+    lag = int(depth <= _DEEPEST_OVERLAPPED)
+    size = (product.strip_size if lag else product.prepared_size)(depth, rows)
+    size = size if copies else rows * sum(widths)
     tiles = ceil_div(pixels, rows)
     block = block_tiles(
         setup,
@@ -72,10 +77,11 @@ def direct(
     )
     block_tasks = product.panels.count(channels) * block
     tasks = ceil_div(tiles, block) * groups * block_tasks
+    spare = (block - 1) * size + product.strip_size(depth, rows)
     work = Work(
         tasks,
         tasks * (50 + depth * product.channel_cycles(rows)),
-        setup.itemsize * (block * size + rows * (depth + setup.lanes())) if copies else 0,
+        setup.itemsize * (spare + rows * (depth + setup.lanes())) if copies else 0,
         reading.sweep(block_tasks, block * rows),
     )
     return _direct.call(
@@ -89,6 +95,8 @@ def direct(
         depth=depth,
         size=size,
         block=block,
+        spare=spare,
+        lag=lag,
     )
 
 
@@ -112,6 +120,8 @@ def _direct(
     depth: Int,
     size: Int,
     block: Int,
+    spare: Int,
+    lag: Int,
 ) -> None:
     groups, *grid, channels = out.shape
     product, rows, panels = schedule.product, schedule.rows, schedule.product.panels
@@ -129,8 +139,8 @@ def _direct(
         if schedule.is_one_piece:
             yield Segment([pixels.sources.row(0).at(group, *p) for p in points], depth, k.lanes)
         elif schedule.joins_pieces:
-            spare = (k.scratch + block * size).viewed_as(pixels.padding.pointer.dtype)
-            yield _joined(k, pixels.segments(k, group, points), spare, rows, depth)
+            joined = (k.scratch + spare).viewed_as(pixels.padding.pointer.dtype)
+            yield _joined(k, pixels.segments(k, group, points), joined, rows, depth)
         else:
             yield from pixels.segments(k, group, points)
 
@@ -145,8 +155,12 @@ def _direct(
             with k.when(~k.memo.read().equals(number * groups + group)):
                 is_cold.set((k.memo.read() < 0) | is_large)
                 k.memo.write(number * groups + group)
-                for index in k.range(count):
-                    strip(index).prepare(inputs(group, first + index), [x.pointer for x in extras])
+                for index in k.range(count + lag):
+                    pointers = [x.pointer for x in extras]
+                    with k.when(index < count):
+                        strip(index).prepare(inputs(group, first + index), pointers)
+                    with k.when(index >= lag):
+                        strip(index - lag).finish(pointers)
             pace = is_cold.get().select(pace, k.integer(0))
         ahead = [Prefetcher(filters + panel_size + start * (panel_size // block), pace)] * lines
         if schedule.is_one_piece:

@@ -154,7 +154,7 @@ class _Strip(InterleavedStrip):
         return self.start + self.k.lanes
 
     def prepare(self, inputs: Iterable[Segment], extras: Sequence[Pointer]) -> None:
-        k, rows, (gains, needed) = self.k, range(self.rows), extras
+        k, rows, (gains, _) = self.k, range(self.rows), extras
         squares, products = ([Variable(k.constant(0)) for _ in rows] for _ in range(2))
         neighbours = [lane ^ 1 for lane in range(k.lanes)]
         for channel, row, x in self.copied(inputs, gains):
@@ -172,14 +172,18 @@ class _Strip(InterleavedStrip):
         twos = (size.exponent() * 0.5).intrinsic("ceil")
         inverse = (-twos).power_of_two()
         self.start.store(0 - twice_products * 0.5 * inverse)
-        shrinks = [inverse.shuffle([row] * k.lanes) for row in rows]
+        self._scales.store(inverse)
+
+    def finish(self, extras: Sequence[Pointer]) -> None:
+        k, rows, (_, needed) = self.k, range(self.rows), extras
+        shrinks = [(self._scales + row).broadcast() for row in rows]
         mattering = [Variable(k.constant(0)) for _ in rows]
         for vector in k.range(ceil_div(self.depth, k.lanes)):
             for row, shrink, total in zip(rows, shrinks, mattering, strict=True):
                 place = self.at(vector * k.lanes, row)
                 place.store(x := place.load() * shrink)
                 total.set(total.get() + (x * x).at_most(_MATTERS**2))
-        (counted,), scale = run_sums([v.get() for v in mattering], k.lanes), twos.power_of_two()
+        (counted,), scale = run_sums([v.get() for v in mattering], k.lanes), 1 / self._scales.load()
         signed = (counted < needed.broadcast() * _MATTERS**2).select(-scale, scale)
         self._scales.store((counted > 0).select(signed, 0.0))
 

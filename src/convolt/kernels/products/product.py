@@ -114,6 +114,10 @@ class Product(ABC):
     def strip_size(self, depth: int, rows: int) -> int:
         """Return the elements of scratch that hold a tile's inputs."""
 
+    def prepared_size(self, depth: int, rows: int) -> int:
+        """Return how many of those are still in use after `Strip.finish`."""
+        return self.strip_size(depth, rows)
+
     @abstractmethod
     def strip(self, k: KernelBuilder, start: Pointer, rows: int, depth: Index) -> Strip: ...
 
@@ -132,6 +136,9 @@ class Strip(ABC):
     @abstractmethod
     def prepare(self, inputs: Iterable[Segment], extras: Sequence[Pointer]) -> None:
         """Do what all panels share. Of the segments, all but the last have whole vectors."""
+
+    def finish(self, extras: Sequence[Pointer]) -> None:  # noqa: B027
+        """Do the part of that which must wait for each row's sums."""
 
     @abstractmethod
     def multiply(

@@ -114,7 +114,10 @@ class Scaled(Product):
 
     def strip_size(self, depth: int, rows: int) -> int:
         lanes = self.panels.lanes
-        return InterleavedStrip.size(depth + -depth % (2 * lanes), rows, lanes) + lanes
+        return InterleavedStrip.size(depth + -depth % (2 * lanes), rows, lanes)
+
+    def prepared_size(self, depth: int, rows: int) -> int:
+        return self.integers.strip_size(ceil_div(depth, 2), rows) + self.panels.lanes
 
     def strip(self, k: KernelBuilder, start: Pointer, rows: int, depth: Index) -> Strip:
         return _Strip(k, self, start, rows, depth)
@@ -147,7 +150,7 @@ class _Strip(InterleavedStrip):
     """Floats, which `prepare` turns into an integer product's strip in the same place.
 
     The second vector has each row's scale, which is negative if it is multiplied in floats. The
-    address of the gains follows the floats.
+    address of the gains follows the words.
     """
 
     def __init__(
@@ -159,7 +162,7 @@ class _Strip(InterleavedStrip):
             k, start.viewed_as(INT32), rows, ceil_div(self.depth, 2)
         )
         self._pairs = ceil_div(self.depth, 2 * k.lanes)
-        self._gains = self.at(self._pairs * (2 * k.lanes)).viewed_as("int64")
+        self._gains = self._words.at(self._pairs * k.lanes).viewed_as("int64")
 
     def prepare(self, inputs: Iterable[Segment], extras: Sequence[Pointer]) -> None:
         k, (gains, needed) = self.k, extras
@@ -178,29 +181,30 @@ class _Strip(InterleavedStrip):
         is_usual = (total > _FOURTH_POWERS[0]) & (total < _FOURTH_POWERS[1])
         peak = is_usual.select(peaks.intrinsic("sqrt"), size)  # no square is larger
         step = (size * _LONGEST**-2).at_least(peak * _LARGEST**-2).intrinsic("sqrt")
-        self._scales.store(step)
-        self._round(1 / step)
-        if not self._product.is_plane:
-            # By Cauchy-Schwarz, n channels hold at most sqrt(n) times peak of the total.
-            unread = needed.broadcast().intrinsic("sqrt") * peak
-            is_peaked = (total * (1 - _LEAST_READ) < unread) & (total > 0)
-            with k.when(is_peaked.any()):
-                is_uneven = is_peaked & (self._mattering() < needed.broadcast())
-                self._gains.write(gains.address())
-                self._scales.store(is_uneven.select(-step, step))
-        self._words.prepare(self._words.written(), ())
+        self.start.store(1 / step)
+        # By Cauchy-Schwarz, n channels hold at most sqrt(n) times peak of the total.
+        unread = needed.broadcast().intrinsic("sqrt") * peak
+        is_peaked = (total * (1 - _LEAST_READ) < unread) & (total > 0)
+        self._scales.store(step if self._product.is_plane else is_peaked.select(-step, step))
 
-    def _round(self, factors: Vec) -> None:
-        k = self.k
-        by_row = [factors.shuffle([row] * k.lanes) for row in range(self.rows)]
+    def finish(self, extras: Sequence[Pointer]) -> None:
+        k, (gains, needed) = self.k, extras
+        factors = [(self.start + row).broadcast() for row in range(self.rows)]
         for pair in k.range(self._pairs):
             source, target = self.at(pair * (2 * k.lanes)), self._words.at(pair * k.lanes)
-            for row, factor in enumerate(by_row):
+            for row, factor in enumerate(factors):
                 # A second vector past the depth gives words that nothing reads.
                 first, second = (
                     (source + (row + i * self.rows) * k.lanes).load() for i in range(2)
                 )
                 (target + row * k.lanes).store(Halves.rounded(first, second, factor))
+        if not self._product.is_plane:
+            steps = self._scales.load()
+            with k.when((steps < 0).any()):
+                self._gains.write(gains.address())
+                is_uneven = self._mattering() < needed.broadcast()
+                self._scales.store(is_uneven.select(steps, abs(steps)))
+        self._words.prepare(self._words.written(), ())
 
     def _mattering(self) -> Vec:
         """Count, for each row, the words that keep enough bits once they are rounded."""

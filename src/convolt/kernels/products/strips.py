@@ -91,13 +91,14 @@ class InterleavedStrip(Strip):
     ) -> Iterator[tuple[Variable[Vec], Sequence[Vec], Sequence[Vec]]]:
         """Loop over the steps, giving each sum of the tile with its three inputs and weights."""
         k, width = self.k, self.width
-        for step in k.range(steps):
-            first = weights + step * (3 * width)
+        cursors = Variable(self.at(k.integer(0))), Variable(self.at(self.depth - self.steps))
+        for step in k.range(0, steps * (3 * width), 3 * width):
+            first = weights + step
             filters = [
                 [(first + (part * width + index * k.lanes)).load() for part in range(3)]
                 for index in range(len(tile.sums[0]))
             ]
-            pair, plain = self.at(2 * step), self.at(self.depth - self.steps + step)
+            pair, plain = (cursor.get() for cursor in cursors)
             for row, sums in enumerate(tile.sums):
                 inputs = [(x + row * k.lanes).broadcast() for x in (pair, pair + 1, plain)]
                 for total, three in zip(sums, filters, strict=True):
@@ -106,6 +107,14 @@ class InterleavedStrip(Strip):
                 for number, prefetcher in enumerate(prefetchers):
                     if row == min(2 * number + 1, len(tile.sums) - 1):
                         prefetcher.advance()
+            for cursor, count in zip(cursors, (2, 1), strict=True):
+                cursor.set(self._advanced(cursor.get(), count))
+
+    def _advanced(self, place: Pointer, channels: int) -> Pointer:
+        """Return `at` of a later channel in fewer instructions, since vectors are aligned."""
+        moved = (place + channels).opaque()
+        is_past = (moved.address() % self.k.target.vector_bytes).equals(0)
+        return is_past.select((moved + (self.rows - 1) * self.k.lanes).opaque(), moved)
 
 
 def deal_to_steps(weights: NDArray[Any], rows: NDArray[Any]) -> None:

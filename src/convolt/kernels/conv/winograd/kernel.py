@@ -227,6 +227,8 @@ def _winograd(
                 for index in k.range(0, count, schedule.rows):
                     strip = _strip(k, schedule, plane, index)
                     strip.prepare(strip.written(count - index - 1), [x.at(plane) for x in extras])
+                for index in k.range(0, count, schedule.rows):
+                    _strip(k, schedule, plane, index).finish([x.at(plane) for x in extras])
             for panel in k.range(start, stop):
                 wrapped = (plane + 1 < form.planes).select(
                     weights.at(group, start, plane + 1), weights.at(group, stop)
