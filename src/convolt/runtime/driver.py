@@ -1,7 +1,7 @@
 """The generated loops that walk a list of calls, on the calling thread and on workers.
 
 Each thread owns an equal share of a call's tasks, and claims them from its own counter, so a core
-tends to read the rows that it wrote. It then helps with shares of which much is left. A call is over
+tends to read the rows that it wrote. It then helps where much is left. A call is over
 when all its tasks are done, whoever did them: nobody waits for a worker that has not arrived.
 """
 

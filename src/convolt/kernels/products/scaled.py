@@ -53,7 +53,7 @@ _LARGEST_SQUARE = 2.0**100
 _FOURTH_POWERS = 2.0**-40, 2.0**60  # sums of squares whose fourth powers float32 holds
 _LEAST_READ = 2.0**-6  # of a pixel's sum of squares, in the channels that a filter reads
 _MATTERS = 2.0**24  # over the depth, the square from which a rounded input counts fully
-_WORTH_ROUNDING = 1.1
+_BESIDE_FLOATS = 0.95  # whose estimates leave out their loops and epilogues
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,9 @@ class Scaled(Product):
             return math.inf
         products = cls.kind.estimate(setup, problem._replace(integers=INT16, is_plane=True))
         inputs = problem.depth / setup.lanes() * (1.4 if problem.is_gathered else 1)
-        waiting = 120 / (10 if problem.is_plane else min(10, max(1, problem.pixels)))
+        waiting = 100 / (10 if problem.is_plane else min(10, max(1, problem.pixels)))
         outputs = ceil_div(problem.channels, setup.lanes())
-        return (products + 3 * inputs + outputs + waiting) * _WORTH_ROUNDING
+        return (products + 3 * inputs + outputs + waiting) * _BESIDE_FLOATS
 
     @classmethod
     def fitted(cls, setup: Setup, problem: Problem) -> Self:

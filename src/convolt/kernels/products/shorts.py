@@ -24,6 +24,7 @@ from convolt.kernels.products.strips import (
     pairing_cycles,
     pairing_panels,
     pairing_rows,
+    pairing_width,
 )
 from convolt.kernels.products.tile import Panels, Prefetcher, Tile, tile_cycles, tile_rows
 from convolt.runtime import KernelBuilder, Setup, Tensor
@@ -94,7 +95,8 @@ class PairedShorts(Shorts):
         pays = setup.target.has_spare_adders and words >= _FEWEST_PAIRED and vectors > 1
         if not pays or Shorts.estimate(setup, problem) == math.inf:
             return math.inf
-        return 3 + 2 * words / setup.lanes() + vectors * (math.ceil(words / 3) + 0.5)
+        width = pairing_width(setup, problem.channels)
+        return 3 + 2 * words / setup.lanes() + width * (math.ceil(words / 3) + 0.5)
 
     @classmethod
     def fitted(cls, setup: Setup, problem: Problem) -> Self:

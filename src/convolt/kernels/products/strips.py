@@ -131,6 +131,12 @@ def pairing_panels(setup: Setup, channels: int) -> Panels:
     return Panels.derive(setup, channels, 3 if vectors % 2 and vectors % 3 == 0 else 2)
 
 
+def pairing_width(setup: Setup, channels: int) -> float:
+    """Return the vectors of outputs, counting more for a panel of one, which waits for loads."""
+    is_single = pairing_panels(setup, channels).last_vectors == 1
+    return ceil_div(channels, setup.lanes()) + (0.6 if is_single else 0)
+
+
 def pairing_rows(setup: Setup, panels: Panels, pixels: int) -> int:
     # Registers hold three rows of weights, three inputs and two sums of one with the other.
     tallest = max(1, (setup.target.registers - 6) // panels.vectors - 3)
