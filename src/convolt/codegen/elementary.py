@@ -43,6 +43,9 @@ _LOG2_NORMAL_TAIL = (
     -0.000689340102,
     2.38614799e-05,
 )
+# The same two, to within 9e-5 and 1.4e-4.
+_ROUGH_EXP2 = (1.0, 0.69511711, 0.22764354, 0.07706838)
+_ROUGH_LOG2_NORMAL_TAIL = (-1.0, -1.14541628, -0.48129272, -0.0299836956)
 
 
 def exp(x: Vec) -> Vec:
@@ -120,6 +123,11 @@ def quick_exp2(x: Vec) -> Vec:
     return x.exp2(lambda fraction: polynomial(_EXP2, fraction))
 
 
+def rough_exp2(x: Vec) -> Vec:
+    """Return 2 ** x to within 9e-5 of itself."""
+    return x.exp2(lambda fraction: polynomial(_ROUGH_EXP2, fraction))
+
+
 def decay(x: Vec) -> Vec:
     """Return exp(x) for x <= 0, to within 3e-7 of 1. Minus infinity gives 0."""
     return _exp2(x * math.log2(math.e))
@@ -133,6 +141,12 @@ def normal_cdf(x: Vec) -> Vec:
     """Return the standard normal distribution function, to within 3e-7."""
     twos = polynomial(_LOG2_NORMAL_TAIL, abs(x).at_most(_NORMAL_TAIL_IS_ZERO))
     tail = _exp2(twos)
+    return (x < 0).select(tail, 1 - tail)
+
+
+def rough_normal_cdf(x: Vec) -> Vec:
+    """Return the same to within 2e-4, in two thirds of the steps."""
+    tail = rough_exp2(polynomial(_ROUGH_LOG2_NORMAL_TAIL, abs(x)))
     return (x < 0).select(tail, 1 - tail)
 
 

@@ -14,7 +14,7 @@ from convolt.geometry import broadcast_shape
 from convolt.graph.evaluation import HostNode
 from convolt.graph.exactness import is_exact
 from convolt.graph.nodes import FLOATS, attributes
-from convolt.kernels.epilogue.mapped import TABLE, Formula
+from convolt.kernels.epilogue.mapped import TABLE, Formula, roughened
 from convolt.limits import HIGHEST_RANK, check_limit, check_memory
 from convolt.lower.fusion import Group, is_table
 from convolt.lower.partition import Roles
@@ -70,7 +70,7 @@ class Unit:
         tensors = [b.tensor(values[value]) for value in operands]
         pairs = zip(tensors, self._tables, strict=True)
         return Formula(
-            expression,
+            roughened(expression) if b.rounds else expression,
             tuple([Tensor(x.buffer, TABLE, (), ()) if is_table else x for x, is_table in pairs]),
         )
 

@@ -16,6 +16,7 @@ from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.kernels.movement.elementwise import elementwise
 from convolt.kernels.movement.resize import resize_planar
 from convolt.kernels.products import PRODUCTS
+from convolt.kernels.products.scaled import Scaled
 from convolt.plan.bundle import Bundle
 from convolt.plan.store import WeightStore, tensors_in
 from convolt.plan.values import (
@@ -93,6 +94,11 @@ class PlanBuilder:
 
         Steps may learn of earlier ones only through this, since a recorder replays no other state.
         """
+
+    @property
+    def rounds(self) -> bool:
+        """Whether errors as large as those of rounding to int16 are allowed."""
+        return self.setup.is_fast and Scaled.form not in self.disabled
 
     def of(self, origin: Origin) -> PlanBuilder:
         """Return a builder that adds the steps of some nodes to the same plan."""

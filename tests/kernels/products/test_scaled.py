@@ -1,5 +1,6 @@
 """precision="fast": products of floats rounded to int16, and the contracts that still hold."""
 
+import math
 import pickle
 
 import numpy as np
@@ -87,6 +88,25 @@ def test_nan_and_infinity_stay_local(name):
     with np.errstate(invalid="ignore"):
         expected = layer.exact(layer.x, layer.w)
     np.testing.assert_allclose(fast(layer)(layer.x), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["none", "tanh", "swish"])
+def test_shorter_activations(target, name):
+    g = Graph(opset=20)
+    x = g.input(4001)
+    g.op("Mul", x, g.op("Sigmoid", x)) if name == "swish" else g.op("Gelu", x, approximate=name)
+    values = np.linspace(-20, 20, 4001, dtype=np.float32)
+    values[:5] = 0, 1e30, -1e30, np.inf, np.nan
+    wide = values.astype(np.float64)
+    gates = {
+        "none": (1 + np.vectorize(math.erf)(wide / math.sqrt(2))) / 2,
+        "tanh": (1 + np.tanh(math.sqrt(2 / math.pi) * (wide + 0.044715 * wide**3))) / 2,
+        "swish": (1 + np.tanh(wide / 2)) / 2,
+    }
+    (rough,), (fine,) = (g.session(precision=p).run(None, {x: values}) for p in ("fast", "float32"))
+    np.testing.assert_array_equal(rough[:5], np.float32([0, 1e30, 0, np.inf, np.nan]))
+    assert (abs(rough - wide * gates[name])[5:] <= 2e-4 * abs(wide[5:])).all()
+    assert (rough != fine)[5:].any()
 
 
 def test_what_a_later_node_can_tell_stays_in_float32():

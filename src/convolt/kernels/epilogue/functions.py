@@ -250,6 +250,19 @@ def gelu(x: Vec, *, approximate: str = "none") -> Vec:
     return x * elementary.normal_cdf(x)
 
 
+@function("RoughGelu")
+def rough_gelu(x: Vec, *, approximate: str = "none") -> Vec:
+    if approximate == "tanh":
+        slope = -2 * math.sqrt(2 / math.pi) * math.log2(math.e)
+        return x / (1 + elementary.rough_exp2((x * x).fma(0.044715 * slope, slope) * x))
+    return x * elementary.rough_normal_cdf(x)
+
+
+@function("RoughSwish")
+def rough_swish(x: Vec, *, alpha: float = 1.0) -> Vec:
+    return x / (1 + elementary.rough_exp2(x * (-alpha * math.log2(math.e))))
+
+
 @function("Pow")
 def power(x: Vec, y: Vec) -> Vec:
     return _signed_power(elementary.power(abs(x), y), x, y)

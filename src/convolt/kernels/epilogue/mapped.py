@@ -294,6 +294,14 @@ class Column:
                 return pointer.collect([lane * array.strides[-1] for lane in lanes])
 
 
+def roughened(expression: Expression) -> Expression:
+    """Use the shorter forms of activations, whose error is like that of rounding to int16."""
+    return tuple(
+        call._replace(function=rough) if (rough := f"Rough{call.function}") in FUNCTIONS else call
+        for call in expression
+    )
+
+
 def working_type(stored: DType) -> DType:
     return FLOAT32 if stored == FLOAT16 else stored
 
