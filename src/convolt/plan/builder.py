@@ -15,8 +15,7 @@ from convolt.geometry import Taps
 from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.kernels.movement.elementwise import elementwise
 from convolt.kernels.movement.resize import resize_planar
-from convolt.kernels.products import PRODUCTS
-from convolt.kernels.products.scaled import Scaled
+from convolt.kernels.products import PRODUCTS, ROUNDING
 from convolt.plan.bundle import Bundle
 from convolt.plan.store import WeightStore, tensors_in
 from convolt.plan.values import (
@@ -98,7 +97,7 @@ class PlanBuilder:
     @property
     def rounds(self) -> bool:
         """Whether errors as large as those of rounding to int16 are allowed."""
-        return self.setup.is_fast and Scaled.form not in self.disabled
+        return self.setup.is_fast and ROUNDING not in self.disabled
 
     def of(self, origin: Origin) -> PlanBuilder:
         """Return a builder that adds the steps of some nodes to the same plan."""

@@ -13,7 +13,17 @@ from convolt.kernels.products.shorts import PairedShorts, Shorts
 from convolt.runtime import Setup
 from convolt.symbols import cached
 
-__all__ = ["PRODUCTS", "Fma", "Packed", "Problem", "Product", "Segment", "Strip", "ranked"]
+__all__ = [
+    "PRODUCTS",
+    "ROUNDING",
+    "Fma",
+    "Packed",
+    "Problem",
+    "Product",
+    "Segment",
+    "Strip",
+    "ranked",
+]
 
 PRODUCTS: tuple[type[Product], ...] = (
     Fma,
@@ -24,6 +34,8 @@ PRODUCTS: tuple[type[Product], ...] = (
     Scaled,
     PairedScaled,
 )
+ROUNDING = Scaled.form
+"""The fast form that only `precision="fast"` allows."""
 
 
 @cached(4096)
