@@ -247,6 +247,35 @@ def test_warm_adds_sizes(path, feeds):
     assert session._compiled._whole is None
 
 
+def test_warm_compiles_for_sizes_that_it_was_not_given(tmp_path):
+    g = Graph()
+    x = g.conv(g.input(1, 3, 32, 32, dynamic=[0, 2, 3]), 32, 3, 3, 3, strides=[2, 2])
+    x = g.conv(x, 32, 1, 3, 3, group=32, pads=[1] * 4)
+    x = g.op("GlobalAveragePool", g.op("LeakyRelu", x, alpha=0.8765))
+    model = g.model(g.op("LeakyRelu", g.conv(x, 32, 32, 1, 1), alpha=0.8765))
+    onnx.save(model, path := tmp_path / "model.onnx")
+    with pytest.raises(SystemExit, match="0"):
+        main(["warm", str(path), "--shape", "1,3,32,32"])
+    compiled, session = len(cache.entries()), convolt.InferenceSession(path)
+    for shape in [(1, 3, 43, 43), (4, 3, 50, 70), (1, 3, 90, 41)]:
+        feeds = {"x0": g.random(*shape)}
+        (expected,) = open_onnxruntime(path, feeds, 1)(feeds)
+        assert compare(session.run(None, feeds)[0], expected).problem is None
+    assert is_stored(session)
+    assert len(cache.entries()) == compiled
+
+
+def test_warm_accepts_a_model_that_takes_no_other_size(tmp_path):
+    g = Graph()
+    onnx.save(
+        g.model(g.op("MatMul", g.input(2, 3, dynamic=[1]), g.const(g.random(3, 4)))),
+        path := tmp_path / "m.onnx",
+    )
+    with pytest.raises(SystemExit, match="0"):
+        main(["warm", str(path), "--shape", "2,3"])
+    assert is_stored(convolt.InferenceSession(path))
+
+
 def test_a_model_with_a_host_node_is_not_stored():
     g = Graph()
     model = g.model(g.op("Det", g.op("Relu", g.input(2, 2)))).SerializeToString()

@@ -6,11 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from convolt.codegen import jit
+from convolt.codegen import FLOAT32, current_target, jit
+from convolt.runtime import Kernel, Setup, Tensor, Work
 from tests.support.graphs import Graph
 
 PATIENCE = 60  # seconds, which pass only if a test fails
 _slopes = (0.7654 + step for step in itertools.count())
+
+
+@Kernel
+def _idle(k, /, *, x):
+    pass
 
 
 def new_kernels(count):
@@ -62,6 +68,15 @@ def test_sessions_that_need_one_kernel_compile_it_once(before_emitting):
     with ThreadPoolExecutor(4) as callers:
         assert all(callers.map(lambda _: g.session(*outputs, threads=2), range(4)))
     assert len(emitted) == 6
+
+
+def test_a_stated_byte_order_does_not_change_the_cache_key(before_emitting, monkeypatch):
+    emitted, setup = [], Setup(current_target())
+    before_emitting(lambda: emitted.append(1))
+    for dtype in (FLOAT32, FLOAT32.newbyteorder("<")):
+        monkeypatch.setattr(_idle, "addresses", {})  # as in a new process
+        _idle.call(setup, Work(1, 1), x=Tensor.empty((1,), dtype)).kernel.address()
+    assert len(emitted) == 1
 
 
 def test_a_helpers_failure_reaches_the_caller(before_emitting):

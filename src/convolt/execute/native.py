@@ -61,6 +61,7 @@ class NativeStage:
             for value in self.outputs
         )
         self.planner = Planner(MOST_PLANS, _MOST_RECURRING_PLANS)
+        self.has_stored_plans = False
 
     def run(
         self, workspace: Workspace, arrays: Sequence[Any], trace: Trace | None = None
@@ -88,7 +89,7 @@ class NativeStage:
         # A second size suggests a stream of them, which must not keep compiling.
         setup = Setup(
             settings.target,
-            fits_tiles=not self.planner.plans,
+            fits_tiles=not (self.planner.plans or self.has_stored_plans),
             threads=settings.threads,
             is_fast=settings.is_fast,
         )

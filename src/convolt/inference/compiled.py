@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import onnx
 
 from convolt.imports import postponing
@@ -15,6 +17,7 @@ with postponing("sympy", "onnx_ir._symbolic_shapes"):
 
 from convolt.codegen import current_target
 from convolt.data_files import FOLDER_ENTRY
+from convolt.errors import ConvoltError
 from convolt.execute import Engine
 from convolt.graph import RULES, Source, freeze_defaults, load
 from convolt.graph.external_data import external_locations
@@ -95,9 +98,11 @@ class CompiledModel(ServedModel):
     def restored(
         pickled: tuple[dict[str, Any], Snapshot], threads: int, target: str
     ) -> CompiledModel:
-        """Return the model that `__getstate__` gave, for these threads and this target."""
+        """Return a stored model from what `__getstate__` gave, for these threads and target."""
         model = CompiledModel.__new__(CompiledModel)
         model.__setstate__((pickled[0] | {"_wanted": (threads, target)}, pickled[1]))
+        if stage := model.engine.only_stage():
+            stage.has_stored_plans = True
         return model
 
     def whole(self) -> CompiledModel:
@@ -111,6 +116,20 @@ class CompiledModel(ServedModel):
         if self.after_first_run and (call := vars(self).pop("after_first_run", None)):
             call(self, feeds)
         return results
+
+    def compile_for_other_sizes(self, feeds: Mapping[str, Any]) -> None:
+        """Compile most of what other sizes need, by trying a larger batch, image, and both.
+
+        Batches of one and two have kernels of their own, and so has the first size that a session meets.
+        """
+        for axes in (slice(1), slice(1, None), slice(None)):
+            larger = {
+                name: _enlarged(feed, self._inputs[name].describe().shape, axes)
+                for name, feed in feeds.items()
+            }
+            if any(larger[name] is not feeds[name] for name in feeds):
+                with interruptible(), contextlib.suppress(ConvoltError):  # it may not take them
+                    self.engine.run(larger, Trace(is_outline=True))
 
     def _engine_for(self, feeds: Mapping[str, Any]) -> Engine:
         overridden = self._defaults.intersection(feeds)
@@ -127,3 +146,12 @@ class CompiledModel(ServedModel):
     ) -> Engine:
         freeze_defaults(model, overridden)
         return Engine(model, self.target, self.threads, disabled, self.precision)
+
+
+def _enlarged(feed: Any, declared: Sequence[object], axes: slice) -> Any:
+    """Repeat a feed along those of some axes that the model leaves free."""
+    if isinstance(feed, np.ndarray):
+        for axis in range(len(declared))[axes]:
+            if not isinstance(declared[axis], int):
+                feed = feed.repeat(2 if axis else 3, axis)
+    return feed

@@ -154,17 +154,21 @@ def open_model(recipe: Recipe) -> ServedModel:
 
 
 def store_model(recipe: Recipe, make_feeds: Callable[[list[NodeArg]], Mapping[str, Any]]) -> bool:
-    """Run a model and store it, with the sizes that its entry has. Return whether it can be."""
+    """Run a model and store it, with the sizes that its entry has. Return whether it can be.
+
+    Either way, the code for other sizes is cached too.
+    """
     path = recipe.path() if recipe.is_storable() else None
     model = recipe.load(to_store=True)
     feeds = model.checked(make_feeds(model.inputs(with_default=False)))
     model.compute(feeds, None, None)
-    if path is None or not recipe.is_unchanged(path):
-        return False
-    entry = archive.read(path)
-    return recipe.store(
-        path, model, feeds, list(entry.contents.plans if entry else ())[1 - _MOST_SIZES :]
-    )
+    is_stored = False
+    if path is not None and recipe.is_unchanged(path):
+        entry = archive.read(path)
+        earlier = list(entry.contents.plans if entry else ())[1 - _MOST_SIZES :]
+        is_stored = recipe.store(path, model, feeds, earlier)
+    model.compile_for_other_sizes(feeds)
+    return is_stored
 
 
 def _store_if_possible(

@@ -16,8 +16,11 @@ target, constants and structure of the arguments, which reach it as run-time val
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from convolt.codegen import (
     CACHE_LINE,
@@ -81,7 +84,7 @@ class Variant(NamedTuple):
         key = self.key
         address = self.kernel.addresses.get(key)
         if address is None:
-            name = f"{self.kernel.__module__}.{self.kernel.name}{key}"
+            name = f"{self.kernel.__module__}.{self.kernel.name}{_spelled(key)}"
             address = self.kernel.addresses[key] = compile_function(name, self.target, self._build)
         return address
 
@@ -165,6 +168,11 @@ class Kernel:
         layout = packer.pack(arguments.values())
         variant = Variant(self, setup.target, dtype, constants, tuple(arguments), layout)
         return Call(variant, packer.finish(), packer.buffers, packer.callees, work)
+
+
+def _spelled(key: Hashable) -> str:
+    """NumPy prints float32 as '<f4' if its byte order was given, as in weights from a file."""
+    return re.sub(r"dtype\('<(\w+)'\)", lambda match: repr(np.dtype(match[1])), repr(key))
 
 
 _Layout = tuple[type, int, Any]
