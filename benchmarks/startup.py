@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import compileall
 import os
 import statistics
 import subprocess
@@ -13,6 +14,8 @@ from pathlib import Path
 
 import tables
 import workloads
+
+import convolt
 
 THREADS = 2
 COLUMNS = ("ONNX Runtime", "after `warm`", "cached code alone", "empty cache")
@@ -35,7 +38,6 @@ def start(engine: str, model: Path, shape: list[str], **settings: str) -> tuple[
     """Return the seconds to the first result, and the peak MiB."""
     command = [sys.executable, "-c", APPLICATION, engine, str(model), str(THREADS), *shape]
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "CONVOLT_STORE": "0"} | settings
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     began = time.time()
     ended, peak = map(float, subprocess.check_output(command, env=environment).split())
     return ended - began, peak / 1024
@@ -59,6 +61,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="of the run with cached code")
     options = parser.parse_args()
     workloads.fetch(options.models)
+    compileall.compile_dir(Path(convolt.__file__).parent, quiet=1)  # as installing it would
     caption = (
         f"Seconds from a new process to its result, and peak MiB, {tables.on_threads(THREADS)}"
     )

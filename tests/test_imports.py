@@ -20,6 +20,11 @@ print(onnx_ir.SymbolicDim(sympy.Symbol("m") * 2).value)"""
     assert printed.split() == ["False", "6", "True", "2*m"]
 
 
+def test_the_command_needs_no_sympy():
+    script = "import sys, convolt.cli; print('onnx_ir' in sys.modules, 'sympy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"True", b"False"]
+
+
 def test_a_module_that_is_used_after_all_is_loaded_once(tmp_path, monkeypatch):
     (tmp_path / "sluggish").mkdir()
     (tmp_path / "sluggish/__init__.py").write_text("token = object()")

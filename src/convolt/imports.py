@@ -9,6 +9,9 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
+SYMPY = "sympy", "onnx_ir._symbolic_shapes"
+"""onnx-ir needs these only for arithmetic on its own sizes. They take 0.2 s to import."""
+
 
 class _Placeholder(ModuleType):
     """Imports the module of its name when anything is asked of it, and passes the question on."""

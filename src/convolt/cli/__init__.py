@@ -1,5 +1,8 @@
 """The `convolt` command: parse, call, print."""
 
-from convolt.cli.app import app, main
+from convolt.imports import SYMPY, postponing
+
+with postponing(*SYMPY):
+    from convolt.cli.app import app, main
 
 __all__ = ["app", "main"]

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from convolt.imports import postponing
+from convolt.imports import SYMPY, postponing
 
-# onnx-ir needs SymPy only for arithmetic on its own sizes, which convolt never asks for.
-with postponing("sympy", "onnx_ir._symbolic_shapes"):
+with postponing(*SYMPY):
     import onnx_ir as ir
 
 from convolt.codegen import current_target
@@ -120,7 +119,7 @@ class CompiledModel(ServedModel):
     def compile_for_other_sizes(self, feeds: Mapping[str, Any]) -> None:
         """Compile most of what other sizes need, by trying a larger batch, image, and both.
 
-        Batches of one and two have kernels of their own, and so has the first size that a session meets.
+        A batch of one or two has kernels of its own, and so has a session's first size.
         """
         for axes in (slice(1), slice(1, None), slice(None)):
             larger = {
