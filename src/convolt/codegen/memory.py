@@ -101,15 +101,6 @@ class Pointer(Emitted):
             return self._as_vector(self.emitter.ir.shuffle_vector(run, run, picks))
         return self._as_vector(self.emitter.splat(self._load(self._element)))
 
-    def pick(self, starts: Sequence[Index], offsets: Vec, dtype: DType) -> Vec:
-        """Read a vector at each start, cast it, and pick each lane as if they were adjacent."""
-        lanes = self.emitter.lanes
-        within = offsets & lanes - 1 if starts[1:] else offsets
-        result, *others = ((self + start).load().cast(dtype).permute(within) for start in starts)
-        for number, other in enumerate(others, 1):
-            result = (offsets >= number * lanes).select(other, result)
-        return result
-
     def gather(self, offsets: Vec) -> Vec:
         """Read each lane from its own offset."""
         code = self.emitter.ir

@@ -14,7 +14,7 @@ from convolt.codegen import CACHE_LINE, FLOAT32, UINT8, DType
 from convolt.geometry import Taps
 from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.kernels.movement.elementwise import elementwise
-from convolt.kernels.movement.resize import resize_planar
+from convolt.kernels.movement.planar_resize import resize_planar
 from convolt.kernels.products import PRODUCTS, ROUNDING
 from convolt.plan.bundle import Bundle
 from convolt.plan.store import WeightStore, tensors_in

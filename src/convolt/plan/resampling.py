@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 
 from convolt.geometry import Taps
 from convolt.kernels.epilogue.mapped import Formula, Mapped
-from convolt.kernels.movement.resize import resize_channels_last, resize_planar
+from convolt.kernels.movement.planar_resize import resize_planar
+from convolt.kernels.movement.resize import resize_channels_last
 from convolt.plan.builder import PlanBuilder
 from convolt.runtime import Shape, Tensor
 
@@ -43,6 +45,11 @@ def resample_into(
     return x
 
 
+@functools.lru_cache(maxsize=64)
+def _unchanged(size: int) -> Taps:
+    return Taps.picking(range(size))
+
+
 def _one_pass(
     b: PlanBuilder, x: Tensor, out: Mapped, tables: Mapping[int, Taps], along: int
 ) -> Tensor:
@@ -50,7 +57,9 @@ def _one_pass(
     inner = [a for a in range(last + 1, x.rank) if a != along and x.shape[a] > 1]
     if len(tables) == 1 and inner and not is_planar:
         # A task then goes along a row, as memory does, and not down a column.
-        tables = {**tables, inner[-1]: Taps.picking(range(x.shape[inner[-1]]))}
+        tables = {**tables, inner[-1]: _unchanged(x.shape[inner[-1]])}
+    elif len(tables) == 1 and is_planar and (outer := [a for a in range(last) if x.shape[a] > 1]):
+        tables = {outer[-1]: _unchanged(x.shape[outer[-1]]), **tables}  # rows share a table's loads
     others = [axis for axis in range(x.rank) if axis not in tables and axis != along]
     order = [*others, *tables] if is_planar else [*others, *tables, along]
     taps = list(tables.values())
@@ -59,7 +68,7 @@ def _one_pass(
         tensor = tensor.permute(order)
         return tensor if len(tables) == 2 else tensor.with_axis(len(others))
 
-    rows, columns = taps if len(taps) == 2 else [Taps.picking(range(1)), *taps]
+    rows, columns = taps if len(taps) == 2 else [_unchanged(1), *taps]
     kernel = resize_planar if is_planar else resize_channels_last
     call = kernel(b.setup, arranged(x), out.viewed(arranged), rows, columns)
     return b.emit("resize", [x], out, call, flops=2 * out.tensor.size * (len(columns.indices) - 1))

@@ -8,7 +8,8 @@ import pytest
 from convolt.geometry import Sampling, Stretch, resize_taps
 from convolt.kernels.epilogue.mapped import Formula
 from convolt.kernels.movement.elementwise import elementwise
-from convolt.kernels.movement.resize import resize_channels_last, resize_planar
+from convolt.kernels.movement.planar_resize import resize_planar
+from convolt.kernels.movement.resize import resize_channels_last
 from convolt.kernels.reduce import reduce
 from convolt.runtime import Tensor, run_once
 from tests.support import oracles
@@ -73,6 +74,28 @@ def test_resize(setup, rng, sampling, is_planar):
         out, kernel = Output(*expected.shape), resize_planar if is_planar else resize_channels_last
         actual = out.after(kernel(setup, given(x), out.mapped(), rows, columns))
         np.testing.assert_allclose(actual, expected, atol=1e-5, err_msg=f"{before=} {after=}")
+
+
+@pytest.mark.parametrize(
+    ("sampling", "before", "after"),
+    [
+        (SAMPLINGS[0], (150, 20), (301, 77)),
+        (SAMPLINGS[1], (150, 20), (301, 77)),  # several bands, which sample their columns first
+        (SAMPLINGS[1], (301, 77), (150, 20)),
+        (SAMPLINGS[1], (301, 300), (50, 33)),  # most rows are not read
+        (SAMPLINGS[2], (40, 3), (90, 35)),
+    ],
+)
+def test_resize_in_bands_and_with_gaps(setup, rng, sampling, before, after):
+    rows, columns = (resize_taps(s, sampling) for s in map(Stretch.to_size, before, after))
+    x = small_integers(rng, *before, 6)
+    expected = oracles.resample(oracles.resample(x[..., :5], 0, rows), 1, columns)
+    out = Output(*expected.shape)
+    call = resize_channels_last(setup, given(x).slice(2, 0, 5), out.mapped(), rows, columns)
+    np.testing.assert_allclose(out.after(call), expected, atol=1e-5)
+    out, planes = Output(5, *after), np.moveaxis(x, 2, 0)[:5].copy()
+    call = resize_planar(setup, given(planes), out.mapped(), rows, columns)
+    np.testing.assert_allclose(out.after(call), np.moveaxis(expected, 2, 0), atol=1e-5)
 
 
 @pytest.mark.parametrize("reduction", ["sum", "max", "min"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 from llvmlite import ir
@@ -25,6 +25,16 @@ class Avx512(X86):
         if not x.is_one_register_of_singles:
             return super().permute(x, lanes)
         return x.called("llvm.x86.avx512.permvar.sf.512", lanes.value)
+
+    def pick(self, vectors: Sequence[Vec], lanes: Vec) -> Vec:
+        if not vectors[0].is_one_register_of_singles:
+            return super().pick(vectors, lanes)
+        picks = [
+            first.called("llvm.x86.avx512.vpermi2var.ps.512", lanes.value, second.value)
+            for first, second in zip(vectors[0::2], vectors[1::2], strict=False)
+        ]
+        odd = [vectors[-1].permute(lanes)] if len(vectors) % 2 else []
+        return self._chosen([*picks, *odd], lanes, 2 * lanes.emitter.lanes)
 
     def exp2(self, x: Vec, of_fraction: Callable[[Vec], Vec]) -> Vec:
         if not x.is_one_register_of_singles:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
@@ -61,6 +61,19 @@ class Isa(ABC):
             picked = code.extract_element(x.value, code.extract_element(lanes.value, lane))
             result = code.insert_element(result, picked, lane)
         return x.rebound(result)
+
+    def pick(self, vectors: Sequence[Vec], lanes: Vec) -> Vec:
+        """Pick lanes by 32-bit indices, from vectors that count as adjacent."""
+        count = lanes.emitter.lanes
+        within = lanes & count - 1 if vectors[1:] else lanes
+        return self._chosen([x.permute(within) for x in vectors], lanes, count)
+
+    @staticmethod
+    def _chosen(candidates: Sequence[Vec], lanes: Vec, reach: int) -> Vec:
+        result, *others = candidates
+        for number, other in enumerate(others, 1):
+            result = (lanes >= number * reach).select(other, result)
+        return result
 
     def exp2(self, x: Vec, of_fraction: Callable[[Vec], Vec]) -> Vec:
         """Return 2 ** x in float32, given what computes that from 0 to 1."""

@@ -23,6 +23,8 @@ from convolt.geometry import (
     place_columns,
 )
 from convolt.kernels.epilogue.mapped import Formula
+from convolt.kernels.movement.elementwise import as_bits
+from convolt.kernels.movement.planar_unfold import planar_unfold, suits_planar_unfold
 from convolt.ops.launch import check_types
 from convolt.ops.layout import as_given, as_image, new_image
 from convolt.plan.bands import bands
@@ -64,10 +66,18 @@ def _spread(
             b.copy(windows, result)
 
 
+def _unfold(b: PlanBuilder, x: Tensor, window: Window, placement: Placement, out: Tensor) -> None:
+    """Copy the windows of [N, C, H, W] into dense planes."""
+    planar = x if x.strides[-1] == 1 else b.copy(x, Tensor.empty(x.shape, x.dtype))
+    call = planar_unfold(b.setup, as_bits(planar), as_bits(out), window, placement.before)
+    b.emit("unfold", [planar], Formula().over(out), call)
+
+
 def _pick(b: PlanBuilder, windows: Tensor, out: Tensor) -> bool:
     """Copy planar windows by picking lanes, if their rows are too short or spaced to be loaded."""
     step, width, lanes = windows.strides[-1], windows.shape[-1], b.setup.lanes()
-    is_awkward = step in (2, 3, 4) or (step == 1 and width <= lanes // 2)
+    is_tiling = step == windows.shape[windows.rank // 2] and windows.strides[windows.rank // 2] == 1
+    is_awkward = (step in (2, 3, 4) and not is_tiling) or (step == 1 and width <= lanes // 2)
     if not (is_awkward and out.size and out.dtype == FLOAT32 and min(windows.strides[2:]) >= 0):
         return False
     size = math.prod(out.shape[2:])
@@ -112,7 +122,11 @@ def im2col(
     sizes = (image.shape[1] * window.taps, math.prod(placement.output))
     matrix = Tensor.empty((x.shape[0], *(sizes[::-1] if channels_last else sizes)), x.dtype)
     windows = _as_windows(matrix, channels_last, window, placement.output)
-    _spread(b, image, window, placement, windows, 1 if channels_last else -1)
+    is_planar = not channels_last and x.dtype.itemsize == b.setup.itemsize
+    if is_planar and x.size and suits_planar_unfold(window):
+        _unfold(b, image, window, placement, windows)
+    else:
+        _spread(b, image, window, placement, windows, 1 if channels_last else -1)
     return matrix
 
 

@@ -79,17 +79,12 @@ def _apply(b: PlanBuilder, x: Tensor, tables: Mapping[int, Taps], outside: float
     result = Tensor.empty(resampled_shape(x.shape, tables), x.dtype, order)
     if x.strides[along] != 1 and x.shape[along] > 1:
         x = b.copy(x, Tensor.empty(x.shape, x.dtype, order))
-    formula = filling_outside(b, x.rank, tables, outside)
-    is_exact = not formula.expression and all(len(taps.indices) == 1 for taps in tables.values())
-    out = (formula.then("ToByte") if x.dtype == np.uint8 and not is_exact else formula).over(result)
-
-    channels, final = x.shape[along], order[-2] if x.rank > 1 else -1
+    target, channels, final = result, x.shape[along], order[-2] if x.rank > 1 else -1
     if (
         along not in tables
         and final in tables
         and 2 * channels <= b.setup.lanes()
         and x.strides[final] == channels
-        and not formula.expression
     ):
         # A few interleaved channels, as in a photo: treat each row as one line of numbers.
         def as_lines(tensor: Tensor) -> Tensor:
@@ -98,11 +93,14 @@ def _apply(b: PlanBuilder, x: Tensor, tables: Mapping[int, Taps], outside: float
                 (*stored.shape[:-2], stored.shape[-2] * channels), (*stored.strides[:-2], 1)
             )
 
-        lines = {
+        tables = {
             order.index(a): taps.interleaved(channels) if a == final else taps
             for a, taps in tables.items()
         }
-        resample_into(b, as_lines(x), lines, out.viewed(as_lines), x.rank - 2)
-    else:
-        resample_into(b, x, tables, out, along)
+        x, target, along = as_lines(x), as_lines(result), x.rank - 2
+    formula = filling_outside(b, x.rank, tables, outside)
+    is_exact = not formula.expression and all(len(taps.indices) == 1 for taps in tables.values())
+    if x.dtype == np.uint8 and not is_exact:
+        formula = formula.then("ToByte")
+    resample_into(b, x, tables, formula.over(target), along)
     return result
