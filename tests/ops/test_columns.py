@@ -11,6 +11,10 @@ from tests.support.arrays import RNG, are_adjoint, normal
 from tests.support.guarded import fenced, small_integers
 
 
+def channels_last(x):
+    return np.moveaxis(fenced(np.moveaxis(x, 1, -1).copy()), -1, 1)
+
+
 @pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_im2col_and_col2im(rank, channels_last):
@@ -75,13 +79,32 @@ def test_fractal_columns_times_blocked_weights_are_the_convolution():
         ((7, 6), (3, 3), {"padding": 1}),
         ((19, 35), (3, 2), {"stride": 2, "padding": (2, 3), "dilation": (1, 3)}),
         ((20, 33), (2, 5), {"stride": (3, 1), "padding": (0, 2), "dilation": 2}),
-        ((90, 101), (3, 3), {"stride": 2, "padding": 1}),  # too large for one table
+        ((90, 101), (3, 3), {"stride": 3, "padding": 1}),  # too large for one table
+        ((150, 130), (3, 3), {"padding": 1}),  # several bands
+        ((21, 70), (5, 2), {"stride": (4, 2), "padding": (9, 20), "dilation": (6, 1)}),
+        ((4, 5), (3, 3), {}),  # a plane is shorter than a vector
     ],
 )
 def test_planar_windows_are_exact_and_stay_inside(target, rng, size, kernel, options):
     x = fenced(small_integers(rng, 2, 3, *size))
     x[0, 1, 2, 3] = np.nan
     columns = F.unfold(torch.from_numpy(x), kernel, **options)
-    np.testing.assert_array_equal(convolt.im2col(x, kernel, **options), columns)
+    for image in (x, channels_last(x)):
+        np.testing.assert_array_equal(convolt.im2col(image, kernel, **options), columns)
     folded = convolt.col2im(fenced(columns.numpy()), size, kernel, **options)
     np.testing.assert_array_equal(folded, F.fold(columns, size, kernel, **options))
+
+
+@pytest.mark.parametrize(
+    ("side", "width", "dtype"),
+    [(4, 4 * 19, np.float32), (5, 5 * 3 + 2, np.float64), (3, 3 * 1030, np.float32)],
+)
+def test_patches_are_exact_and_stay_inside(target, rng, side, width, dtype):
+    x = fenced(rng.standard_normal((2, 3, 2 * side, width)).astype(dtype))
+    columns = F.unfold(torch.from_numpy(x), side, stride=side)
+    for image in (x, channels_last(x)):
+        out = fenced(np.zeros(columns.shape, dtype))
+        np.testing.assert_array_equal(convolt.im2col(image, side, stride=side, out=out), columns)
+    out = fenced(np.full_like(x, np.nan))
+    convolt.col2im(fenced(columns.numpy()), x.shape[2:], side, stride=side, out=out)
+    np.testing.assert_array_equal(out, F.fold(columns, x.shape[2:], side, stride=side))

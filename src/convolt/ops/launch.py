@@ -85,16 +85,17 @@ class Launcher:
         threads: Threads = None,
         schedule: Schedule | None = None,
     ) -> Array:
-        arrays = [
-            x if type(x) is np.ndarray and x.flags.aligned and x.dtype.isnative else as_array(x)
-            for x in inputs
-        ]
-        specs = [(x.shape, x.strides, x.dtype) for x in arrays]
+        # A tiny operator spends most of its time here, so this builds no more than it must.
         if type(threads) not in _USUAL_THREADS:
             threads = thread_count(cast(int, threads))
         if schedule is not None and not isinstance(schedule, Schedule):
             raise TypeError(f"schedule must be a Schedule, got {schedule!r}")
-        call = (describe, threads, schedule, *specs)
+        arrays: list[Array] = []
+        call: tuple[Any, ...] = (describe, threads, schedule)
+        for given in inputs:
+            is_ready = type(given) is np.ndarray and given.flags.aligned and given.dtype.isnative
+            arrays.append(x := given if is_ready else as_array(given))
+            call += x.shape, x.strides, x.dtype
         linked = self.planner.find((exact_key(options), call))
         if linked is None:
             options = plain(options)

@@ -13,12 +13,14 @@ import numpy as np
 from convolt.codegen import ceil_div
 from convolt.geometry import Taps, Window
 from convolt.kernels.epilogue.mapped import Formula
+from convolt.kernels.movement.elementwise import as_bits
+from convolt.kernels.movement.interleaving import interleaving
 from convolt.kernels.movement.planar_fold import planar_fold, suits_planar_fold
 from convolt.kernels.sums import RUN
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.padding import padded_with
 from convolt.plan.resampling import resample_into
-from convolt.runtime import Shape, Tensor
+from convolt.runtime import Shape, Tensor, coalesce
 
 
 def windows_of(
@@ -53,6 +55,13 @@ def _window_view(x: Tensor, window: Window, output: Shape) -> Tensor:
     )
 
 
+def rearrange(b: PlanBuilder, x: Tensor, out: Tensor) -> Tensor:
+    """Copy x to out, where one may interleave a few planes of the other, as patches do."""
+    is_plain = x.size and x.dtype == out.dtype and x.dtype.itemsize == b.setup.itemsize
+    call = interleaving(b.setup, *coalesce([as_bits(x), as_bits(out)])) if is_plain else None
+    return b.copy(x, out) if call is None else b.emit("copy", [x], Formula().over(out), call)
+
+
 def sum_windows(
     b: PlanBuilder, windows: Tensor, window: Window, pads: Sequence[int], out: Tensor, along: int
 ) -> None:
@@ -74,7 +83,7 @@ def sum_windows(
     if are_apart and not any(pads):
         if windows.size < out.size:
             b.copy(b.scalar(0), out)
-        b.copy(windows, _window_view(out, window, windows.shape[-rank:]))
+        rearrange(b, windows, _window_view(out, window, windows.shape[-rank:]))
         return
     counts, tables, lengths = windows.shape[-rank:], {}, []
     for axis, (count, stride, span, pad) in enumerate(

@@ -14,7 +14,6 @@ from convolt.kernels.epilogue.mapped import (
     coalesce_mapped,
     working_type,
 )
-from convolt.kernels.movement.interleaving import interleaving
 from convolt.kernels.sweeps import pixel_sweep
 from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Sweep, Tensor, Work
 
@@ -46,9 +45,6 @@ def elementwise(setup: Setup, x: Tensor, out: Mapped) -> Call:
     vectors = x.size // max(1, x.shape[-1]) * ceil_div(x.shape[-1], lanes)
     cycles = vectors * (4 + len(out.expression) + 2 * len(out.tensors))
 
-    is_copy = not out.expression and x.dtype == out.tensor.dtype == dtype
-    if is_copy and x.size and (call := interleaving(setup, x, out.tensor)):
-        return call
     along = next((axis for axis in range(x.rank - 1) if x.strides[axis] == 1), None)
     if x.strides[-1] not in (0, 1) and along is not None and x.shape[along] >= _FEWEST_TO_TRANSPOSE:
         x, out = x.move_axis(along, -2), out.viewed(lambda t: t.move_axis(along, -2))

@@ -13,7 +13,7 @@ from convolt.codegen import Array, Int, Pointer, ceil_div
 from convolt.geometry import Window
 from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Tensor, Work
 
-_BAND_BYTES = 24 * 1024
+_BAND_BYTES = 96 * 1024  # more than L1 holds, but shorter copies are slow to get going
 _FEWEST_ROWS = 4  # of a band, for each that it shares with the next
 
 

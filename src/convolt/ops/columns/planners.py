@@ -30,7 +30,7 @@ from convolt.ops.layout import as_given, as_image, new_image
 from convolt.plan.bands import bands
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.resampling import resample_into
-from convolt.plan.windows import sum_windows, windows_of
+from convolt.plan.windows import rearrange, sum_windows, windows_of
 from convolt.runtime import Shape, Tensor
 
 _LARGEST_TABLE = 2**14  # elements of one channel's windows
@@ -68,7 +68,7 @@ def _spread(
 
 def _unfold(b: PlanBuilder, x: Tensor, window: Window, placement: Placement, out: Tensor) -> None:
     """Copy the windows of [N, C, H, W] into dense planes."""
-    planar = x if x.strides[-1] == 1 else b.copy(x, Tensor.empty(x.shape, x.dtype))
+    planar = x if x.strides[-1] == 1 else rearrange(b, x, Tensor.empty(x.shape, x.dtype))
     call = planar_unfold(b.setup, as_bits(planar), as_bits(out), window, placement.before)
     b.emit("unfold", [planar], Formula().over(out), call)
 
@@ -76,8 +76,7 @@ def _unfold(b: PlanBuilder, x: Tensor, window: Window, placement: Placement, out
 def _pick(b: PlanBuilder, windows: Tensor, out: Tensor) -> bool:
     """Copy planar windows by picking lanes, if their rows are too short or spaced to be loaded."""
     step, width, lanes = windows.strides[-1], windows.shape[-1], b.setup.lanes()
-    is_tiling = step == windows.shape[windows.rank // 2] and windows.strides[windows.rank // 2] == 1
-    is_awkward = (step in (2, 3, 4) and not is_tiling) or (step == 1 and width <= lanes // 2)
+    is_awkward = step in (2, 3, 4) or (step == 1 and width <= lanes // 2)
     if not (is_awkward and out.size and out.dtype == FLOAT32 and min(windows.strides[2:]) >= 0):
         return False
     size = math.prod(out.shape[2:])
@@ -125,6 +124,10 @@ def im2col(
     is_planar = not channels_last and x.dtype.itemsize == b.setup.itemsize
     if is_planar and x.size and suits_planar_unfold(window):
         _unfold(b, image, window, placement, windows)
+    elif is_planar and window.strides == window.kernel:
+        along = 1 if image.strides[1] == 1 else -1
+        patches = windows_of(b, image, window, placement.before, placement.output, along)
+        rearrange(b, patches, windows)
     else:
         _spread(b, image, window, placement, windows, 1 if channels_last else -1)
     return matrix
