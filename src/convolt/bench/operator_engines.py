@@ -43,10 +43,12 @@ def on_convolt(trial: Trial, schedule: Schedule | None = None) -> Prepared:
     if trial.dy is None and trial.problem.fixing_weights is not None:
         layer = trial.problem.fixing_weights(*trial.inputs[1:])
         return Prepared(lambda: [layer(trial.inputs[0], **how)])
-    gradients = () if trial.dy is None else trial.problem.gradients
+    operator, gradients = trial.problem.convolt, trial.problem.gradients
+    if trial.dy is None:
+        return Prepared(lambda: [operator(*trial.inputs, **how)])
     return Prepared(
         lambda: [
-            trial.problem.convolt(*trial.inputs, **how),
+            operator(*trial.inputs, **how),
             *(grad(trial.dy, *trial.inputs, **how) for grad in gradients),
         ]
     )

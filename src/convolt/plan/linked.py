@@ -12,6 +12,7 @@ from convolt.errors import InputError
 from convolt.plan.plan import Plan
 from convolt.plan.trace import StepReport, Trace
 from convolt.runtime import Executable, Status, Stencil, Workspace
+from convolt.runtime.tensor import address_of
 from convolt.system import TICK_SECONDS
 
 _Array = NDArray[Any]
@@ -41,10 +42,16 @@ class LinkedPlan:
         outputs: list[_Array] | None = None,
     ) -> list[_Array]:
         """Return the outputs, which are new unless they are given."""
-        results = outputs or [output.allocate() for output in self.plan.outputs]
-        findings = [np.zeros(check.found.shape, np.int64) for check in self.plan.index_checks]
+        # Comprehensions here would take as long as a tiny operator's kernel.
+        results, findings, addresses = outputs or [], [], []
+        for output in () if outputs else self.plan.outputs:
+            results.append(output.allocate())
+        for check in self.plan.index_checks:
+            findings.append(np.zeros(check.found.shape, np.int64))
+        for port in (*inputs, *results, _NO_CLOCKS, *findings):
+            addresses.append(address_of(port))
         if trace is None:
-            status = self._executable.run(workspace, (*inputs, *results, _NO_CLOCKS, *findings))
+            status = self._executable.run_at(workspace, addresses)
         else:
             status = self._run_traced(workspace, (*inputs, *results), findings, trace)
         if not status:

@@ -15,6 +15,8 @@ from convolt.symbols import EscapeError, Symbol, is_symbol, value_of
 
 Shape = tuple[int, ...]
 
+_word_at, _HEADER_BYTES = ctypes.c_size_t.from_address, object.__basicsize__
+
 
 class Buffer:
     """A block of memory: a constant, or bytes that a blueprint will place."""
@@ -243,7 +245,7 @@ def coalesce(tensors: Sequence[Tensor], start: int = 0, stop: int | None = None)
 def address_of(array: NDArray[Any]) -> int:
     """Return the address of an array's first element, several times faster than `array.ctypes`."""
     # NumPy's stable ABI has the data pointer first in an array, after the object's header.
-    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+    return _word_at(id(array) + _HEADER_BYTES).value
 
 
 def dense(x: NDArray[Any]) -> NDArray[Any]:
@@ -254,20 +256,16 @@ def dense(x: NDArray[Any]) -> NDArray[Any]:
 
 def aligned_zeros(shape: Shape, dtype: DTypeLike = FLOAT32) -> NDArray[Any]:
     """Return an array of zeros that starts on a cache line."""
-    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
-    return (
-        _on_cache_line(np.zeros(nbytes + CACHE_LINE, np.uint8), nbytes).view(dtype).reshape(shape)
-    )
+    return _on_cache_line(np.zeros, shape, dtype)
 
 
 def aligned_empty(shape: Shape, dtype: DTypeLike = FLOAT32) -> NDArray[Any]:
     """Return an uninitialised array that starts on a cache line."""
-    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
-    return (
-        _on_cache_line(np.empty(nbytes + CACHE_LINE, np.uint8), nbytes).view(dtype).reshape(shape)
-    )
+    return _on_cache_line(np.empty, shape, dtype)
 
 
-def _on_cache_line(raw: NDArray[np.uint8], nbytes: int) -> NDArray[np.uint8]:
-    start = -address_of(raw) % CACHE_LINE
-    return raw[start : start + nbytes]
+def _on_cache_line(
+    allocate: Callable[..., NDArray[Any]], shape: Shape, dtype: DTypeLike
+) -> NDArray[Any]:
+    raw = allocate(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, raw, -address_of(raw) % CACHE_LINE)

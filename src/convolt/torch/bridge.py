@@ -51,6 +51,7 @@ class _Call(NamedTuple):
     options: tuple[Any, ...]
     shapes: list[tuple[int, ...]]
     is_interpreted: bool
+    gradients: Shortcuts
 
 
 class Operator:
@@ -151,7 +152,9 @@ class Operator:
         run, apply = self._computing(tensors[0], options), self._apply
         if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
             return run
-        call = _Call(run, options, [tuple(x.shape) for x in tensors], is_interpreting.get())
+        call = _Call(
+            run, options, [tuple(x.shape) for x in tensors], is_interpreting.get(), Shortcuts()
+        )
         return functools.partial(apply, call)
 
     def _forward_plainly(self, ctx: Any, call: _Call, *tensors: Tensor) -> Tensor:
@@ -161,12 +164,18 @@ class Operator:
         return call.run(*tensors)
 
     def _backward_plainly(self, ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        _, options, shapes, is_interpreted = ctx.call
+        _, options, shapes, is_interpreted, shortcuts = ctx.call
         if is_interpreted and not is_interpreting.get():
             with interpreting():
                 return self._backward_plainly(ctx, dy)
-        known = ctx.saved_tensors if self._saves else shapes
-        return None, *self._gradients((*ctx.needs_input_grad[1:], False), dy, *known, *options)
+        if self._saves or is_compiling():
+            needed, known = ctx.needs_input_grad[1:], ctx.saved_tensors if self._saves else shapes
+            return None, *self._gradients((*needed, False), dy, *known, *options)
+        if (shortcut := shortcuts.find((dy,), ())) is not None:
+            return None, shortcut(dy)
+        return None, shortcuts.learn(
+            (dy,), (), lambda: self._gradients((True,), dy, *shapes, *options)[0]
+        )
 
     def _run_registered(self, *arguments: Any) -> Tensor:
         self._refuse_tangents()

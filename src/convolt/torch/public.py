@@ -10,8 +10,8 @@ import torch
 from torch.compiler import is_compiling
 
 from convolt.ops.named import register
-from convolt.torch import autocast, tracing
-from convolt.torch.shortcuts import Shortcuts, noting, present
+from convolt.torch import tracing
+from convolt.torch.shortcuts import Shortcuts, present
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -38,12 +38,8 @@ def public(function: _Function, count: int = 1) -> _Function:
         )
         if (shortcut := shortcuts.find(tensors, options)) is not None:
             return shortcut(*tensors)
-        with noting() as notes:
-            result = function(*arguments, **keywords)
-        for note in notes:
-            is_whole = [*map(id, (*note.tensors, note.result))] == [*map(id, (*tensors, result))]
-            if is_whole and not autocast.is_on():  # whose type no shortcut knows
-                shortcuts.add(tensors, options, note.shortcut)
-        return result
+        return shortcuts.learn(
+            tensors, options, functools.partial(function, *arguments, **keywords)
+        )
 
     return cast(_Function, call)

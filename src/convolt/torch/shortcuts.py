@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, get_num_threads, is_grad_enabled
@@ -14,7 +13,9 @@ from torch.autograd import forward_ad
 
 from convolt.ops.launch import launch
 from convolt.ops.options import exact_key, is_plain
+from convolt.torch import autocast
 
+_T = TypeVar("_T")
 Shortcut = Callable[..., Tensor]
 """Does to other tensors what a call did to its own."""
 
@@ -58,10 +59,23 @@ class Shortcuts:
         self._known.setdefault(_key(tensors, options), []).append((guards.check, shortcut))
         self._count += 1
 
+    def learn(self, tensors: Sequence[Any], options: tuple[Any, ...], call: Callable[[], _T]) -> _T:
+        """Make a call. If it just passes the tensors to one operator, keep that one's shortcut."""
+        outer, per_thread.notes = per_thread.notes, (notes := list[Note]())
+        try:
+            result = call()
+        finally:
+            per_thread.notes = outer
+        for note in notes:
+            is_whole = [*map(id, (*note.tensors, note.result))] == [*map(id, (*tensors, result))]
+            if is_whole and not autocast.is_on():  # whose type no shortcut knows
+                self.add(tensors, options, note.shortcut)
+        return result
+
 
 def _key(tensors: Sequence[Tensor], options: tuple[Any, ...]) -> tuple[Any, ...]:
     return (
-        exact_key(options) or exact_key(_without_sizes(options)),
+        options and (exact_key(options) or exact_key(_without_sizes(options))),
         len(tensors),
         tensors[0].shape,
         get_num_threads(),
@@ -106,13 +120,3 @@ class _PerThread(threading.local):
 
 
 per_thread = _PerThread()
-
-
-@contextmanager
-def noting() -> Iterator[list[Note]]:
-    """Collect the plain calls of operators that this thread makes."""
-    outer, per_thread.notes = per_thread.notes, (notes := list[Note]())
-    try:
-        yield notes
-    finally:
-        per_thread.notes = outer

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -66,7 +67,7 @@ def interp(
         output=shape,
         channels_last=channels_last,
         flops=0 if kind == "nearest" else (2 * _TAPS[kind] ** rank - 1) * count,
-        convolt=lambda image, **how: ops.resize(image, sizes, **style, **how),
+        convolt=functools.partial(ops.resize, size=sizes, **style),
         gradients=[lambda dy, image, **how: ops.resize_grad(dy, image.shape, **style, **how)],
         functional=in_torch if coordinates == usual or corners else None,
         paddle=in_paddle,
