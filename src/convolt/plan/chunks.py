@@ -13,12 +13,14 @@ from convolt.plan.builder import PlanBuilder
 from convolt.runtime import Shape, Tensor
 
 _DEEPEST_CHUNK = 2048
+_DEEPEST_WHOLE_ROW = 2560  # beyond it, a block of strips and a panel overflow L2
 
 
 def chunk_size(b: PlanBuilder, problem: Problem, taps: int = 1) -> int:
     """Return how many input channels to take at once. No fast form takes a long sum whole."""
     inputs, lanes = problem.depth // taps, b.setup.lanes()
-    if problem.depth <= LONGEST_PLAIN_RUN:
+    is_row = taps == 1 and not b.rounds
+    if problem.depth <= (_DEEPEST_WHOLE_ROW if is_row else LONGEST_PLAIN_RUN):
         return max(1, inputs)
     chunk = lanes * ceil_div(inputs, ceil_div(problem.depth, _DEEPEST_CHUNK) * lanes)
     (_, fastest), *_ = ranked(b.setup, problem._replace(depth=chunk * taps), b.disabled)

@@ -106,7 +106,7 @@ def test_winograd(target, rng, monkeypatch, spare_adders, sizes, stride, channel
     monkeypatch.setattr(dense, "faster_forms", lambda b, layer: [form])
     x, filters = (
         extreme(rng, np.uint8, 2, channels, 11, 14),
-        extreme(rng, np.int8, 37, channels, 3, 3),
+        extreme(rng, np.int8, 45, channels, 3, 3),
     )
     # These signs meet the largest gains of the transforms.
     x[0, :, :6, :6] = np.where(np.outer(*[[1, 1, 1, -1, -1, 1]] * 2) > 0, 255, 0)

@@ -1,5 +1,7 @@
 """Rounding stays local: each output's error is bounded by the values that it reads."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -128,3 +130,21 @@ def test_fast_forms_can_be_disabled(form, word):
     layer = Layer("deep 3x3")
     assert word in layer.algorithms()
     assert word not in layer.algorithms(disabled_optimizers=[form])
+
+
+@pytest.mark.parametrize("depth", [512, 1001])
+def test_rows_that_are_mostly_zeros(target, spare_adders, rng, depth):
+    g = Graph()
+    name, w = g.input(45, depth), g.random(depth, 100)
+    g.op("MatMul", name, w)
+    x, most = g.feeds[name], depth // 16
+    for row, count in zip(x, itertools.cycle([0, 1, 5, most, most + 1, depth, 9, 3, 20])):
+        row[rng.permutation(depth)[count:]] = 0
+    x[20:31, 8:] = 0  # whole tiles of them
+    x[7, 3], x[5, 4] = 1e6, 1e6
+    session = g.session(threads=1)
+    assert "paired" in session.trace(g.feeds).steps[-1].algorithm
+    (y,), wide = session.run(None, g.feeds), x.astype(np.float64)
+    is_sparse = np.count_nonzero(x, axis=1)[:, None] <= most
+    assert (abs(y - wide @ w) <= np.where(is_sparse, 1e-6, 1e-4) * (abs(wide) @ abs(w))).all()
+    np.testing.assert_array_equal(session.run(None, {name: x[::-1].copy()})[0], y[::-1])

@@ -9,14 +9,15 @@ are separate from the multipliers, one such pair and one plain product keep all 
 
 Adding inputs to weights is accurate only if they are of one size. So filters, input channels and
 pixels are each scaled by a power of two, which is exact, and the results are scaled back.
-A pixel in which too few channels matter, as `survey` explains, is multiplied plainly instead.
+A pixel in which too few channels matter, as `survey` explains, is multiplied plainly instead,
+or as a list if most are zero.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -32,6 +33,7 @@ from convolt.kernels.products.balancing import (
     ignored_channels,
 )
 from convolt.kernels.products.product import Packed, Problem, Product, Segment, Strip
+from convolt.kernels.products.sparse import SHALLOWEST, SPARSITY, SparseRows
 from convolt.kernels.products.strips import (
     InterleavedStrip,
     deal_to_steps,
@@ -68,6 +70,9 @@ class Paired(Product):
     copies_inputs = True
     rounds = 3
 
+    lists_rows: bool
+    """Whether it looks for `SparseRows`."""
+
     @classmethod
     def estimate(cls, setup: Setup, problem: Problem) -> float:
         depth, vectors = problem.depth, ceil_div(problem.channels, setup.lanes())
@@ -81,7 +86,7 @@ class Paired(Product):
 
     @classmethod
     def fitted(cls, setup: Setup, problem: Problem) -> Self:
-        return cls(pairing_panels(setup, problem.channels))
+        return cls(pairing_panels(setup, problem.channels), lists_rows=not problem.is_plane)
 
     def rows(self, setup: Setup, pixels: int, *, is_plane: bool = False) -> int:
         return pairing_rows(setup, self.panels, pixels)
@@ -107,10 +112,12 @@ class Paired(Product):
         return gated_gains(setup, weights, gate)
 
     def strip_size(self, depth: int, rows: int) -> int:
-        return InterleavedStrip.size(depth, rows, self.panels.lanes)
+        sizes = depth, rows, self.panels.lanes
+        has_lists = self.lists_rows and depth >= SHALLOWEST
+        return InterleavedStrip.size(*sizes) + (SparseRows.size(*sizes) if has_lists else 0)
 
     def strip(self, k: KernelBuilder, start: Pointer, rows: int, depth: Index) -> Strip:
-        return _Strip(k, start, rows, depth, self.panels.width)
+        return _Strip(k, self, start, rows, depth)
 
 
 def _paired(setup: Setup, matrices: Floats, panels: Panels) -> tuple[Floats, Floats, Floats]:
@@ -146,12 +153,20 @@ def _arranged(scaled: Floats, scales: Floats, width: int) -> Floats:
 class _Strip(InterleavedStrip):
     """The inputs are scaled. Before them come a vector of offsets and one of scales.
 
-    A negative scale marks a row that is multiplied plainly throughout.
+    A negative scale marks a row that is multiplied plainly throughout. That of a listed row is 0.
     """
 
-    @property
-    def _scales(self) -> Pointer:
-        return self.start + self.k.lanes
+    def __init__(
+        self, k: KernelBuilder, product: Paired, start: Pointer, rows: int, depth: Index
+    ) -> None:
+        super().__init__(k, start, rows, depth, product.panels.width)
+        self._scales, self._product = start + k.lanes, product
+
+    def _sparse_rows(self) -> Iterator[SparseRows]:
+        """Emit the body for a strip that has them."""
+        if self._product.lists_rows:
+            with self.k.when(self.depth >= SHALLOWEST):
+                yield SparseRows(self, self.at(ceil_div(self.depth, self.k.lanes) * self.k.lanes))
 
     def prepare(self, inputs: Iterable[Segment], extras: Sequence[Pointer]) -> None:
         k, rows, (gains, _) = self.k, range(self.rows), extras
@@ -185,7 +200,14 @@ class _Strip(InterleavedStrip):
                 total.set(total.get() + (x * x).at_most(_MATTERS**2))
         (counted,), scale = run_sums([v.get() for v in mattering], k.lanes), 1 / self._scales.load()
         signed = (counted < needed.broadcast() * _MATTERS**2).select(-scale, scale)
-        self._scales.store((counted > 0).select(signed, 0.0))
+        marked = Variable(((counted > 0) & k.lanes_below(self.rows)).select(signed, 0.0))
+        for sparse in self._sparse_rows():
+            self._scales.store(scale)
+            is_few = counted < k.to_float(self.depth) * (_MATTERS**2 / SPARSITY)
+            is_listed = sparse.listed(is_few, self._scales)
+            self.start.store(is_listed.select(0.0, self.start.load()))
+            marked.set(is_listed.select(0.0, marked.get()))
+        self._scales.store(marked.get())
 
     def multiply(
         self,
@@ -210,6 +232,8 @@ class _Strip(InterleavedStrip):
                 total.set(total.get().fma(scale, offset).pinned())
         with k.when((scales < 0).any()), self.redoing(tile, self._scales):
             self._multiply_plainly(tile, weights, prefetchers)
+        for sparse in self._sparse_rows():
+            sparse.add_to(tile, weights)
         tile.scales = self.filter_row(tile, weights, 3 * steps + 1)
 
     def _multiply_plainly(self, tile: Tile, weights: Pointer, ahead: Sequence[Prefetcher]) -> None:

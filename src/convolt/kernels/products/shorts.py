@@ -158,8 +158,7 @@ class _PairedStrip(_Strip):
     """The first vector holds each row's offset."""
 
     def weight_row(self, channel: Int) -> Int:
-        plain = 3 * (channel - (self.depth - self.steps)) + 2
-        return (channel < 2 * self.steps).select(channel + channel // 2, plain)
+        return self.paired_row(channel)
 
     def prepare(self, inputs: Iterable[Segment], extras: Sequence[Pointer]) -> None:
         super().prepare(inputs, extras)

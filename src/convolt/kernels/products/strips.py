@@ -47,6 +47,11 @@ class InterleavedStrip(Strip):
         """Return the row of a panel that holds an input's weights."""
         return channel
 
+    def paired_row(self, channel: Int) -> Int:
+        """Return that row if the weights are dealt to steps."""
+        plain = 3 * (channel - (self.depth - self.steps)) + 2
+        return (channel < 2 * self.steps).select(channel + channel // 2, plain)
+
     def copied(self, inputs: Iterable[Segment], gains: Pointer) -> Iterator[tuple[Int, int, Vec]]:
         """Copy the inputs times their gains, giving each vector with its first channel and row."""
         k, filled = self.k, Variable(self.k.integer(0))
@@ -63,6 +68,12 @@ class InterleavedStrip(Strip):
                     yield channel, row, x
             filled.set(filled.get() + count)
 
+    def spilled(self, tile: Tile) -> Pointer:
+        """Return a copy of a tile's sums in memory, where they do not compete for registers."""
+        kept = self.k.local(self.rows * self.width).opaque()
+        tile.spill(kept, self.width)
+        return kept
+
     @contextmanager
     def redoing(self, tile: Tile, marks: Pointer) -> Iterator[None]:
         """Let the body compute a tile anew, and keep of that the rows whose marks are negative.
@@ -70,8 +81,7 @@ class InterleavedStrip(Strip):
         So no row depends on the others in its tile.
         """
         k = self.k
-        kept = k.local(self.rows * self.width).opaque()  # or they would compete for the registers
-        tile.spill(kept, self.width)
+        kept = self.spilled(tile)
         for total in tile.totals:
             total.set(k.constant(0))
         yield
