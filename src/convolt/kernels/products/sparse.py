@@ -61,8 +61,8 @@ class SparseRows:
                         total.set(entry.broadcast().fma(weight, total.get()))
                 for index, total in enumerate(sums):
                     (kept + row * strip.width + index * k.lanes).store(total.get())
-            for number, totals in enumerate(tile.sums):
-                for total, value in zip(totals, strip.filter_row(tile, kept, number), strict=True):
+            for index, totals in enumerate(tile.sums):
+                for total, value in zip(totals, strip.filter_row(tile, kept, index), strict=True):
                     total.set(value)
 
     def _are_listed(self) -> Mask:
