@@ -15,6 +15,21 @@ def place(uses: Sequence[Sequence[Buffer]]) -> tuple[dict[Buffer, int], int]:
     return dict(zip(lives, offsets, strict=True)), size
 
 
+def homes(
+    uses: Sequence[Sequence[Buffer]], overwritable: Sequence[Sequence[Buffer]]
+) -> dict[Buffer, Buffer]:
+    """Return whose memory each buffer has: its own, or that of an operand which it outlives."""
+    last_use = {buffer: index for index, buffers in enumerate(uses) for buffer in buffers}
+    found: dict[Buffer, Buffer] = {}
+    for index, (buffers, pair) in enumerate(zip(uses, overwritable, strict=True)):
+        if pair and all(buffers.count(buffer) == 1 for buffer in pair):
+            result, operand = pair
+            if result not in found and operand in found and last_use[operand] == index:
+                found[result] = found[operand]
+        found |= {buffer: buffer for buffer in buffers if buffer not in found}
+    return found
+
+
 def lifetimes(uses: Sequence[Sequence[Buffer]]) -> dict[Buffer, list[int]]:
     """Given the buffers of each call, return them in the order of their first use.
 

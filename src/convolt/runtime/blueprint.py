@@ -75,9 +75,9 @@ class Stencil:
         self, calls: Sequence[Call], ports: Sequence[Buffer], claims: int | None = None
     ) -> None:
         bases = {buffer: FIRST_PORT_BASE + index for index, buffer in enumerate(ports)}
-        lives = arena.lifetimes(
-            [[b for _, b in call.buffers if not b.is_constant and b not in bases] for call in calls]
-        )
+        uses = [[b for _, b in c.buffers if not b.is_constant and b not in bases] for c in calls]
+        homes = arena.homes(uses, [[c.buffers[i][1] for i in c.overwritable] for c in calls])
+        lives = arena.lifetimes([[homes[buffer] for buffer in buffers] for buffers in uses])
         numbers = {buffer: number for number, buffer in enumerate(lives)}
         words, placed = [0] * (len(calls) * len(Entry)), []
         self._kernels: list[tuple[int, Variant | Code]] = []
@@ -101,7 +101,7 @@ class Stencil:
                     self._constants.append((start + index + 1, buffer))
                 else:
                     words[start + index] = ARENA_BASE
-                    placed.append((start + index + 1, numbers[buffer]))
+                    placed.append((start + index + 1, numbers[homes[buffer]]))
         works = [call.work for call in calls]
         self._words, self._deaths = Numbers(words, np.int64), list(lives.values())
         self._placed = np.array(placed, np.intp).reshape(-1, 2).T

@@ -106,6 +106,12 @@ class Call(NamedTuple):
     callees: list[tuple[int, Variant]]
     """Where the address of another kernel stands."""
     work: Work
+    overwritable: tuple[int, ...] = ()
+    """The places in `buffers` of a result, and of an operand whose memory it may take."""
+
+    def overwriting(self, pair: Sequence[Buffer]) -> Call:
+        buffers = [buffer for _, buffer in self.buffers]
+        return self._replace(overwritable=tuple(map(buffers.index, pair)))
 
 
 class KernelBuilder(Builder):

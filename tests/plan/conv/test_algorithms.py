@@ -170,3 +170,17 @@ def test_blurs_of_a_few_channels(channels, stride):
     options = {"group": channels, "pads": (5, 4, 3, 5), "strides": (stride, stride)}
     y = g.conv(g.input(2, channels, 13, 37), channels, 1, 9, 11, **options)
     assert "depthwise" in g.check(g.op("Relu", y))
+
+
+@pytest.mark.parametrize("is_read_later", [False, True])
+@pytest.mark.parametrize("pixels", [1, 23, 301, 404])
+def test_a_residual_is_overwritten_only_when_it_is_dead(spare_adders, pixels, is_read_later):
+    g = Graph()
+    x = g.input(1, 40, 1, pixels)
+    skip = g.op("Relu", g.op("Conv", x, g.weight(70, 40, 1, 1)))
+    for _ in range(2):
+        middle = g.op("Relu", g.op("Conv", skip, g.weight(20, 70, 1, 1)))
+        total = g.op("Add", g.op("Conv", middle, g.weight(70, 20, 1, 1)), skip)
+        skip = g.op("Concat", total, skip, axis=3) if is_read_later else total
+    g.op("Conv", skip, g.weight(8, 70, 1, 1))
+    g.check()

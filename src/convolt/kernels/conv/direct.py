@@ -97,7 +97,7 @@ def direct(
         block=block,
         spare=spare,
         lag=lag,
-    )
+    ).overwriting(reading.out.overwritable())
 
 
 def matrix_product(setup: Setup, left: Tensor, right: Tensor, out: Mapped) -> Call:
@@ -180,7 +180,13 @@ def _direct(
                 strip(index).multiply(
                     tile, inputs(group, first + index), filters, weights.strides[3], ahead
                 )
-                tile.store(out, tile_places(out, group, pixel, rows), channel)
+                places = tile_places(out, group, pixel, rows)
+                if out.has_varying_operand:
+                    # A surplus row must not overwrite an operand that the last has yet to read.
+                    surplus = k.local(panels.width, places[0][0].dtype) + (0 - channel)
+                    for row, place in enumerate(places[1:], 1):
+                        place[0] = (pixel + row < product_of(grid)).select(place[0], surplus)
+                tile.store(out, places, channel)
 
 
 def _joined(

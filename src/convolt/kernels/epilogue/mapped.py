@@ -31,7 +31,7 @@ from convolt.codegen import (
     ceil_div,
 )
 from convolt.kernels.epilogue.functions import FUNCTIONS
-from convolt.runtime import Composite, Tensor, coalesce
+from convolt.runtime import Buffer, Composite, Tensor, coalesce
 
 TABLE = np.dtype("V256")
 """The type of an operand that is one table, which a function gets as a pointer."""
@@ -115,6 +115,14 @@ class Mapped(NamedTuple):
     def sliced(self, axis: int, start: int, count: int, step: int = 1) -> Mapped:
         return self.viewed(lambda tensor: tensor.slice(axis, start, count, step))
 
+    def overwritable(self) -> tuple[Buffer, ...]:
+        """Return the tensor's buffer, and that of an operand which lies just as it does, or none."""
+        own, *operands = self.tensors
+        for x in operands:
+            if not x.is_constant and x[1:] == own[1:] and x.buffer.nbytes == own.buffer.nbytes:
+                return own.buffer, x.buffer
+        return ()
+
     def argument(self, fixed_axes: int = 0) -> Composite:
         """Return this as a kernel's argument.
 
@@ -190,6 +198,10 @@ class MappedArray:
     def is_biased(self) -> bool:
         """Whether the expression begins by adding a bias, from which a sum can start instead."""
         return _starts_with_bias(self.expression) and self.accesses[1].is_fixed
+
+    @property
+    def has_varying_operand(self) -> bool:
+        return not all(access.is_fixed for access in self.accesses[1:])
 
     def bias(self, origin: Place, offset: Int, mask: Mask | None) -> Vec:
         return self.column(origin, offset, mask).fixed[1]

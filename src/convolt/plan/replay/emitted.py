@@ -45,7 +45,7 @@ class Emitted:
 
         frame = (
             *map(len, self.steps),
-            *[(c.kernel, len(c.words), c.work.claims, *c.callees) for c in calls],
+            *[(c.kernel, len(c.words), c.work.claims, c.overwritable, *c.callees) for c in calls],
             *[(word, token(buffer)) for call in calls for word, buffer in call.buffers],
             *[(check.origin, check.complaint, token(check.found.buffer)) for check in self.checks],
         )
@@ -70,7 +70,7 @@ class Emitted:
             tasks, cycles, scratch_bytes, _, claims = call.work
             work = Work(change(tasks), change(cycles), change(scratch_bytes), None, claims)
             buffers = [(word, buffer_for(buffer)) for word, buffer in call.buffers]
-            return Call(call.kernel, list(map(change, call.words)), buffers, call.callees, work)
+            return call._replace(words=list(map(change, call.words)), buffers=buffers, work=work)
 
         def check_for(check: IndexCheck) -> IndexCheck:
             found = check.found._replace(buffer=buffer_for(check.found.buffer))
