@@ -39,7 +39,7 @@ def fused_result(g, y, threads=2):
 
 
 @pytest.mark.parametrize(
-    "sizes", [(1, 1, 1, 1), (49, 121, 17, 33), (97, 250, 36, 7), (80, 9, 16, 16)], ids=str
+    "sizes", [(1, 1, 1, 1), (49, 121, 17, 33), (99, 250, 36, 7), (80, 9, 16, 16)], ids=str
 )
 def test_edges_of_panels_blocks_and_tiles(target, sizes):
     g = Graph()
@@ -49,6 +49,23 @@ def test_edges_of_panels_blocks_and_tiles(target, sizes):
     result = fused_result(g, y)
     np.testing.assert_allclose(result, attended(q, k, v, lambda s: s + bias), atol=2e-5)
     np.testing.assert_array_equal(result, fused_result(g, y, threads=1))
+
+
+@pytest.mark.parametrize("zeroes_nan", [False, True])
+def test_a_single_query_keeps_non_finite_values_local(zeroes_nan):
+    g = Graph()
+    q, k, v = factors(g, 1, 251, 19, 21, stack=(6,))
+    mask = np.zeros((6, 1, 251), np.float32)
+    mask[0], mask[1], mask[2, :, :130], mask[3, :, 200] = -np.inf, LOWEST, -np.inf, 300
+    k[4, 125, 0], v[5, 250, 5] = np.nan, np.inf
+
+    def cleaned(weights):
+        return g.op("Where", g.op("IsNaN", weights), floats(0), weights) if zeroes_nan else weights
+
+    y = spelled(g, q, k, v, lambda scores: g.op("Add", scores, mask), cleaned)
+    expected = attended(q, k, v, lambda scores: scores + mask)
+    expected[[0, 4]] = 0 if zeroes_nan else np.nan
+    np.testing.assert_allclose(fused_result(g, y), expected, atol=2e-5)
 
 
 @pytest.mark.parametrize("zeroes_nan", [False, True])
@@ -130,6 +147,18 @@ def test_the_operator(mask, is_packed):
     options = {"q_num_heads": 3, "kv_num_heads": 3} if is_packed else {}
     y = g.op("Attention", *map(g.feed, [q, k, v, given][: 4 if mask else 3]), **options)
     np.testing.assert_allclose(fused_result(g, y), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("sizes", [(1, 5), (50, 30), (700, 900)], ids=str)
+def test_a_causal_mask_is_never_stored(sizes):
+    g = Graph(23)
+    q, k, v = factors(g, *sizes, stack=(1, 2))
+    y = g.op("Attention", *map(g.feed, (q, k, v)), is_causal=1, scale=1.0)
+    expected = attended(q, k, v, lambda scores: np.where(np.tri(*sizes), scores, -np.inf))
+    np.testing.assert_allclose(fused_result(g, y), expected, atol=1e-5)
+    steps = g.session(y).trace(g.feeds).steps
+    assert [step.algorithm for step in steps] == ["attention"]
+    assert steps[0].bytes < 2 * (q.nbytes + k.nbytes + v.nbytes)
 
 
 def test_memory_grows_with_the_tokens():

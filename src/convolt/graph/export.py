@@ -100,6 +100,14 @@ _FUNCTIONS = {
         scaled = Mul(x, factor)
         y = Add(scaled, addend)
     }""",
+    "HideLater": """HideLater (x, rows, columns) => (y) {
+        later = Greater(columns, rows)
+        hidden = Constant<value = float {-inf}>()
+        shown = Constant<value = float {0}>()
+        penalty = Where(later, hidden, shown)
+        typed = CastLike(penalty, x)
+        y = Add(x, typed)
+    }""",
     "LookUp": """LookUp (x, table) => (y) {
         indices = Cast<to = 7>(x)
         y = Gather(table, indices)

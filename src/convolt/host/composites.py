@@ -27,6 +27,12 @@ def center_crop_pad(x: Array, shape: Array, *, axes: Sequence[int] | None = None
     return pad(x, None, None, np.array(chosen), pads=before + after)
 
 
+@host_operator("HideLater")
+def hide_later(x: Array, rows: Array, columns: Array) -> Array:
+    """Add minus infinity to each query's scores for later keys. It is convolt's own."""
+    return x + np.where(columns > rows, -np.inf, 0).astype(x.dtype)
+
+
 @host_operator("RotaryEmbedding", prefers_body=True)
 def rotary_embedding(
     x: Array,

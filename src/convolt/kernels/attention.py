@@ -16,12 +16,14 @@ import numpy as np
 
 from convolt.codegen import Array, Int, Mask, Pointer, Variable, Vec, ceil_div, transposed
 from convolt.codegen.elementary import decay
+from convolt.kernels.attention_row import attend_row
 from convolt.kernels.epilogue.mapped import Formula, Mapped, MappedArray, coalesce_mapped
 from convolt.kernels.products.tile import Panels, Tile, tile_rows
 from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Tensor, Work
 from convolt.symbols import fixed, least
 
 _BLOCK = 120  # keys. Their scores stay in L1, and most heights of a tile divide it.
+_SINGLE_LANES = 3  # of a panel, which take as long as a query that goes singly
 _SLACK = 16  # rows after each matrix in scratch, for a tile or a transposed square to overhang
 _WIDEST = 3  # vectors. The tile is then 8 high, which divides the usual widths of a head.
 
@@ -56,17 +58,22 @@ def attention(
     *factors, adjusted, out = coalesce_mapped(
         [*map(Formula().over, (queries, keys, values)), scores.over(unstored), out], 0, len(stack)
     )
-    panels = _panels(setup, count)
+    are_rows, rest = keys.strides[-1] == values.strides[-1] == 1, count % setup.lanes()
+    # In arithmetic, so that a stream of lengths takes one path and one kernel.
+    singles = rest * (1 - least(1, rest // (setup.lanes() // _SINGLE_LANES + 1))) if are_rows else 0
+    has_singles = are_rows and (not setup.fits_tiles or singles > 0)
+    panels = _panels(setup, count - singles)
     # Neither the sum within a block nor that of the blocks may grow long.
     block = next(size for size in itertools.count(_BLOCK, _BLOCK) if length < (size + 1) ** 2)
     key_rows, feature_rows = (tile_rows(setup, panels, n) for n in (least(length, block), features))
     schedule = AttentionSchedule(panels, key_rows, feature_rows, zeroes_nan)
-    tasks = math.prod(stack) * panels.count(count)
+    tasks = math.prod(stack) * (panels.count(count - singles) + least(1, singles))
     work = Work(
         tasks,
         tasks * panels.vectors * length * ((depth + features) / 2 + 6),
         setup.itemsize * panels.width * (depth + block + features + 3 * _SLACK),
     )
+    by_queries = adjusted.viewed(lambda x: x.move_axis(-1, -2))
     return _attention.call(
         setup,
         work,
@@ -74,8 +81,10 @@ def attention(
         factors=tuple(factor.tensor for factor in factors),
         scale=scale,
         scores=adjusted.argument(fixed_axes=len(out.shape) - 2),
+        by_queries=(by_queries.argument(),) if has_singles else (),
         out=out.argument(),
         block=block,
+        singles=singles,
     )
 
 
@@ -83,7 +92,7 @@ def _panels(setup: Setup, queries: int) -> Panels:
     """A stream of lengths gets one kernel for each width of the last panel."""
     widest, lanes = min(_WIDEST, setup.target.registers // 8), setup.lanes()
     if setup.fits_tiles:
-        return Panels.derive(setup, queries, widest)
+        return Panels.derive(setup, queries or 1, widest)
     return Panels(lanes, widest, fixed(ceil_div(queries, lanes) % widest) or widest, is_ragged=True)
 
 
@@ -96,30 +105,32 @@ def _attention(
     factors: Sequence[Array],
     scale: Array,
     scores: MappedArray,
+    by_queries: Sequence[MappedArray],
     out: MappedArray,
     block: Int,
+    singles: Int,
 ) -> None:
-    (queries, keys, values), width = factors, schedule.panels.width
+    """The last queries of a head may go singly, in a task of their own, and read `by_queries`."""
     *stack, count, features = out.shape
-    for *head, panel in k.tasks(*stack, ceil_div(count, width)):
-        first, task = panel * width, _Task(k, schedule, queries.shape[-1], features, block)
-        task.load(queries, head, first, scale.pointer.broadcast())
-        for masks in schedule.panels.masks(k, count - first):
-            tops = [Variable(k.constant(float(np.finfo(k.dtype).min))) for _ in masks]
-            totals = [Variable(k.constant(0)) for _ in masks]
-            for start in k.range(0, keys.shape[-2], block):
-                length = (keys.shape[-2] - start).at_most(block)
-                earlier = [top.get() for top in tops]
-                task.score(keys, scores, [*head, start], first, length, masks, tops)
-                peaks = [top.get() for top in tops]
-                fades = [decay(old - new) for old, new in zip(earlier, peaks, strict=True)]
-                sums = task.weigh(length, peaks)
-                for total, fade, more in zip(totals, fades, sums, strict=True):
-                    total.set(total.get().fma(fade, more))
-                task.mix(values, [*head, start], length, fades)
-            for index, total in enumerate(totals):
-                (task.totals + index * k.lanes).store(total.get())
-        task.store(out, head, first)
+    width, paneled, factor = schedule.panels.width, count - singles, scale.pointer.broadcast()
+    for *head, panel in k.tasks(*stack, ceil_div(paneled, width) + singles.at_most(1)):
+        with k.when(panel * width < paneled):
+            task = _Task(k, schedule, factors[0].shape[-1], features, block)
+            task.run(factors, factor, scores, out, head, panel * width, paneled)
+        for turned in by_queries:
+            with k.when(panel * width >= paneled):
+                for query in k.range(paneled, count):
+                    point = [*head, query]
+                    attend_row(
+                        k,
+                        factors,
+                        factor,
+                        turned,
+                        out,
+                        point,
+                        block,
+                        zeroes_nan=schedule.zeroes_nan,
+                    )
 
 
 class _Task:
@@ -129,15 +140,47 @@ class _Task:
         self, k: KernelBuilder, schedule: AttentionSchedule, depth: Int, features: Int, block: Int
     ) -> None:
         self.k, self.schedule, self.width = k, schedule, schedule.panels.width
-        self.depth, self.features = depth, features
+        self.depth, self.features, self.block = depth, features, block
         self.queries = k.scratch
         self.weights = self.queries + (depth + _SLACK) * self.width
         self.mixed = self.weights + (block + _SLACK) * self.width
         self.totals = k.local(self.width)
 
-    def load(self, queries: Array, head: Sequence[Int], first: Int, scale: Vec) -> None:
+    def run(
+        self,
+        factors: Sequence[Array],
+        scale: Vec,
+        scores: MappedArray,
+        out: MappedArray,
+        head: Sequence[Int],
+        first: Int,
+        stop: Int,
+    ) -> None:
+        """Attend for a panel of the queries from first up to stop."""
+        k, (queries, keys, values) = self.k, factors
+        self.load(queries, head, first, stop - first, scale)
+        for masks in self.schedule.panels.masks(k, stop - first):
+            tops = [Variable(k.constant(float(np.finfo(k.dtype).min))) for _ in masks]
+            totals = [Variable(k.constant(0)) for _ in masks]
+            for start in k.range(0, keys.shape[-2], self.block):
+                length = (keys.shape[-2] - start).at_most(self.block)
+                earlier = [top.get() for top in tops]
+                self.score(keys, scores, [*head, start], first, length, masks, tops)
+                peaks = [top.get() for top in tops]
+                fades = [decay(old - new) for old, new in zip(earlier, peaks, strict=True)]
+                sums = self.weigh(length, peaks)
+                for total, fade, more in zip(totals, fades, sums, strict=True):
+                    total.set(total.get().fma(fade, more))
+                self.mix(values, [*head, start], length, fades)
+            for index, total in enumerate(totals):
+                (self.totals + index * k.lanes).store(total.get())
+        self.store(out, head, first, stop - first)
+
+    def load(
+        self, queries: Array, head: Sequence[Int], first: Int, remaining: Int, scale: Vec
+    ) -> None:
         """Transpose the queries, and clear the results. Surplus columns repeat the last query."""
-        k, remaining = self.k, queries.shape[-2] - first
+        k = self.k
         for column in k.range(0, remaining.at_most(self.width), k.lanes):
             start, last = queries.at(*head, first + column), remaining - column - 1
             for top in k.range(0, self.depth, k.lanes):
@@ -170,6 +213,9 @@ class _Task:
             len(masks),
         )
         for start, rows, products in tiles:
+            for row, index in itertools.product(rows, range(len(masks))):
+                later = scores.moved(origin, -2, row + 2 * len(rows))
+                scores.prefetch(later, first + index * k.lanes)
             for index, (mask, top) in enumerate(zip(masks, tops, strict=True)):
                 column = scores.column(origin, first + index * k.lanes, mask)
                 target = self.weights + start * self.width + index * k.lanes
@@ -206,8 +252,8 @@ class _Task:
                     place = self.mixed + start * self.width + offset
                     place.store(place.load().fma(fade, more))
 
-    def store(self, out: MappedArray, head: Sequence[Int], first: Int) -> None:
-        k, remaining = self.k, out.shape[-2] - first
+    def store(self, out: MappedArray, head: Sequence[Int], first: Int, remaining: Int) -> None:
+        k = self.k
         square = k.local(k.lanes * k.lanes)
         for column in k.range(0, remaining.at_most(self.width), k.lanes):
             total, target = (self.totals + column).load(), out.at(*head, first + column)

@@ -12,20 +12,19 @@ from convolt.graph.rules import Verdict
 from convolt.graph.writer import Value, Writer
 
 _UNUSED = {
-    "is_causal": 0,
     "softcap": 0,
     "left_window_size": -1,
     "right_window_size": -1,
     "softmax_precision": ir.DataType.FLOAT,
 }
-_KNOWN = {*_UNUSED, "scale", "q_num_heads", "kv_num_heads", "qk_matmul_output_mode"}
+_KNOWN = {*_UNUSED, "is_causal", "scale", "q_num_heads", "kv_num_heads", "qk_matmul_output_mode"}
 
 
 def expand_attention(node: ir.Node, facts: Facts) -> Verdict:
-    """Expand an encoder's attention, with or without a mask, so that memory grows with the tokens.
+    """Expand attention that is plain, masked or causal, so that memory grows with the tokens.
 
-    Caches, causality, windows, capped scores, shared heads, further outputs, and a mask that may be
-    too short are left to `expand_composites`.
+    Caches, windows, capped scores, shared heads, further outputs, and a mask that is also causal or
+    may be too short are left to `expand_composites`.
     """
     if not is_op(node, "Attention"):
         return None
@@ -46,8 +45,12 @@ def expand_attention(node: ir.Node, facts: Facts) -> Verdict:
         return None
     if set(others) != {heads} or query.dtype != value.dtype or (is_packed and width % heads):
         return None
+    is_causal = options.get("is_causal", 0)
+    if is_causal not in (0, 1):
+        return None
     if mask is not None and not (
-        mask.dtype in (ir.DataType.BOOL, query.dtype)
+        not is_causal
+        and mask.dtype in (ir.DataType.BOOL, query.dtype)
         and (facts.sizes(mask) or [])[-1:] == sizes[1][-2:-1]
     ):
         return None
@@ -56,16 +59,23 @@ def expand_attention(node: ir.Node, facts: Facts) -> Verdict:
     if is_packed:
         factors = [_swapped(w, w.op("Reshape", x, [0, 0, heads, -1])) for x in factors]
     scale = options.get("scale", 1 / math.sqrt(width // heads if is_packed else width))
-    result = _attended(w, factors, mask, scale)
+    result = _attended(w, factors, mask, scale, is_causal=is_causal)
     return w.replacement(
         [w.op("Reshape", _swapped(w, result), [0, 0, -1]) if is_packed else result]
     )
 
 
-def _attended(w: Writer, factors: list[Value], mask: Value | None, scale: float) -> Value:
+def _attended(
+    w: Writer, factors: list[Value], mask: Value | None, scale: float, *, is_causal: bool
+) -> Value:
     """A row whose mask hides every key gives zeros."""
     query, key, value = factors
     scores = w.op("MatMul", w.op("Mul", query, scale), w.op("Transpose", key, perm=[0, 1, 3, 2]))
+    if is_causal:
+        rows, columns = (
+            w.op("Cast", w.positions(w.size(x, 2)), to=ir.DataType.INT32) for x in (query, key)
+        )
+        scores = w.own("HideLater", scores, w.op("Unsqueeze", rows, [1]), columns)
     if mask is None:
         return w.op("MatMul", w.op("Softmax", scores), value)
     bias = w.where(mask, 0.0, -math.inf) if mask.dtype == ir.DataType.BOOL else mask

@@ -103,6 +103,7 @@ for _prefix in ("", "Bitwise"):
 generic("MulAdd")(lambda x, factor, addend: x.fma(factor, addend))
 function("AddMul")(lambda x, addend, factor: addend.fma(factor, x))
 function("Replace")(lambda x, condition, y: condition.select(y, x))
+generic("HideLater")(lambda x, row, column: x + (column > row).select(x.like(-math.inf), 0.0))
 function("IndexOf")(lambda x, best, index: (x.equals(best) | x.is_nan()).select(index, math.inf))
 function("Finite")(lambda x: (abs(x) < math.inf).select(x, 0.0))
 function("DivOrZero")(lambda x, y: y.equals(0).select(0.0, x / y))
