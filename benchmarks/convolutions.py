@@ -16,7 +16,8 @@ import numpy as np
 import tables
 from onnx import TensorProto, helper, numpy_helper
 
-from convolt.bench.model_engines import PEERS, Feeds
+from convolt import InferenceSession
+from convolt.bench.model_engines import PEERS, Feeds, Model, Runner
 from convolt.bench.models import installed_engines, race_model
 
 
@@ -137,6 +138,12 @@ REGIONS = {
 }
 
 
+def open_unmerged(model: Model, feeds: Feeds, threads: int) -> Runner:
+    """Keep the layers apart, which a rewrite would otherwise make one."""
+    session = InferenceSession(model, threads=threads, disabled_optimizers=["merge_branches"])
+    return lambda feeds: session.run(None, feeds)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("regions", nargs="*", help=f"by default all: {', '.join(REGIONS)}")
@@ -148,7 +155,7 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.regions) - set(REGIONS):
         parser.error(f"there is no region named {', '.join(sorted(unknown))}")
-    engines, status, ratios = installed_engines(), 0, {}
+    engines, status, ratios = installed_engines() | {"convolt": open_unmerged}, 0, {}
     caption = f"Microseconds {tables.on_threads(options.threads)}"
     tables.start(caption, "layer", *engines, "speed-up")
     for region in options.regions or REGIONS:

@@ -35,6 +35,21 @@ def pointwise_filters(node: ir.Node | None) -> NDArray[np.float32] | None:
     return filters if set(sides) == {1} and not any(options.get("pads", ())) else None
 
 
+def constant_weights(
+    node: ir.Node | None,
+) -> tuple[NDArray[np.float64], NDArray[np.float64]] | None:
+    """Return the filters and the bias of a float32 Conv, widened to be computed with."""
+    if node is None or not is_op(node, "Conv"):
+        return None
+    arrays = [constant(value) for value in node.inputs[1:] if value is not None]
+    filters, *bias = known = [array for array in arrays if array is not None] or [np.empty(0)]
+    if len(known) < len(arrays) or filters.dtype != np.float32 or filters.ndim < 3:
+        return None
+    offsets = bias[0] if bias else np.zeros(len(filters))
+    is_sound = filters.size and offsets.shape == filters.shape[:1]
+    return (filters.astype(np.float64), offsets.astype(np.float64)) if is_sound else None
+
+
 def rescaled(result: ir.Value, scale: NDArray[np.float64], shift: NDArray[np.float64]) -> Verdict:
     """Propose the convolution that gives result * scale + shift. Shared weights are copied.
 

@@ -200,5 +200,5 @@ def test_restore_matmul(shape, bias, options, is_restored):
     g = Graph()
     rows = g.op("Reshape", g.input(3, 2, 4), ints(6, 4))
     product = g.op("Gemm", rows, g.random(4, 4), g.random(*bias), **options)
-    steps = g.check(g.op("Relu", g.op("Reshape", product, ints(*shape))))
+    steps = g.check(g.op("Neg", g.op("Reshape", product, ints(*shape))))
     assert ("elementwise" not in steps) == is_restored

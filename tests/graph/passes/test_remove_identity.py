@@ -63,3 +63,14 @@ def test_quantised_bytes_stay_bytes(reader):
     trial = Trial(text, s=np.float32(0.1), z=np.int8(0))
     graph, _ = trial.rewritten("expand_quantized", RULE)
     assert graph[-1].inputs[0].dtype == TensorProto.INT8
+
+
+@pytest.mark.parametrize(
+    ("mode", "height", "is_removed"),
+    [("half_pixel", 4, True), ("half_pixel", 5, False), ("tf_half_pixel_for_nn", 4, False)],
+)
+def test_a_resize_to_the_same_size(mode, height, is_removed):
+    resize = f'Resize<mode = "linear", coordinate_transformation_mode = "{mode}">(x, , , sizes)'
+    text = f"(float[1, 2, 4, 3] x) => (float[] y) {{ r = {resize} y = Neg(r) }}"
+    trial = Trial(text, sizes=np.array([1, 2, height, 3]))
+    trial.assert_becomes(RULE, ["Neg"] if is_removed else ["Resize", "Neg"])

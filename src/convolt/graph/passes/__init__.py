@@ -3,10 +3,13 @@
 from collections.abc import Collection
 
 from convolt.errors import InputError
+from convolt.graph.passes.activate_before_views import activate_before_views
+from convolt.graph.passes.compose_layers import compose_layers
 from convolt.graph.passes.convolve_before_upsampling import convolve_before_upsampling
 from convolt.graph.passes.detect_activation import detect_activation
 from convolt.graph.passes.detect_channel_shuffle import detect_channel_shuffle
 from convolt.graph.passes.detect_normalization import detect_normalization
+from convolt.graph.passes.detect_rotation import detect_rotation
 from convolt.graph.passes.drop_dead_channels import drop_dead_channels
 from convolt.graph.passes.expand_attention import expand_attention
 from convolt.graph.passes.expand_composites import expand_composites
@@ -18,6 +21,8 @@ from convolt.graph.passes.fold_scale import fold_scale
 from convolt.graph.passes.fold_shapes import fold_shapes
 from convolt.graph.passes.inline_branch import inline_branch
 from convolt.graph.passes.limit_suppression import limit_suppression
+from convolt.graph.passes.merge_branches import merge_branches
+from convolt.graph.passes.merge_transposes import merge_transposes
 from convolt.graph.passes.move_bytes import move_bytes
 from convolt.graph.passes.multiply_integers import dequantize_weights, multiply_integers
 from convolt.graph.passes.pool_before_widening import pool_before_widening
@@ -39,12 +44,17 @@ RULES: tuple[Rule, ...] = (
     fold_batch_norm,
     fold_scale,
     fold_pad,
+    merge_branches,
     restore_matmul,
     detect_activation,
     detect_normalization,
     detect_channel_shuffle,
+    detect_rotation,
+    merge_transposes,
+    activate_before_views,
     drop_dead_channels,
     convolve_before_upsampling,
+    compose_layers,
     pool_before_widening,
     limit_suppression,
 )
@@ -54,6 +64,8 @@ _FOR_OUR_KERNELS = (
     *_QUANTIZED,
     detect_activation,
     detect_normalization,
+    detect_rotation,
+    merge_transposes,
     restore_matmul,
 )
 PORTABLE_RULES = tuple(rule for rule in RULES if rule not in _FOR_OUR_KERNELS)

@@ -19,6 +19,14 @@ def fold_batch_norm(node: ir.Node, facts: Facts) -> Verdict:
     x = node.inputs[0] if is_op(node, "BatchNormalization") else None
     if x is None or not is_convolution(x):
         return None
+    fixed = fixed_normalization(node)
+    return fixed if isinstance(fixed, Declined) else rescaled(x, *fixed)
+
+
+def fixed_normalization(
+    node: ir.Node,
+) -> tuple[NDArray[np.float64], NDArray[np.float64]] | Declined:
+    """Return the `scale_and_shift` of a BatchNormalization node, if they are constant."""
     options = attributes(node)
     if options.get("training_mode") or len(node.outputs) > 1:
         return Declined("it uses the batch's own statistics")
@@ -27,7 +35,7 @@ def fold_batch_norm(node: ir.Node, facts: Facts) -> Verdict:
         return Declined("the statistics are not constant")
     if any(array.shape != (statistics[0].size,) for array in statistics):
         return Declined("the statistics are not one per channel")
-    return rescaled(x, *scale_and_shift(*statistics, epsilon=options.get("epsilon", 1e-5)))
+    return scale_and_shift(*statistics, epsilon=options.get("epsilon", 1e-5))
 
 
 def scale_and_shift(

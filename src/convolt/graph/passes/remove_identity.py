@@ -5,16 +5,17 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from convolt.graph.infer import Facts
-from convolt.graph.nodes import INTEGRAL, constant, is_op
+from convolt.graph.nodes import INTEGRAL, attributes, constant, is_op
 from convolt.graph.rules import Declined, Replace, Verdict
 
 
 def remove_identity(node: ir.Node, facts: Facts) -> Verdict:
-    """Remove Identity, Dropout outside training, and a Cast to the same type.
+    """Remove Identity, Dropout outside training, and a Cast or Resize that changes nothing.
 
     A Cast back from integers that were floats a moment ago goes too.
     """
-    if not is_op(node, "Identity", "Cast", "Dropout") or node.inputs[0] is None:
+    is_candidate = is_op(node, "Identity", "Cast", "Dropout") or _keeps_sizes(node, facts)
+    if not is_candidate or node.inputs[0] is None:
         return None
     x, y = node.inputs[0], node.outputs[0]
     narrowing = x.producer()
@@ -34,3 +35,15 @@ def remove_identity(node: ir.Node, facts: Facts) -> Verdict:
             return Declined(f"both {x.name} and {y.name} must keep their names")
         return Replace.by(ir.node("Identity", [x]))
     return Replace([x])
+
+
+def _keeps_sizes(node: ir.Node, facts: Facts) -> bool:
+    """Return whether a Resize is given its input's sizes, and samples each pixel at its centre."""
+    if not is_op(node, "Resize") or len(node.inputs) < 4 or node.inputs[3] is None:
+        return False
+    options, sizes = attributes(node), facts.sizes(node.inputs[0])
+    mode = options.get("coordinate_transformation_mode", "half_pixel")
+    is_plain = mode in ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
+    is_stretched = options.get("keep_aspect_ratio_policy", "stretch") == "stretch"
+    is_same = sizes is not None and sizes == facts.sizes(node.outputs[0])
+    return is_plain and is_stretched and is_same and node.inputs[2] is None

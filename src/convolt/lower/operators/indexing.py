@@ -19,7 +19,7 @@ from convolt.kernels.products.tile import LONGEST_PLAIN_RUN
 from convolt.lower.operators.resize import resample
 from convolt.lower.registry import lowering
 from convolt.plan.builder import IndexCheck, PlanBuilder
-from convolt.plan.values import Planned, Static, is_channels_last
+from convolt.plan.values import Planned, Static, Unwritten, is_channels_last
 from convolt.runtime import Call, Shape, Tensor
 
 _FUNCTIONS = {"none": None, "add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
@@ -105,7 +105,9 @@ class _Lookup:
 
 
 @lowering("Gather", dtypes=NUMBERS)
-def gather_slices(b: PlanBuilder, x: Planned, indices: Planned, *, axis: int = 0) -> Tensor:
+def gather_slices(
+    b: PlanBuilder, x: Planned, indices: Planned, *, axis: int = 0
+) -> Unwritten | Tensor:
     table, given, axis = b.tensor(x), b.tensor(indices), resolve_axis(axis, len(x.shape))
     lookup = _Lookup.of_slices(table.shape, given, axis)
     if given.is_constant and given.size:
@@ -115,9 +117,8 @@ def gather_slices(b: PlanBuilder, x: Planned, indices: Planned, *, axis: int = 0
         if step and picks == list(range(picks[0], picks[-1] + step, step)):
             return b.reshape(table.slice(axis, picks[0], len(picks), step), lookup.shape)
         if table.dtype == FLOAT32:
-            return b.reshape(
-                resample(b, table, {axis: Taps.picking(picks)}).written(), lookup.shape
-            )
+            picked = resample(b, table, {axis: Taps.picking(picks)})
+            return picked if given.rank == 1 else b.reshape(picked.written(), lookup.shape)
     return _gathered(b, table, lookup)
 
 

@@ -50,7 +50,19 @@ def identity(b: PlanBuilder, x: Planned) -> Planned:
 
 @lowering("Reshape", dtypes=NUMBERS)
 def reshape(b: PlanBuilder, x: Planned, shape: Static, *, allowzero: int = 0) -> Tensor:
-    return b.reshape(x, resolve_reshape(x.shape, integers(shape), allow_zero=bool(allowzero)))
+    source, sizes = (
+        b.tensor(x),
+        resolve_reshape(x.shape, integers(shape), allow_zero=bool(allowzero)),
+    )
+    if len(sizes) == 4 and source.reshaped(sizes) is None and not b.origin.is_final:
+        # Patches that become an image keep their channels adjacent, as its readers want them.
+        image = b.new_image(sizes, source.dtype)
+        seen = image.reshaped(source.shape)
+        axes = zip(source.shape, source.strides, seen.strides if seen else (), strict=False)
+        if seen and (sizes[1], 1, 1) in axes:
+            b.copy(source, seen)
+            return image
+    return b.reshape(source, sizes)
 
 
 @lowering("Flatten", dtypes=NUMBERS)

@@ -15,7 +15,7 @@ from convolt.lower.operators.indexing import gather_slices
 from convolt.lower.registry import lowering
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.padding import padded_with
-from convolt.plan.values import Planned, Static, integers
+from convolt.plan.values import Planned, Static, Unwritten, integers
 from convolt.runtime import Tensor
 
 
@@ -48,7 +48,7 @@ def pad(
     for axis, margin in margins.items():
         if any(margin):
             check_memory("the padding", 64 * sum(margin))
-            image = gather_slices(
-                b, image, np.pad(np.arange(image.shape[axis]), margin, cast("Any", mode)), axis=axis
-            )
+            picks = np.pad(np.arange(image.shape[axis]), margin, cast("Any", mode))
+            picked = gather_slices(b, image, picks, axis=axis)
+            image = b.tensor(picked.written()) if isinstance(picked, Unwritten) else picked
     return image
