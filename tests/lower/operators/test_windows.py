@@ -181,7 +181,14 @@ def test_a_dilated_layer_on_a_large_map(pads):
 def test_a_dilated_depthwise_layer_on_a_large_map():
     g = Graph()
     y = g.conv(
-        g.input(1, 160, 37, 50), 160, 1, 5, 3, dilations=(2, 3), pads=(4, 1, 0, 3), group=160
+        g.last(g.input(1, 160, 37, 50)),
+        160,
+        1,
+        5,
+        3,
+        dilations=(2, 3),
+        pads=(4, 1, 0, 3),
+        group=160,
     )
     assert g.check(y).count("depthwise") == 6
 
