@@ -28,7 +28,8 @@ def test_version(convolt_says):
 
 def test_profile_adds_up_each_algorithm(convolt_says):
     g = Graph()
-    onnx.save(g.model(g.conv(g.conv(g.input(1, 8, 4, 4), 8, 8, 1, 1), 8, 8, 1, 1)), "two.onnx")
+    hidden = g.op("Relu", g.conv(g.input(1, 8, 4, 4), 8, 8, 1, 1))
+    onnx.save(g.model(g.conv(hidden, 8, 8, 1, 1)), "two.onnx")
     steps, totals = convolt_says("profile two.onnx --runs 1").split("total by algorithm")
     times = re.findall(r"pointwise .*1x8x4x4 +([\d.]+)", steps)
     count, total = re.findall(r"pointwise +(\d+) +([\d.]+)", totals)[0]

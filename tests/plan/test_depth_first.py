@@ -109,7 +109,7 @@ def test_a_later_size_is_chained_once_it_recurs():
 def test_a_doubt_inside_a_chain_keeps_nan_local():
     g = Graph()
     x = g.conv(g.conv(g.input(1, 3, 200, 120), 16, 3, 3, 3), 16, 16, 3, 3)
-    y = g.conv(x, 2, 16, 1, 1)
+    y = g.conv(g.op("Relu", x), 2, 16, 1, 1)
     next(iter(g.feeds.values()))[0, 0, 100, 60] = np.nan
     assert max(assert_same_bits(g, [y], bands=4, threads=2)) == 3
     assert np.isnan(g.session(y).run(None, g.feeds)[0]).sum() == 2 * 5 * 5
