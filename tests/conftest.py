@@ -1,4 +1,5 @@
 import os
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -50,12 +51,14 @@ def _checked_rewrites():
 
 @pytest.fixture
 def spare_adders(monkeypatch):
-    """Sessions made in the test pair their products, whatever the CPU and the target."""
-    monkeypatch.setattr(
-        compiled,
-        "current_target",
-        lambda name: replace(current_target(name), has_spare_adders=True),
-    )
+    """Sessions and operators in the test pair their products, whatever the CPU and the target."""
+
+    def paired(*name):
+        return replace(current_target(*name), has_spare_adders=True)
+
+    monkeypatch.setattr(compiled, "current_target", paired)
+    monkeypatch.setattr(sys.modules[Launcher.__module__], "current_target", paired)
+    monkeypatch.setattr(launch, "planner", Launcher().planner)
 
 
 @pytest.fixture(params={t.vector_bytes: t for t in runnable_targets()}.values(), ids=str)

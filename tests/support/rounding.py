@@ -19,6 +19,7 @@ LAYERS = {
     "first 7x7": ((1, 3, 91, 100), (64, 3, 7, 7), 2, "winograd 3x3"),
     "first 5x5": ((1, 4, 120, 131), (96, 4, 5, 5), 2, "winograd 4x4"),
     "pointwise": ((1, 100, 13, 11), (200, 100, 1, 1), 1, "pointwise (paired)"),
+    "wide pointwise": ((1, 199, 30, 27), (230, 199, 1, 1), 1, "pointwise (paired)"),
     "2x2": ((1, 48, 14, 12), (160, 48, 2, 2), 2, "direct (paired)"),
 }
 

@@ -308,13 +308,25 @@ class Mask(Vec):
 
 def transposed(rows: Sequence[Vec]) -> list[Vec]:
     """Transpose a square of as many vectors as there are lanes."""
-    half = len(rows) // 2
-    low = [lane + offset for lane in range(half) for offset in (0, len(rows))]
-    high = [lane + half for lane in low]
-    square = list(rows)
-    for _ in range(len(rows).bit_length() - 1):
-        pairs = zip(square[:half], square[half:], strict=True)
-        square = [first.shuffle(picks, second) for first, second in pairs for picks in (low, high)]
+    lanes, square = len(rows), list(rows)
+    # Shuffles inside blocks of 16 bytes, and of whole blocks, are quicker than any others.
+    block = min(lanes, 16 // rows[0].dtype.itemsize)
+    both = np.arange(2 * lanes).reshape(2, -1, block)
+    zips = [half.transpose(1, 2, 0).ravel().tolist() for half in np.array_split(both, 2, -1)]
+    for _ in range(block.bit_length() - 1):
+        square = [
+            square[first].shuffle(picks, square[first + block // 2])
+            for first in range(lanes)
+            if first % block < block // 2
+            for picks in zips
+        ]
+    for _ in range((lanes // block).bit_length() - 1):
+        square = [
+            square[first].shuffle(both[:, half::2].ravel().tolist(), square[first + block])
+            for half in range(2)
+            for first in range(lanes)
+            if first // block % 2 == 0
+        ]
     return square
 
 

@@ -161,8 +161,8 @@ def _gathered(
                         continue
                     for stores in k.either(is_final):
                         if stores:
-                            lines = [top + (row + i).at_most(count - 1) for i in range(height)]
-                            tile.store(out, [out.at(slab, group, line) for line in lines], column)
+                            own = [top + (row + i).at_most(count - 1) for i in range(height)]
+                            tile.store(out, [out.at(slab, group, i) for i in own], column)
                         else:
                             tile.spill(kept, width)
         if schedule.turns_out:
@@ -217,8 +217,11 @@ def _turn_in(
     for left in k.range(0, columns, k.lanes):
         for index in k.range(0, run, k.lanes):
             inside = k.lanes_below(run - index)
-            lines = [source + (left + i).at_most(columns - 1) * stride for i in range(k.lanes)]
-            for i, vector in enumerate(transposed([(x + index).load(inside) for x in lines])):
+            line, loaded = source + left * stride + index, []
+            for i in range(k.lanes):
+                loaded.append(line.load(inside))
+                line = (left + i + 1 < columns).select(line + stride, line).opaque()
+            for i, vector in enumerate(transposed(loaded)):
                 (target + (index + i) * width + left).store(vector)
 
 

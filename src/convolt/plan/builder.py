@@ -86,6 +86,8 @@ class PlanBuilder:
     def __init__(self, setup: Setup, store: WeightStore, disabled: frozenset[str]) -> None:
         self.setup, self.disabled, self.origin = setup, disabled, Origin()
         self.steps: list[Step] = []
+        self.sharers = 1
+        """How many parts, each like the one that is being described, share its packed weights."""
         self.index_checks: list[IndexCheck] = []
         self._shared, self._own = store, WeightStore(store.setup)
         self.made: MutableMapping[Buffer, tuple[tuple[object, Any], ...]] = {}

@@ -30,14 +30,16 @@ class Part(NamedTuple):
 
 def in_parts(b: PlanBuilder, describe: Callable[..., object], parts: Sequence[Part]) -> None:
     """Add the steps of `describe(builder, x, other, out, *options)` for each part."""
+    # Weights that are constant, or the same for all, are packed once and outside the parts.
+    is_same = len({part.other for part in parts}) == 1
+    b, is_fixed = copy.copy(b), is_same or all(part.other.is_constant for part in parts)
     count, threads = len(parts), b.setup.threads
-    if count == 1 or (count % threads and count < max(_FEWEST_UNEVEN, threads // 2)):
+    b.sharers = count if is_same else 1
+    if count <= 1 or (count % threads and count < max(_FEWEST_UNEVEN, threads // 2)):
         for part in parts:
             describe(b, part.x, part.other, part.out, *part.options)
         return
     tensors = [(part.x, part.other, *part.out.tensors) for part in parts]
-    # Weights that are constant, or the same for all, are packed once and outside the parts.
-    is_fixed = parts[0].other.is_constant or len({part.other for part in parts}) == 1
     moving = [index for index in range(len(tensors[0])) if index != 1 or not is_fixed]
     shared = {x.buffer for own in tensors for x in own} | {step.result.buffer for step in b.steps}
     numbers: dict[Hashable, int] = {}
@@ -51,8 +53,8 @@ def in_parts(b: PlanBuilder, describe: Callable[..., object], parts: Sequence[Pa
             continue
         for index in moving:
             views[index] = views[index]._replace(buffer=Buffer(0))
-        inner, (x, other, *results) = copy.copy(b), views
-        inner.setup, inner.steps = replace(b.setup, threads=1), []
+        inner, (x, other, *results) = b.emptied(), views
+        inner.setup = replace(b.setup, threads=1)
         describe(inner, x, other, Mapped(part.out.expression, tuple(results)), *part.options)
         calls: list[Call] = []
         for step in inner.steps:

@@ -39,6 +39,7 @@ def product_call(
         is_gathered=window is not None or len(sources) > 1,
         inside=_share_inside(window, grid[1:]) if window and any(pads) else 1,
         integers=zero and parts[0].dtype,
+        uses=0 if parts[0].is_constant or gate or zero else b.sharers * math.prod(grid),
     )
     for _, kind in ranked(b.setup, problem, b.disabled):
         product = kind.fitted(b.setup, problem)

@@ -24,9 +24,12 @@ from convolt.runtime import Shape, Tensor, coalesce
 
 
 def windows_of(
-    b: PlanBuilder, x: Tensor, window: Window, pads: Sequence[int], output: Shape, along: int
+    b: PlanBuilder, x: Tensor, window: Window, pads: Sequence[int], output: Shape, along: int | None
 ) -> Tensor:
-    """Return a view of the windows: if need be, of a padded copy whose axis along is adjacent."""
+    """Return a view of the windows: if need be, of a padded copy whose axis along is adjacent.
+
+    Without that axis, a copy is laid out as `new_like` does it.
+    """
     lead, margins = x.rank - len(output), {}
     for axis, (pad, count, stride, span) in enumerate(
         zip(pads, output, window.strides, window.spans, strict=True), lead
@@ -36,9 +39,9 @@ def windows_of(
         kept = max(0, min(size, reach - pad) - start)
         x, before = x.slice(axis, start, kept), min(reach, max(0, pad))
         margins[axis] = before, reach - before - kept
-    along %= x.rank
-    if any(map(any, margins.values())) or (window.taps > 1 and x.strides[along] != 1):
-        order = [*(axis for axis in range(x.rank) if axis != along), along]
+    is_apart = along is not None and window.taps > 1 and x.strides[along] != 1
+    if is_apart or any(map(any, margins.values())):
+        order = None if along is None else sorted(range(x.rank), key=(along % x.rank).__eq__)
         x = padded_with(b, x, margins, b.tensor(np.zeros((), x.dtype)), order)
     return _window_view(x, window, output)
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from onnx import TensorProto
 
 import convolt
+from convolt.ops.launch import recording
 from convolt.testing import floats
 from tests.support.graphs import Graph
 from tests.support.rounding import LAYERS, Layer, distortions
@@ -77,6 +78,42 @@ def test_weights_that_come_with_the_call(change):
     layer.assert_local(x, y)
     if change is with_a_filter_of_ones:
         np.testing.assert_array_equal(y[:, 3, :8], layer.exact(x, layer.w)[:, 3, :8])
+
+
+def ignoring_channels(count):
+    def change(w):
+        w[1:, 1 : 1 + count] = 0
+        w[0] = 0
+        return w
+
+    return change
+
+
+@pytest.mark.parametrize("name", ["wide pointwise", "first 7x7"])
+@pytest.mark.parametrize(
+    "change", [lambda w: w, ignoring_channels(1), ignoring_channels(150), with_a_filter_of_ones]
+)
+def test_fast_forms_of_given_weights_stay_local(name, change):
+    layer = Layer(name, change)
+    x = np.moveaxis(np.moveaxis(np.rint(layer.x), 1, -1).copy(), -1, 1)
+    x[:, 1, :6] *= 1e7
+    x[..., 9, 9] *= 1e6
+    x[..., 14:, :] = 0
+    with recording() as plans:
+        y = convolt.conv(x, layer.w, stride=layer.strides, padding=layer.pads[0])
+    assert layer.algorithm in " ".join(step.algorithm for step in plans[0].plan.steps)
+    layer.assert_local(x, y)
+    if change is with_a_filter_of_ones:
+        np.testing.assert_array_equal(y[:, 3, 6:8, :2], layer.exact(x, layer.w)[:, 3, 6:8, :2])
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf, 1e30])
+def test_an_odd_given_weight_reaches_only_its_filter(odd):
+    layer = Layer("wide pointwise")
+    layer.w[5, 7] = odd
+    x = np.moveaxis(layer.x, 1, -1).copy()
+    y, expected = convolt.conv(x, layer.w, channels_last=True), x @ layer.w[..., 0, 0].T
+    np.testing.assert_allclose(y, expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["3x3", "pointwise"])

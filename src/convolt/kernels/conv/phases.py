@@ -8,16 +8,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from convolt.codegen import Array, ceil_div, transposed
 from convolt.kernels.conv.patch import as_volume
 from convolt.kernels.epilogue.mapped import Formula
+from convolt.kernels.filler import filler
+from convolt.kernels.movement.elementwise import elementwise
 from convolt.kernels.sweeps import tile_sweep
-from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Shape, Tensor, Work
+from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Shape, Tensor, Work, filled_by
 
 
 def phased_taps(kernel: Shape, pads: Shape) -> int:
@@ -28,22 +26,25 @@ def phased_taps(kernel: Shape, pads: Shape) -> int:
 
 
 def phased_filters(setup: Setup, filters: Tensor, pads: Shape) -> Tensor:
-    """Rearrange constant [1, outputs, inputs, *kernel] for the image that `split_phases` makes.
+    """Rearrange [1, outputs, inputs, *kernel] for the image that `split_phases` makes.
 
     The outputs are adjacent in memory, which is quickest for the tiles that are computed directly.
     """
     _, outputs, inputs, *depth, height, width = filters.shape
     taps, top, left = phased_taps(filters.shape, pads), pads[-2] % 2, pads[-1] % 2
-    lead = (1, outputs, inputs, *depth)
-
-    def make() -> NDArray[Any]:
-        even = np.zeros((*lead, 2 * taps, 2 * taps), filters.dtype)
-        even[..., top : top + height, left : left + width] = filters.contents()
-        by_phase = np.moveaxis(even.reshape(*lead, taps, 2, taps, 2), (-3, -1), (3, 4))
-        return np.moveaxis(by_phase, 1, -1).copy()
-
-    shape = (1, 4 * inputs, *depth, taps, taps, outputs)
-    return Tensor.deferred(shape, filters.dtype, make).move_axis(-1, 1)
+    joined = Tensor.empty((1, 4 * inputs, *depth, taps, taps, outputs), filters.dtype)
+    zeros = filler(joined.dtype, 0.0).view(joined.shape, (0,) * joined.rank)
+    calls = [elementwise(setup, zeros, Formula().over(joined))]
+    for phase, firsts in enumerate(itertools.product(range(2), repeat=2)):
+        source, place = filters.move_axis(1, -1), joined.slice(1, phase, inputs, 4)
+        for axis, first, pad, size in zip(
+            (-3, -2), firsts, (top, left), (height, width), strict=True
+        ):
+            own = range((first - pad) % 2, size, 2)
+            source = source.slice(axis, own.start, len(own), 2)
+            place = place.slice(axis, (own.start + pad) // 2, len(own))
+        calls.append(elementwise(setup, source, Formula().over(place)))
+    return filled_by(joined, *calls).move_axis(-1, 1)
 
 
 def split_phases(setup: Setup, x: Tensor, out: Tensor) -> Call:

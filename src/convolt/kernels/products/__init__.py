@@ -7,6 +7,7 @@ import math
 from convolt.kernels.products.bytes import Bytes
 from convolt.kernels.products.fma import Fma
 from convolt.kernels.products.paired import Paired
+from convolt.kernels.products.paired_given import PairedGiven
 from convolt.kernels.products.product import Packed, Problem, Product, Segment, Strip
 from convolt.kernels.products.scaled import PairedScaled, Scaled
 from convolt.kernels.products.shorts import PairedShorts, Shorts
@@ -28,6 +29,7 @@ __all__ = [
 PRODUCTS: tuple[type[Product], ...] = (
     Fma,
     Paired,
+    PairedGiven,
     Bytes,
     Shorts,
     PairedShorts,

@@ -33,6 +33,8 @@ class Problem(NamedTuple):
     """Whether those are written in pieces that are not whole vectors."""
     integers: DType | None = None
     """The type that holds the weights, if they are integers and the inputs bytes."""
+    uses: int = 0
+    """If the weights come with each run, which has to pack them, how many pixels repay that."""
 
     def in_words(self, dot: Dot) -> Problem:
         """Return the same work on floats, one for each word."""

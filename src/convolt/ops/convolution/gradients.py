@@ -10,13 +10,19 @@ from convolt.geometry import Placement, Window
 from convolt.kernels import gathered
 from convolt.kernels.conv import depthwise_gradient
 from convolt.kernels.epilogue.mapped import Formula, Mapped
-from convolt.ops.convolution.division import pieces
-from convolt.ops.convolution.operands import as_factor, window_view
+from convolt.ops.convolution.division import panel_spans, pieces
+from convolt.ops.convolution.operands import as_factor, share_inside, window_view
 from convolt.plan.builder import PlanBuilder
+from convolt.plan.conv import Layer
 from convolt.plan.parts import Part, in_parts
 from convolt.plan.reduction import reduce_into, reduced
 from convolt.plan.values import last_channels
+from convolt.plan.windows import windows_of
 from convolt.runtime import Shape, Tensor
+
+_MOST_INSIDE = 0.88  # of the taps, since separate products copy dy once each
+_FEWEST_SAVED = 40  # pixels
+_MOST_PRODUCTS = 25
 
 
 def weight_gradient(
@@ -26,9 +32,15 @@ def weight_gradient(
     if not (dy.size and out.size):
         b.copy(b.scalar(0), out)
         return
+    if _skips_padding(b, layer := Layer(x, out, window, placement.before, Formula().over(dy))):
+        _by_taps(b, layer)
+        return
     _, outputs, inputs, *_ = out.shape
     is_narrow = depthwise_gradient.shares_vectors(b.setup, *out.shape[:3])
-    plan, cut = _by_channels if is_narrow else _by_product, pieces(b.setup, out.shape, x, dy)
+    plan, cut = (
+        _by_channels if is_narrow else _by_product,
+        pieces(b.setup, out.shape, window, x, dy),
+    )
     is_ready = all(image.strides[1] == 1 and image.dtype == b.setup.dtype for image in (x, dy))
     if len(cut) == 1 or (is_narrow and is_ready):
         plan(b, x, dy, Formula().over(out), window, placement.before, False)
@@ -61,6 +73,9 @@ def _by_product(
 ) -> None:
     """Multiply the matrix of windows by dy."""
     groups, outputs, inputs, *kernel = out.shape
+    if _suits_rows(b, out.shape, window):
+        _by_rows(b, x, dy, out.tensor, window, pads, is_part)
+        return
     windows = window_view(b, x, window, pads, dy.shape[2:])
     left = windows.split_axis(1, groups).move_axis(0, 2 + len(kernel))
     right = as_factor(b, dy).split_axis(1, groups).move_axis(1, 0).move_axis(2, -1)
@@ -72,6 +87,68 @@ def _by_product(
     call = gathered.gathered_product(b.setup, left, 1 + len(kernel), right, result)
     b.emit("matmul", [x, dy], result, call)
     _add_slabs(b, slabs, whole)
+
+
+def _skips_padding(b: PlanBuilder, layer: Layer) -> bool:
+    """Return whether so many taps lie in the padding that each is worth a product of its own."""
+    saved = (_MOST_INSIDE - share_inside(layer)) * layer.out.tensor.size // layer.out.shape[1]
+    is_wide = layer.groups == 1 and min(layer.inputs, layer.outputs) >= 2 * b.setup.lanes()
+    return is_wide and 1 < layer.window.taps <= _MOST_PRODUCTS and saved >= _FEWEST_SAVED
+
+
+def _by_taps(b: PlanBuilder, layer: Layer) -> None:
+    """Each tap is a pointwise layer, on just the pixels for which it is inside the image."""
+    out, rank = layer.filters, len(layer.pads)
+    sums = Tensor.empty(out.shape, b.setup.dtype, [*range(3, 3 + rank), 0, 1, 2])
+    images = layer.image(b), b.floats(layer.out.tensor, adjacent=1)
+    pointwise, parts = (Window.checked((1,) * rank), (0,) * rank, True), []
+    for x, dy, place in layer._replace(filters=sums).by_tap(*images):
+        if not dy.size:
+            b.copy(b.scalar(0), place)
+            continue
+        for run in panel_spans(b.setup, layer.outputs):
+            span = 1, run.start, len(run)
+            parts.append(Part(x, dy.slice(*span), Formula().over(place.slice(*span)), pointwise))
+    in_parts(b, _by_product, parts)
+    b.copy(sums, out)
+
+
+def _suits_rows(b: PlanBuilder, shape: Shape, window: Window) -> bool:
+    (groups, outputs, inputs, *kernel), lanes = shape, b.setup.lanes()
+    width = inputs * (kernel[-1] if window.dilations[-1] == 1 else 1)
+    is_narrow = outputs < 2 * lanes and width >= 3 * lanes
+    return is_narrow and len(kernel) == 2 and groups * kernel[-1] <= _MOST_PRODUCTS
+
+
+def _by_rows(
+    b: PlanBuilder, x: Tensor, dy: Tensor, out: Tensor, window: Window, pads: Shape, is_part: bool
+) -> None:
+    """A few filters would make narrow tiles. So vectors run along the rows of the windows."""
+    groups, outputs, inputs, height, width = out.shape
+    joined = width if window.dilations[-1] == 1 else 1
+    depth, shape = dy.size // dy.shape[1], (height, outputs, joined * inputs)
+    count = gathered.slab_count(*shape, depth, is_shared=not is_part)
+    slabs = Tensor.empty((count, groups * width // joined, *shape), b.setup.dtype)
+    for group in range(groups):
+        image = b.floats(x.slice(1, group * inputs, inputs))
+        windows = windows_of(b, image, window, pads, dy.shape[2:], 1)
+        if joined > 1 and windows.strides[3] != inputs:
+            dense = b.copy(image, Tensor.empty(image.shape, image.dtype, [0, 2, 3, 1]))
+            windows = windows_of(b, dense, window, pads, dy.shape[2:], 1)
+        grads = b.floats(dy.slice(1, group * outputs, outputs)).move_axis(1, 0)
+        left = grads.broadcast_to((height, *grads.shape))
+        for number in range(width // joined):
+            taps = windows.slice(3, number * joined, joined).permute([2, 0, 4, 5, 3, 1])
+            right = b.reshape(taps, (*taps.shape[:4], joined * inputs))
+            own = slabs.slice(1, group * (width // joined) + number, 1)
+            result = Formula().over(b.reshape(own, (count, *shape)))
+            b.emit(
+                "matmul",
+                [x, dy],
+                result,
+                gathered.gathered_product(b.setup, left, 1, right, result),
+            )
+    _add_slabs(b, slabs, out.split_axis(4, width // joined).permute([0, 4, 3, 1, 5, 2]))
 
 
 def _new_slabs(b: PlanBuilder, count: int, out: Tensor) -> Tensor:

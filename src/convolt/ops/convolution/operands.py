@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from convolt.geometry import Window
+from convolt.kernels.conv.winograd.form import suits_winograd
 from convolt.plan.builder import PlanBuilder
+from convolt.plan.conv import Layer
 from convolt.plan.windows import windows_of
 from convolt.runtime import Shape, Tensor
 
@@ -14,7 +17,7 @@ def window_view(
     b: PlanBuilder, x: Tensor, window: Window, pads: Sequence[int], output: Shape
 ) -> Tensor:
     """Return [batch, channels, *kernel, *output]. Any padded copy has the layout of x."""
-    along = 1 if x.strides[1] == 1 and x.shape[1] > 1 else -1
+    along = None if x.strides[1] == 1 and x.shape[1] > 1 else -1
     return windows_of(b, b.floats(x), window, pads, output, along)
 
 
@@ -22,3 +25,13 @@ def as_factor(b: PlanBuilder, image: Tensor) -> Tensor:
     """Return an image with adjacent channels, or adjacent pixels."""
     is_planar = image.strides[-1] == 1 and image.shape[-1] > 1
     return b.floats(image, adjacent=-1 if is_planar else 1)
+
+
+def is_transformed(window: Window) -> bool:
+    """Return whether Winograd's algorithm would save much, given enough pixels."""
+    return suits_winograd(window) and max(window.strides) == 1
+
+
+def share_inside(layer: Layer) -> float:
+    """Return the share of taps that are not in the padding."""
+    return layer.taps_inside() / (layer.window.taps * math.prod(layer.out.shape[2:]))

@@ -8,14 +8,16 @@ from collections.abc import Sequence
 from convolt.codegen import ceil_div
 from convolt.geometry import Window
 from convolt.kernels.conv.planar_stem import planar_stem, suits_planar_stem
-from convolt.kernels.epilogue.mapped import Mapped
+from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.kernels.gathered import DEEPEST_SLAB, gathered_product
-from convolt.ops.convolution.operands import as_factor, window_view
+from convolt.kernels.products import Problem, ranked
+from convolt.ops.convolution.operands import window_view
 from convolt.plan.builder import PlanBuilder
-from convolt.plan.conv.columns import by_columns, suits_columns
 from convolt.runtime import Tensor
 
 _MOST_IDLE_LANES = 0.2
+_FEW_PATCHES = 64
+_MOVE_CYCLES = 6  # to transpose a vector
 
 
 def unpacked(
@@ -29,16 +31,6 @@ def unpacked(
     return any(plan(b, x, filters, window, pads, out) for plan in plans)
 
 
-def into_thin_image(
-    b: PlanBuilder, x: Tensor, filters: Tensor, window: Window, crops: Sequence[int], out: Mapped
-) -> bool:
-    """Transpose a first layer."""
-    if not suits_columns(b, x.shape, filters, crops) or out.expression or not out.tensor.size:
-        return False
-    by_columns(b, as_factor(b, x), filters, window, crops, out)
-    return True
-
-
 def _as_planes(
     b: PlanBuilder, x: Tensor, filters: Tensor, window: Window, pads: Sequence[int], out: Mapped
 ) -> bool:
@@ -49,12 +41,24 @@ def _as_planes(
     is_full = pixels >= (1 - _MOST_IDLE_LANES) * ceil_div(pixels, lanes) * lanes
     if not (window.taps == 1 and is_planar and (is_full or batch == 1) and pixels >= lanes):
         return False
+    if _pays_to_convert(b, filters, batch * pixels, ceil_div(pixels, lanes) * lanes / pixels):
+        return False
     planes = b.reshape(window_view(b, x, window, pads, tuple(sizes)), (*x.shape[:2], pixels))
     matrix = b.reshape(b.floats(filters), filters.shape[:3])
     result = out.viewed(lambda tensor: b.reshape(tensor, (1, batch, outputs, pixels)))
     left, right = matrix.broadcast_to((batch, *matrix.shape[1:])), b.floats(planes, adjacent=-1)
     b.emit("pointwise", [x, filters], out, gathered_product(b.setup, left, 1, right, result))
     return True
+
+
+def _pays_to_convert(b: PlanBuilder, filters: Tensor, pixels: int, waste: float) -> bool:
+    """Return whether a product on packed weights gains more than moving the channels costs."""
+    (_, outputs, inputs, *_), lanes = filters.shape, b.setup.lanes()
+    is_fixed = filters.is_constant
+    problem = Problem(inputs, outputs, pixels, is_fixed, inputs, uses=0 if is_fixed else pixels)
+    (packed, _), *_ = ranked(b.setup, problem, b.disabled)
+    moving = _MOVE_CYCLES * (ceil_div(inputs, lanes) + ceil_div(outputs, lanes))
+    return packed + moving < waste * inputs * outputs / lanes / 2
 
 
 def _as_planar_stem(
@@ -83,11 +87,15 @@ def _as_patches(
     left = windows.permute([0, *range(2 + rank, windows.rank), *depth])
     weights = filters.permute([0, *(axis + 1 for axis in depth), 1])
     right = b.copy(weights, Tensor.empty(weights.shape, b.setup.dtype))
-    result = out.viewed(
-        lambda t: b.reshape(t, (1, batch, outputs, math.prod(sizes))).move_axis(2, 3)
-    )
+    pixels, sums = math.prod(sizes), out
+    if batch > 1 and pixels < _FEW_PATCHES:  # the images then share each copy of the weights
+        sums = Formula().over(b.new_image(out.shape))
+        left, rank, batch, pixels = left.with_axis(0), 1 + rank, 1, batch * pixels
+    result = sums.viewed(lambda t: b.reshape(t.move_axis(1, -1), (1, batch, pixels, outputs)))
     call = gathered_product(
         b.setup, left, rank, right.broadcast_to((batch, *right.shape[1:])), result
     )
-    b.emit("patches", [x, filters], out, call)
+    b.emit("patches", [x, filters], sums, call)
+    if sums is not out:
+        b.map([sums.tensor], out)
     return True

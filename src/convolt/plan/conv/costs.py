@@ -43,6 +43,9 @@ class Outline(NamedTuple):
         problem = Problem(
             depth, filters, 0, is_fixed, channels, is_plane=True, is_ragged=self.is_ragged
         )
+        if form.planes == 1 and not self.is_constant:
+            pixels = math.prod(self.out_shape) // max(1, self.out_shape[1])
+            return problem._replace(pixels=pixels, uses=pixels, is_plane=False, is_gathered=True)
         if self.integers is None:
             return problem
         if form.planes == 1:

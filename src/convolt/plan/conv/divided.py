@@ -132,26 +132,23 @@ def by_taps(b: PlanBuilder, layer: Layer) -> Remaining:
     """Add up a pointwise layer for each tap, over just the pixels where it is inside the image."""
     if layer.groups > 1 or layer.window.taps == 1 or max(layer.window.dilations) == 1:
         return None
-    inside = math.prod(sum(outputs.length for outputs in reached) for reached in layer.reached())
+    inside = layer.taps_inside()
     pays = splitting_taps_pays(b.setup, layer.inputs, layer.out.shape, layer.window.taps, inside)
     return _taps(b, layer.image(b), layer) if pays else None
 
 
 def _taps(b: PlanBuilder, x: Tensor, layer: Layer) -> Iterator[Layer]:
-    (kernel, strides, dilations), reached = layer.window, layer.reached()
     total = b.copy(b.scalar(0), b.new_image(layer.out.shape))
-    for taps in np.ndindex(*kernel):
-        source, part, picked = x, total, layer.filters
-        for axis, (tap, stride) in enumerate(zip(taps, strides, strict=True)):
-            outputs = reached[axis][tap]
-            first = outputs.start * stride + tap * dilations[axis] - layer.pads[axis]
-            source = source.slice(2 + axis, first, outputs.length, stride)
-            part = part.slice(2 + axis, outputs.start, outputs.length)
-            picked = picked.slice(3 + axis, tap, 1)
+    for source, part, picked in layer.by_tap(x, total):
         if part.size:
             term, single = b.new_image(part.shape), Window.checked(picked.shape[3:])
             yield Layer(
-                source, picked, single, (0,) * len(kernel), Formula().over(term), zero=layer.zero
+                source,
+                picked,
+                single,
+                (0,) * len(layer.pads),
+                Formula().over(term),
+                zero=layer.zero,
             )
             b.map([term], Formula().then("Add", part).over(part))
     b.map([total], layer.out)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,23 @@ class Layer(NamedTuple):
         """Return, for each axis and tap, the outputs for which the tap lies inside the image."""
         axes = enumerate(zip(self.x.shape[2:], self.out.shape[2:], self.pads, strict=True))
         return [tap_outputs(size, n, axis, self.window, pad) for axis, (size, n, pad) in axes]
+
+    def taps_inside(self) -> int:
+        """Count those of one image's windows that are not in the padding."""
+        return math.prod(sum(outputs.length for outputs in taps) for taps in self.reached())
+
+    def by_tap(self, x: Tensor, y: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Give the pixels of an input and of a result that each tap joins, and its filters."""
+        (kernel, strides, dilations), reached = self.window, self.reached()
+        for taps in np.ndindex(*kernel):
+            source, part, picked = x, y, self.filters
+            for axis, (tap, stride) in enumerate(zip(taps, strides, strict=True)):
+                outputs = reached[axis][tap]
+                first = outputs.start * stride + tap * dilations[axis] - self.pads[axis]
+                source = source.slice(2 + axis, first, outputs.length, stride)
+                part = part.slice(2 + axis, outputs.start, outputs.length)
+                picked = picked.slice(3 + axis, tap, 1)
+            yield source, part, picked
 
     def from_offset(self, b: PlanBuilder, offset: int) -> Mapped:
         """Return out for a kernel that takes an offset from bytes, and not their zero point."""

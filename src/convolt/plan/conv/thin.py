@@ -78,10 +78,7 @@ def by_phases(b: PlanBuilder, layer: Layer) -> Remaining:
     """Run a first layer with stride 2 by Winograd's algorithm, if its kernel is large."""
     (kernel, strides, dilations), pads = layer.window, layer.pads
     is_large = strides[-2:] == (2, 2) and min(kernel[-2:]) >= 5
-    if (
-        not (is_large and layer.filters.is_constant and _is_first(layer))
-        or b.setup.dtype.kind != "f"
-    ):
+    if not (is_large and _is_first(layer) and b.setup.dtype.kind == "f"):
         return None
     batch, channels, *depth, height, width = layer.x.shape
     pitch = ceil_div(4 * channels, b.setup.lanes()) * b.setup.lanes()
