@@ -19,7 +19,7 @@ import workloads
 from convolt.bench.model_engines import Feeds, Runner, open_convolt, open_onnxruntime
 
 ENGINES = {"ONNX Runtime": open_onnxruntime, "convolt": open_convolt}
-READER, NEIGHBOUR = "ppocr6_rec", "ppocr_cls"
+READER, NEIGHBOUR = "ppocr6_rec", "shufflenet_v2_x1_0"
 UNTIMED = 10
 PIXELS = np.random.default_rng(0).standard_normal(3 * 768 * 768, np.float32)
 
