@@ -5,10 +5,9 @@ A plan is described, its weights are packed while its kernels compile, and then 
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -94,19 +93,19 @@ class Planner:
 
     def _linked(self, request: Request, *, may_draft: bool) -> tuple[LinkedPlan, bool]:
         """Return a new plan, and whether it is a draft."""
-        chains, exact = DEPTH_FIRST not in request.disabled, _exact(weakref.proxy(self), request)
+        chains, extras = DEPTH_FIRST not in request.disabled, _Extras(self, request)
         with collector_paused():
-            if may_draft and (replayed := self._replayed(request)):
+            if may_draft and (replayed := self._replayed(request, extras)):
                 plan, stencil, result_bytes = replayed
                 chains = chains and may_chain(request.setup, result_bytes)
                 if not chains or sum(result_bytes) < _LARGEST_DRAFT:
-                    return LinkedPlan(plan, exact, request.team, stencil), chains
+                    return LinkedPlan(plan, extras.exact, request.team, stencil), chains
             builder, ports = self._described(request)
             traffic = sum([step.result.buffer.nbytes for step in builder.steps])
             is_draft = chains and may_draft and traffic < _LARGEST_DRAFT
             chains, has_team = chains and not is_draft, bool(request.team)
             plan = Plan.of(builder, ports, request.threads, chains=chains, has_team=has_team)
-            return LinkedPlan(plan, exact, request.team), is_draft
+            return LinkedPlan(plan, extras.exact, request.team), is_draft
 
     def _described(self, request: Request) -> tuple[PlanBuilder, Ports]:
         store = self._store(request.setup)
@@ -117,7 +116,7 @@ class Planner:
             if compile_beside(store.pack, calls, request.threads):
                 return builder, ports  # else some weights ruled out a form, and the next is chosen
 
-    def _replayed(self, request: Request) -> Replayed | None:
+    def _replayed(self, request: Request, steps: Iterable[Step]) -> Replayed | None:
         if not isinstance(request.describe, Scripted):
             return None
         script, inputs = request.describe.script, request.describe.inputs
@@ -125,7 +124,6 @@ class Planner:
         if (recorder := self._recorders.get((setup, disabled))) is None:
             recorder = Recorder(script, setup, self._store(setup), disabled)
             self._recorders[setup, disabled] = recorder
-        steps = _LateSteps(weakref.proxy(self), request)
         return recorder.plan(inputs, request.threads, steps, has_team=bool(request.team))
 
     def _store(self, setup: Setup) -> WeightStore:
@@ -133,29 +131,26 @@ class Planner:
         return self._stores.setdefault(packing, WeightStore(packing))
 
 
-class _LateSteps:
-    """The steps of a replayed plan. They are described only if a report asks for them."""
+class _Extras:
+    """What few runs of a plan need, made once and only then."""
 
     def __init__(self, planner: Planner, request: Request) -> None:
-        self._planner, self._request = planner, request
+        self._planner, self._request = weakref.proxy(planner), request
+        self._exact: LinkedPlan | None = None
+        self._steps: list[Step] | None = None
+
+    def exact(self) -> LinkedPlan:
+        """Return the plan without fast forms."""
+        if self._exact is None:
+            direct = self._request._replace(disabled=self._request.disabled | FAST_FORMS)
+            with self._planner._lock:
+                self._exact = self._exact or self._planner._linked(direct, may_draft=False)[0]
+        return self._exact
 
     def __iter__(self) -> Iterator[Step]:
+        """Give the steps of a replayed plan, for a report."""
+        if self._steps is None:
+            with self._planner._lock:
+                builder, _ = self._planner._described(self._request)
+            self._steps = [step._replace(calls=()) for step in builder.steps]
         return iter(self._steps)
-
-    @functools.cached_property
-    def _steps(self) -> list[Step]:
-        with self._planner._lock:
-            builder, _ = self._planner._described(self._request)
-        return [step._replace(calls=()) for step in builder.steps]
-
-
-def _exact(planner: Planner, request: Request) -> Callable[[], LinkedPlan]:
-    """Return what makes the plan without fast forms, once and only if it is needed."""
-
-    @functools.cache
-    def make() -> LinkedPlan:
-        with planner._lock:
-            direct = request._replace(disabled=request.disabled | FAST_FORMS)
-            return planner._linked(direct, may_draft=False)[0]
-
-    return make

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -102,34 +103,31 @@ class Stencil:
                 else:
                     words[start + index] = ARENA_BASE
                     placed.append((start + index + 1, numbers[homes[buffer]]))
-        works = [call.work for call in calls]
         self._words, self._deaths = Numbers(words, np.int64), list(lives.values())
-        self._placed = np.array(placed, np.intp).reshape(-1, 2).T
-        self._cycles = Numbers([work.cycles for work in works], np.float64)
-        self._claims = np.array([claims or work.claims or _CLAIMS_PER_THREAD for work in works])
-        sizes = [buffer.nbytes for buffer in (*ports, *lives)]
-        self._bytes = Numbers(sizes + [work.scratch_bytes for work in works], np.int64)
-        self._edges = len(ports), len(sizes)
+        self._claims = [claims or call.work.claims or _CLAIMS_PER_THREAD for call in calls]
+        self._works = Numbers([number for call in calls for number in call.work[:3]], np.float64)
+        self._bytes = Numbers([buffer.nbytes for buffer in (*ports, *lives)], np.int64)
+        # Each of these words gets a number added: a buffer's offset, or one of the `_paces`.
+        entries = range(0, len(calls) * len(Entry), len(Entry))
+        paced = [entry + word for entry in entries for word in (Entry.GRAIN, Entry.TASK_CYCLES)]
+        placed += zip(paced, itertools.count(len(lives)))
+        self._late_words, self._late_sources = np.array(placed, np.intp).reshape(-1, 2).T.copy()
 
     def filled(self, threads: int, *, has_team: bool = False) -> Blueprint:
         """Return the blueprint for the values that the symbols have now."""
-        table, cycles = self._words.now(), self._cycles.now()
-        nbytes, (ports, scratch) = self._bytes.now().tolist(), self._edges
-        port_bytes = nbytes[:ports]
+        table, works, nbytes = (
+            self._words.now(),
+            self._works.now().tolist(),
+            self._bytes.now().tolist(),
+        )
+        tasks, cycles, scratch_bytes = works[::3], works[1::3], works[2::3]
+        ports = len(nbytes) - len(self._deaths)
         worth = _WORTH_A_TEAM_CYCLES if has_team else _WORTH_WAKING_CYCLES
-        if _CYCLES_PER_PORT_BYTE * sum(port_bytes) + cycles.sum() <= worth:
+        if _CYCLES_PER_PORT_BYTE * sum(nbytes[:ports]) + sum(cycles) <= worth:
             threads = 1
-        offsets, arena_bytes = arena.lay_out(nbytes[ports:scratch], self._deaths)
-        words, buffers = self._placed
-        table[words] += np.array(offsets, np.int64)[buffers]
-
-        # A thread claims its share of the tasks a grain at a time.
-        entries = table[: len(cycles) * len(Entry)].reshape(-1, len(Entry)).T
-        tasks, fair = entries[Entry.TASKS], cycles / (threads * self._claims if threads > 1 else 1)
-        claimed = np.minimum(np.maximum(fair, _SMALLEST_CLAIM_CYCLES), _LARGEST_CLAIM_CYCLES)
-        grains = np.rint(tasks * claimed / np.maximum(cycles, 1))
-        entries[Entry.GRAIN] = np.maximum(1, np.minimum(tasks, grains))
-        entries[Entry.TASK_CYCLES] = np.minimum(1 + cycles / np.maximum(1, tasks), 2**40)
+        late, arena_bytes = arena.lay_out(nbytes[ports:], self._deaths)
+        late += _paces(tasks, cycles, self._claims, threads)
+        table[self._late_words] += np.array(late, np.int64)[self._late_sources]
         for _, buffer in self._varying[:1]:
             buffer.symbol.tape.check_finished()
         varying = [(word, buffer.now()) for word, buffer in self._varying]
@@ -139,8 +137,8 @@ class Stencil:
             constants=self._constants + varying if varying else self._constants,
             calls=len(cycles),
             threads=threads,
-            port_bytes=port_bytes,
-            scratch_bytes=max(nbytes[scratch:], default=0),
+            port_bytes=nbytes[:ports],
+            scratch_bytes=int(max(scratch_bytes, default=0)),
             arena_bytes=arena_bytes,
         )
 
@@ -153,3 +151,19 @@ class Stencil:
         for word, buffer in blueprint.constants[len(self._constants) :]:
             table[word] += address_of(buffer.contents())
         return table
+
+
+def _paces(
+    tasks: Sequence[float], cycles: Sequence[float], claims: Sequence[int], threads: int
+) -> list[int]:
+    """Return each call's grain and cycles per task. A thread claims a grain of tasks at a time."""
+    paces: list[int] = []
+    for count, total, pieces in zip(tasks, cycles, claims, strict=True):
+        # Conditions take a third of the time of min and max, and each new size comes here.
+        claimed = total / (threads * pieces) if threads > 1 else total
+        claimed = claimed if claimed > _SMALLEST_CLAIM_CYCLES else _SMALLEST_CLAIM_CYCLES
+        claimed = claimed if claimed < _LARGEST_CLAIM_CYCLES else _LARGEST_CLAIM_CYCLES
+        grain = round(count * claimed / total) if claimed < total else int(count)
+        each = total / (count or 1)
+        paces += grain or 1, int(1 + each) if each < 2**40 else 2**40
+    return paces
