@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -49,7 +50,7 @@ def elementwise(setup: Setup, x: Tensor, out: Mapped) -> Call:
     if x.strides[-1] not in (0, 1) and along is not None and x.shape[along] >= _FEWEST_TO_TRANSPOSE:
         x, out = x.move_axis(along, -2), out.viewed(lambda t: t.move_axis(along, -2))
         *lead, rows, columns = x.shape
-        tasks = int(np.prod(lead)) * ceil_div(rows, lanes) * ceil_div(columns, _TRANSPOSE_SPAN)
+        tasks = math.prod(lead) * ceil_div(rows, lanes) * ceil_div(columns, _TRANSPOSE_SPAN)
         work = Work(tasks, 2 * cycles)
         return _transpose.call(setup, work, dtype=dtype, x=x, out=out.argument())
     work = Work(

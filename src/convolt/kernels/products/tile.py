@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -22,7 +21,7 @@ from convolt.codegen import (
 from convolt.kernels.epilogue.mapped import MappedArray, Place
 from convolt.kernels.products.dots import Dot
 from convolt.runtime import Schedule, Setup, Tensor
-from convolt.symbols import fixed
+from convolt.symbols import cached, fixed
 
 LONGEST_PLAIN_RUN = 5120
 """The greatest depth that one running sum may cover. A longer one needs `LongSums`."""
@@ -48,7 +47,7 @@ class Panels:
     folded_vectors: int = 0
 
     @staticmethod
-    @functools.lru_cache(maxsize=1024)
+    @cached(1024)
     def derive(setup: Setup, channels: int, widest: int | None = None) -> Panels:
         """Prefer wide tiles, which load least per multiplication, and equal panels."""
         lanes = setup.lanes()
@@ -61,14 +60,15 @@ class Panels:
             vectors = next((v for v in (3, 5) if needed % v != 1), vectors)
         if setup.schedule.tile_vectors and needed > _MOST_FOLDED:
             vectors = min(setup.schedule.tile_vectors, needed)
-        return Panels(lanes, vectors, needed % vectors or vectors, channels % lanes != 0)
+        last_vectors = fixed(needed % vectors or vectors)
+        return Panels(lanes, fixed(vectors), last_vectors, channels % lanes != 0)
 
     @staticmethod
     def single(channels: int) -> Panels:
         """Return one panel for all channels, which is a plain matrix."""
         return Panels(channels, 1, 1, is_ragged=False)
 
-    @functools.lru_cache(maxsize=1024)  # noqa: B019 (these are small, shared values)
+    @cached(1024)
     def folded(self, setup: Setup, channels: int, depth_unit: int) -> Panels:
         """Return the fastest fold, given a number that divides every run of input channels."""
         most = _MOST_FOLDED if setup.target.registers >= 32 else 3
@@ -81,7 +81,7 @@ class Panels:
                 and depth_unit % fold == 0
                 and vectors <= most
             ):
-                options.append(replace(self, fold=fold, folded_vectors=vectors))
+                options.append(replace(self, fold=fold, folded_vectors=fixed(vectors)))
 
         def cycles(panels: Panels) -> float:
             rows = tile_rows(replace(setup, schedule=Schedule()), panels, pixels=10**6)

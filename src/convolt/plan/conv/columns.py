@@ -15,6 +15,7 @@ from convolt.kernels.gathered import DEEPEST_SLAB, gathered_product
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.windows import sum_windows
 from convolt.runtime import Shape, Tensor
+from convolt.symbols import fixed, least, most
 
 _MOST_BANDS = 16  # each takes a step for every tap, and so time to plan
 
@@ -32,7 +33,7 @@ def by_columns(
     (_, outputs, inputs, *kernel), pixels = filters.shape, math.prod(x.shape[2:])
     left, rows = b.floats(filters).move_axis(2, -1), outputs * window.taps
     fitting = b.setup.target.l2_bytes // (b.setup.itemsize * rows * pixels)
-    step = max(1, fitting, ceil_div(x.shape[0], _MOST_BANDS))
+    step = fixed(least(max(1, x.shape[0]), most(fitting, ceil_div(x.shape[0], _MOST_BANDS) or 1)))
     for first in range(0, x.shape[0], step):
         count = min(step, x.shape[0] - first)
         right = b.reshape(x.slice(0, first, count), (count, inputs, pixels))
