@@ -21,22 +21,28 @@ def normalise_rows(
 
     Rows lie along the last axis, which is adjacent in x and in out.
     """
+    x, out = as_rows(x, out)
+    *lead, rows, length = out.shape
+    work = Work(
+        math.prod(lead) * ceil_div(rows, _ROWS),
+        x.size / setup.lanes() * (5 + len(out.expression)),
+        sweep=None if lead or not x.size else lambda: pixel_sweep([x], out, 1, _ROWS),
+    )
+    is_long = length > RUN * setup.lanes()
+    return _normalise_rows.call(
+        setup, work, is_centred, is_long, x=x, epsilon=epsilon, out=out.argument()
+    )
+
+
+def as_rows(x: Tensor, out: Mapped) -> tuple[Tensor, Mapped]:
+    """Merge the axes before the last as far as possible, in the order in which out is stored."""
     order = [*(axis for axis in out.tensor.order if axis != x.rank - 1), x.rank - 1]
     source, out = coalesce_mapped(
         [item.viewed(lambda t: t.permute(order)) for item in (Formula().over(x), out)],
         0,
         x.rank - 1,
     )
-    *lead, rows, length = out.shape
-    work = Work(
-        math.prod(lead) * ceil_div(rows, _ROWS),
-        x.size / setup.lanes() * (5 + len(out.expression)),
-        sweep=None if lead or not x.size else lambda: pixel_sweep([source.tensor], out, 1, _ROWS),
-    )
-    is_long = length > RUN * setup.lanes()
-    return _normalise_rows.call(
-        setup, work, is_centred, is_long, x=source.tensor, epsilon=epsilon, out=out.argument()
-    )
+    return source.tensor, out
 
 
 @Kernel

@@ -23,6 +23,7 @@ from convolt.graph.nodes import attributes
 from convolt.graph.passes.fold_batch_norm import scale_and_shift
 from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.kernels.normalization import normalise_rows
+from convolt.kernels.softmax import softmax_rows, suits_rows
 from convolt.lower.operators.reduce import arg_max, mean_formula
 from convolt.lower.registry import Constant, lowering
 from convolt.plan.builder import PlanBuilder
@@ -247,6 +248,13 @@ def _hardmax(b: PlanBuilder, x: Tensor, axes: Sequence[int]) -> Unwritten:
 def _softmax(b: PlanBuilder, x: Tensor, axes: Sequence[int], op_type: str) -> Unwritten:
     if op_type == "Hardmax":
         return _hardmax(b, x, axes)
+    is_row = list(axes) == [x.rank - 1] and x.strides[-1] == 1 and x.dtype == b.setup.dtype
+    if op_type == "Softmax" and is_row and suits_rows(x.shape[-1]):
+
+        def write(out: Mapped) -> Tensor:
+            return b.emit("softmax", [x], out, softmax_rows(b.setup, x, out), flops=5 * x.size)
+
+        return Unwritten(Tensor.empty(x.shape), write)
     shifted = Formula().then("Sub", reduced(b, "max", Formula().over(x), axes, Formula()))
     powers = shifted.then("Exp")
     if op_type == "Softmax":
