@@ -126,4 +126,4 @@ class _Strip(Strip):
 
 def _row_pitch(depth: int, lanes: int) -> int:
     """Leave room for the last store to overhang, and keep rows out of each other's cache sets."""
-    return (ceil_div(depth, lanes) + 1 | 1) * lanes
+    return ((ceil_div(depth, lanes) + 1) // 2 * 2 + 1) * lanes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from convolt.kernels.conv.winograd.whole import fits_planes
 from convolt.kernels.products import Problem, ranked
 from convolt.kernels.products.tile import LONGEST_PLAIN_RUN
 from convolt.runtime import Setup, Shape
-from convolt.symbols import cached
+from convolt.symbols import cached, least, most
 
 _WEIGHT_BYTES_PER_CYCLE = 7  # what a core streams from memory, while others do too
 _WORTH_A_VARIANT = 50_000.0  # cycles that another kernel must save to be worth compiling
@@ -56,7 +57,10 @@ class Outline(NamedTuple):
 
 @cached(1024)
 def winograd_forms(setup: Setup, layer: Outline, disabled: frozenset[str]) -> list[Form]:
-    """Return the forms of Winograd's algorithm that beat direct convolution, best first."""
+    """Return the forms of Winograd's algorithm that beat direct convolution, best first.
+
+    Floats take no second choice, and get none.
+    """
     (groups, filters, channels, *kernel), integers = layer.filter_shape, layer.integers
     grid, outputs = (layer.out_shape[0], *layer.out_shape[2:]), ceil_div(filters, setup.lanes())
 
@@ -84,14 +88,22 @@ def winograd_forms(setup: Setup, layer: Outline, disabled: frozenset[str]) -> li
             extra += 0 if layer.is_constant else streaming + packing
         elif integers:
             extra += count * _PIXEL_CYCLES
-        return extra + max(products, streaming) + min(products, streaming) / 4
+        return extra + most(products, streaming) + least(products, streaming) / 4
 
     sizes = itertools.product(*map(tile_sizes, kernel[-2:], layer.strides))
     forms = [
         Form((down, across), tuple(kernel), layer.strides, is_whole=integers is not None)
         for down, across in sizes
     ]
-    return list(itertools.takewhile(lambda form: form.planes > 1, sorted(forms, key=cycles)))
+    costs, faster = list(map(cycles, forms)), list[Form]()
+    while integers or not faster:
+        # Sorting would make a recorded plan depend on the order of the losers too.
+        best = costs.index(functools.reduce(least, costs))
+        if forms[best].planes == 1:
+            break
+        faster.append(forms.pop(best))
+        del costs[best]
+    return faster
 
 
 def splitting_taps_pays(setup: Setup, depth: int, out_shape: Shape, taps: int, inside: int) -> bool:

@@ -54,7 +54,7 @@ def choose_winograd(b: PlanBuilder, layer: Layer, rim: int = 0) -> Winograd | No
 
     Integers whose sums might overflow in one form try the next.
     """
-    for form in faster_forms(b, layer)[: None if layer.zero else 1]:
+    for form in faster_forms(b, layer):
         if not (layer.zero or _has_witnesses(layer, form := form._replace(rim=rim))):
             return None
         filters, problem = _stored_filters(b, layer), _outline(b, layer).problem(form)
