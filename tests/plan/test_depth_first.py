@@ -93,17 +93,23 @@ def test_large_activations_never_exist_whole():
     assert all(step.seconds > 0 for step in trace.steps)
 
 
-def test_a_later_size_is_chained_once_it_recurs():
+@pytest.mark.parametrize(("others", "runs"), [(0, 8), (16, 256)], ids=["alone", "in a stream"])
+def test_a_later_size_is_chained_once_it_recurs(others, runs):
     g, y = expanding_block(8)
     for axis in (2, 3):
         g.inputs[0].type.tensor_type.shape.dim[axis].dim_param = f"d{axis}"
     session, (name,) = g.session(y), g.feeds
     session.run(None, g.feeds)
+    for width in range(20, 20 + others):
+        session.run(None, {name: g.random(1, 3, 20, width)})
     feeds = {name: g.random(1, 3, 160, 160)}
     draft = session.trace(feeds).arena_bytes
-    first, *later = (session.run(None, feeds)[0] for _ in range(10))
+    (first,) = session.run(None, feeds)
+    for _ in range(runs - 3):
+        session.run(None, feeds)
+    assert session.trace(feeds).arena_bytes == draft
+    np.testing.assert_array_equal(session.run(None, feeds)[0], first)
     assert session.trace(feeds).arena_bytes < draft / 10
-    np.testing.assert_array_equal(later[-1], first)
 
 
 def test_a_doubt_inside_a_chain_keeps_nan_local():

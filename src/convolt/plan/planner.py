@@ -24,6 +24,8 @@ from convolt.runtime import Setup
 from convolt.runtime.compiling import compile_beside
 
 _RUNS_OF_A_DRAFT = 8
+_RUNS_OF_A_DRAFT_IN_A_STREAM = 256  # so that far fewer than one run in a hundred is planned again
+_FEWEST_IN_A_STREAM = 16  # plans
 _LARGEST_DRAFT = 2**28  # bytes that its steps write
 
 
@@ -42,7 +44,7 @@ class Planner:
     """Keeps the plans that were used last, and the weights that they share.
 
     Finding chains takes milliseconds. So any plan after the first is a draft, without them, until
-    it has run a few times.
+    it has run a few times. The drafts of a script are replayed, and not described.
     """
 
     def __init__(self, most_plans: int, most_recurring: int = 0) -> None:
@@ -64,7 +66,9 @@ class Planner:
             self.plans.move_to_end(key)
             if self._runs_of_drafts and key in self._runs_of_drafts:
                 self._runs_of_drafts[key] += 1
-                if self._runs_of_drafts[key] > _RUNS_OF_A_DRAFT:
+                is_stream = self._recorders and len(self.plans) >= _FEWEST_IN_A_STREAM
+                runs = _RUNS_OF_A_DRAFT_IN_A_STREAM if is_stream else _RUNS_OF_A_DRAFT
+                if self._runs_of_drafts[key] > runs:
                     return None
             return self.plans[key]
         except KeyError:  # also if another thread has just dropped it
