@@ -64,15 +64,25 @@ class Tape:
         self.numbers = array("d")
         self._known: dict[Hashable, Symbol] = {}
         self._guards: Guards | None = None
+        self._is_open = False
 
     @contextmanager
     def recording(self, guards: Guards) -> Iterator[None]:
-        """Collect guards. Outside this, symbols take no arithmetic."""
+        """Collect guards. Unless this or `opened` is in force, symbols take no arithmetic."""
         self._guards = guards
         try:
             yield
         finally:
             self._guards = None
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Let arithmetic on symbols give plain numbers, for work that will not be replayed."""
+        self._is_open = True
+        try:
+            yield
+        finally:
+            self._is_open = False
 
     def variable(self, value: float) -> Symbol:
         """Return a symbol to which its owner will `assign` other values."""
@@ -87,10 +97,12 @@ class Tape:
                 raise OutOfBoundsError
             numbers[symbol.slot] = value
 
-    def apply(self, function: Operator, first: Any, second: Any) -> Symbol:
+    def apply(self, function: Operator, first: Any, second: Any) -> Any:
+        value = _FUNCTIONS[function](value_of(first), value_of(second))
+        if self._is_open:
+            return value
         if self._guards is None:
             raise EscapeError
-        value = _FUNCTIONS[function](value_of(first), value_of(second))
         x, y = self._symbol(first), self._symbol(second)
         is_whole = x.kind is y.kind is int
         if not -BOUND < value < BOUND or (function is Operator.FLOOR_DIV and not is_whole):
@@ -105,9 +117,9 @@ class Tape:
     def guard(self, function: Operator, first: Any, second: Any) -> bool:
         """Return the answer of a comparison."""
         symbol = self.apply(function, first, second)
-        assert self._guards is not None
-        self._guards[symbol.slot] = symbol
-        return bool(self.numbers[symbol.slot])
+        if self._guards is not None:
+            self._guards[symbol.slot] = symbol
+        return bool(value_of(symbol))
 
     def check_finished(self) -> None:
         """A record in progress would lose track of values that are read without a guard."""

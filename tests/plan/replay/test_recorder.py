@@ -68,6 +68,18 @@ def test_a_part_that_cannot_be_recorded_is_the_only_one_lowered():
     assert [part.args[0].first.op_type for part in comparison.lowered] == ["Resize"]
 
 
+def test_such_a_part_adds_nothing_to_the_record():
+    g = Graph()
+    x = g.conv(g.input(1, 16, 9, 9, dynamic=[3]), 16, 16, 1, 1)
+    ramp = g.op("Range", np.array(0), g.op("Gather", g.op("Shape", x), np.array(3)), np.array(1))
+    y = g.op("Add", g.op("Add", g.conv(x, 16, 16, 1, 1), x), g.op("Cast", ramp, to=1))
+    comparison, slots = Comparison.of(g.model(y).SerializeToString()), []
+    for width in range(30, 50):
+        assert comparison.check_shapes((1, 16, 9, width))
+        slots.append(len(comparison._recorder._tape.numbers))
+    assert slots[5] == slots[-1]
+
+
 def arithmetic(g, x):
     shape = g.op("Shape", x)
     height, width = (g.op("Gather", shape, ints(axis)) for axis in (2, 3))

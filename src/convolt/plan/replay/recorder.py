@@ -169,7 +169,7 @@ class Recorder:
 
     def _describe(self, way: _Way) -> tuple[int, int]:
         """Lower a part on plain numbers, and give those to variables. Return as `_record` does."""
-        with self._tape.recording({}):  # it may compare the size of an earlier buffer
+        with self._tape.opened():  # it may compare the size of an earlier buffer
             b, written = self._lowered(way, has_symbols=False)
         following, results = self._follow_plain(way.fork, way.position, written)
         emitted = Emitted.of(b, _moved(results, following))
