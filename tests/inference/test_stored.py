@@ -1,6 +1,7 @@
 """Models that are stored in the cache, by CONVOLT_STORE or by `convolt warm`."""
 
 import contextlib
+import gc
 import os
 import pickle
 import subprocess
@@ -28,6 +29,8 @@ on_posix = pytest.mark.skipif(sys.platform == "win32", reason="a mapped file is 
 def _storing(monkeypatch):
     monkeypatch.setenv("CONVOLT_STORE", "1")
     yield
+    if sys.platform == "win32":
+        gc.collect()  # a caught exception keeps its test's sessions, which lock their entries
     cache.clear(archive.SUFFIX)
 
 

@@ -164,11 +164,15 @@ def store_model(recipe: Recipe, make_feeds: Callable[[list[NodeArg]], Mapping[st
     model.compute(feeds, None, None)
     is_stored = False
     if path is not None and recipe.is_unchanged(path):
-        entry = archive.read(path)
-        earlier = list(entry.contents.plans if entry else ())[1 - _MOST_SIZES :]
-        is_stored = recipe.store(path, model, feeds, earlier)
+        is_stored = recipe.store(path, model, feeds, _stored_sizes(path)[1 - _MOST_SIZES :])
     model.compile_for_other_sizes(feeds)
     return is_stored
+
+
+def _stored_sizes(path: Path) -> list[Sizes]:
+    """The entry is closed on return: Windows cannot replace a file that is mapped."""
+    entry = archive.read(path)
+    return list(entry.contents.plans if entry else ())
 
 
 def _store_if_possible(
