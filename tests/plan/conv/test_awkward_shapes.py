@@ -97,3 +97,20 @@ def test_deep_layers_are_paired_in_chunks(target, spare_adders):
     y = g.conv(g.last(g.input(1, 800, 20)), 144, 800, 7)
     residual = g.input(1, 144, 14)
     assert g.check(g.op("Relu", g.op("Add", y, residual))).count("direct (paired)") == 3
+
+
+@pytest.mark.parametrize(("sizes", "residual"), [((301,), 301), ((9, 6, 7), (9, 1, 1))], ids=str)
+def test_taps_along_a_signal_or_a_depth_use_winograd(sizes, residual):
+    g, flat = Graph(), len(sizes) - 1
+    x = g.input(2, 64, *sizes)
+    y = g.conv(x, 64, 64, 3, *[1] * flat, pads=[2, *[0] * flat, 0, *[0] * flat])
+    y = g.op("Add", y, g.input(*np.ravel(residual)))
+    assert any(name.startswith("winograd") for name in g.check(y))
+    g.feeds[x][(1, 7, 4, *[2] * flat)] = np.nan
+    assert np.isnan(g.session(y).run(None, g.feeds)[0]).sum() == 64 * 3
+
+
+def test_slices_that_an_operand_does_not_let_merge_stay_direct():
+    g = Graph()
+    y = g.conv(g.input(2, 64, 9, 6, 7), 64, 64, 3, 1, 1)
+    assert any(name.startswith("direct") for name in g.check(g.op("Add", y, g.input(6, 1))))

@@ -20,6 +20,7 @@ CANDIDATES: tuple[Callable[[PlanBuilder, Layer], Remaining], ...] = (
     thin.by_patches,
     thin.by_stem,
     divided.in_words,
+    divided.as_image,
     dense.by_winograd,
     divided.by_chunks,
     thin.by_wide_stem,

@@ -41,6 +41,45 @@ def without_idle_taps(b: PlanBuilder, layer: Layer) -> Remaining:
     return [layer._replace(filters=filters, window=smaller, pads=tuple(pads), idle_taps=idle)]
 
 
+def as_image(b: PlanBuilder, layer: Layer) -> Remaining:
+    """Winograd tiles the last two axes, so bring there the taps of a signal, or along a depth."""
+    if not isinstance(layer.x, Tensor) or len(layer.pads) == 2:
+        return None
+    flat = _as_row(layer, layer.x) if len(layer.pads) == 1 else _slices_as_rows(layer, layer.x)
+    return [flat] if flat and faster_forms(b, flat) else None
+
+
+def _as_row(layer: Layer, x: Tensor) -> Layer:
+    return layer._replace(
+        x=x.with_axis(2),
+        filters=layer.filters.with_axis(3),
+        window=layer.window.lifted(2),
+        pads=(0, *layer.pads),
+        out=layer.out.viewed(lambda tensor: tensor.with_axis(2)),
+    )
+
+
+def _slices_as_rows(layer: Layer, x: Tensor) -> Layer | None:
+    (kernel, strides, dilations), filters, sides = layer.window, layer.filters, x.shape[3:]
+    is_flat = kernel[1:] == strides[1:] == (1, 1) and sides == layer.out.shape[3:]
+    if not is_flat or any(layer.pads[1:]):
+        return None
+    views = [
+        tensor.reshaped((*tensor.shape[:3], math.prod(sides))) if tensor.shape else tensor
+        for tensor in (x, *layer.out.tensors)
+    ]
+    if not all(views):
+        return None
+    image, *results = filter(None, views)
+    return layer._replace(
+        x=image,
+        filters=filters.view(filters.shape[:-1], filters.strides[:-1]),
+        window=Window(kernel[:2], strides[:2], (dilations[0], 1)),
+        pads=layer.pads[:2],
+        out=layer.out._replace(tensors=tuple(results)),
+    )
+
+
 def by_groups(b: PlanBuilder, layer: Layer) -> Remaining:
     """Wide groups are layers in their own right, which the faster algorithms can take."""
     is_wide = min(layer.inputs, layer.outputs) >= 2 * b.setup.lanes()
