@@ -27,6 +27,7 @@ import convolt
 from convolt.accuracy import compare
 from convolt.bench import timing
 
+COMPILERS = ("Inductor", "convolt")
 MODELS = (
     "resnet18",
     "resnet50",
@@ -88,12 +89,12 @@ def awakened(model: nn.Module, side: int) -> nn.Module:
     return model.eval()
 
 
-def compilers() -> dict[str, Callable[[nn.Module], Callable]]:
-    torch._inductor.config.freezing = True
-    return {
-        "Inductor": lambda model: torch.compile(copy.deepcopy(model)),
-        "convolt": lambda model: torch.compile(copy.deepcopy(model), backend="convolt"),
-    }
+def compiled(engine: str, model: nn.Module, x: torch.Tensor) -> Callable:
+    """Freezing also changes how PyTorch captures a graph, so it is on for Inductor alone."""
+    with torch._inductor.config.patch(freezing=engine == "Inductor"):
+        result = torch.compile(copy.deepcopy(model), backend=engine.lower())
+        result(x)
+    return result
 
 
 def exported(model: nn.Module, x: torch.Tensor) -> Callable[[torch.Tensor], object]:
@@ -107,8 +108,9 @@ def exported(model: nn.Module, x: torch.Tensor) -> Callable[[torch.Tensor], obje
 
 @torch.no_grad()
 def inference(names: list[str], seconds: float) -> None:
-    for compiler in compilers().values():
-        compiler(nn.Sequential(nn.Conv2d(3, 5, 3), nn.Softmax(1)).eval())(torch.ones(1, 3, 9, 9))
+    for engine in COMPILERS:
+        small = nn.Sequential(nn.Conv2d(3, 5, 3), nn.Softmax(1)).eval()
+        compiled(engine, small, torch.ones(1, 3, 9, 9))
     rivals = ("eager", "Inductor", "session")
     tables.start(
         f"Inference at batch 1, {tables.on_threads(torch.get_num_threads())}",
@@ -125,9 +127,8 @@ def inference(names: list[str], seconds: float) -> None:
         model, side = create(name)
         model, x = awakened(model, side), torch.randn(1, 3, side, side)
         engines, waits = {"eager": model, "session": exported(model, x)}, {}
-        for engine, compiler in compilers().items():
-            start, engines[engine] = time.perf_counter(), compiler(model)
-            engines[engine](x)
+        for engine in COMPILERS:
+            start, engines[engine] = time.perf_counter(), compiled(engine, model, x)
             waits[engine] = time.perf_counter() - start
         accuracy = compare(engines["convolt"](x).numpy(), model(x).numpy())
         runners = {engine: lambda _, run=run, x=x: run(x) for engine, run in engines.items()}

@@ -94,6 +94,26 @@ def test_sizes_pass_between_regions(sessions):
     assert sessions == [2, 2]
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_attention_that_is_spelled_out_becomes_one_step(dynamic, monkeypatch):
+    steps = []
+
+    class Traced(runner.InferenceSession):
+        def run(self, names, feeds):
+            steps.extend(step.algorithm for step in self.trace(feeds).steps)
+            return super().run(names, feeds)
+
+    def attention(q, k, v, bias):
+        mixed = ((q * 0.3) @ k.mT + bias).softmax(-1) @ v
+        # This stack is not parted as it was joined.
+        return -mixed, torch.bmm(q.view(6, 5, 8), v.view(6, 8, 7)).view(3, 2, 5, 7) + 1
+
+    monkeypatch.setattr(runner, "InferenceSession", Traced)
+    tensors = image(2, 3, 5, 8), image(2, 1, 7, 8), image(2, 3, 7, 8), image(3, 5, 7)
+    assert_close(compiled(attention, dynamic=dynamic)(*tensors), attention(*tensors))
+    assert "attention" in steps
+
+
 def step(model):
     for parameter in model.parameters():
         parameter.grad = torch.ones_like(parameter)

@@ -9,6 +9,7 @@ import torch
 from torch import SymInt, Tensor, fx
 
 from convolt.dynamo.admission import is_size_arithmetic, value_of
+from convolt.dynamo.products import restore_stacks
 
 
 class Region(NamedTuple):
@@ -57,6 +58,7 @@ def extract(
     folded, weights = _ancestors(module, constants, lambda node: node.op != "placeholder")
     fold = _copy(module, weights, {}, folded, constants)
     body = _copy(module, [*constants, *inputs], read, [*derived, *nodes], results)
+    restore_stacks(body)
     return Region(fold, body), [*weights, *inputs]
 
 
