@@ -90,22 +90,15 @@ class Launcher:
             threads = thread_count(cast(int, threads))
         if schedule is not None and not isinstance(schedule, Schedule):
             raise TypeError(f"schedule must be a Schedule, got {schedule!r}")
-        arrays: list[Array] = []
-        call: tuple[Any, ...] = (describe, threads, schedule)
-        for given in inputs:
-            is_ready = type(given) is np.ndarray and given.flags.aligned and given.dtype.isnative
-            arrays.append(x := given if is_ready else as_array(given))
-            call += x.shape, x.strides, x.dtype
-        linked = self.planner.find((exact_key(options), call))
+        arrays = inputs
+        facts: list[Any] = [describe, threads, schedule, exact_key(options)]
+        for x in inputs:
+            facts += (x.shape, x.strides, x.dtype) if type(x) is np.ndarray else (None,)
+        # Kernels need no alignment, so all arrays like those of a plan can be read where they lie.
+        linked = self.planner.find(tuple(facts))
         if linked is None:
-            options = plain(options)
-            key = exact_key(options)
-            linked = self.planner.find((key, call))
-        if linked is None:
-            request = _request(
-                describe, list(map(_like, arrays)), options, threads, schedule, self._is_fast
-            )
-            linked = self.planner.make(None if key is None else (key, call), request)
+            arrays = list(map(as_array, inputs))
+            linked = self._plan(describe, arrays, plain(options), threads, schedule)
         workspace = per_thread.workspace
         if per_thread.recorded is not None:
             per_thread.recorded.append(linked)
@@ -120,6 +113,22 @@ class Launcher:
         else:
             np.copyto(given, linked.run(workspace, arrays)[0])
         return given
+
+    def _plan(
+        self,
+        describe: Describe,
+        arrays: Sequence[Array],
+        options: tuple[Any, ...],
+        threads: Threads,
+        schedule: Schedule | None,
+    ) -> LinkedPlan:
+        layouts = [fact for x in arrays for fact in (x.shape, x.strides, x.dtype)]
+        key = describe, threads, schedule, (exact := exact_key(options)), *layouts
+        if (linked := self.planner.find(key)) is not None:
+            return linked
+        tensors = list(map(_like, arrays))
+        request = _request(describe, tensors, options, threads, schedule, self._is_fast)
+        return self.planner.make(None if exact is None else key, request)
 
 
 def _request(

@@ -15,7 +15,6 @@ from convolt.plan.linked import LinkedPlan
 _MOST_BYTES_FROM_PYTORCH = 2**20
 # Unlike `torch.empty_strided`, this skips the dispatcher.
 _empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
-_address = Tensor.data_ptr
 
 
 class Direct:
@@ -32,10 +31,11 @@ class Direct:
 
     def run(self, *tensors: Tensor) -> Tensor:
         if self._plan is not None:
-            result = self._allocate()
-            addresses = [*map(_address, tensors), _address(result)]
+            result, addresses = self._allocate(), []
+            for x in (*tensors, result):  # sooner done than a comprehension
+                addresses.append(x.data_ptr())
             # A tensor of zeros may have no memory.
-            if all(addresses) and self._plan.run_at(per_thread.workspace, addresses):
+            if 0 not in addresses and self._plan.run_at(per_thread.workspace, addresses):
                 return result
         with recording() as plans:
             result = self._function(*tensors)
