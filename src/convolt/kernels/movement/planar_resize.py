@@ -105,6 +105,8 @@ def resize_planar(setup: Setup, x: Tensor, out: Mapped, rows: Taps, columns: Tap
         work,
         order,
         x.shape[-1] < lanes and order != _Order.ROWS_FIRST,
+        # A shuffle goes back and forth in short rows, which the CPU does not see as a stream.
+        order == _Order.ONLY_COLUMNS and x.shape == out.shape,
         x=x,
         out=out.argument(),
         rows=tap_table(among_used if order == _Order.COLUMNS_FIRST else rows, setup.dtype),
@@ -174,6 +176,7 @@ def _planar(
     k: KernelBuilder,
     order: _Order,
     is_narrow: bool,
+    fetches: bool,
     /,
     *,
     x: Array,
@@ -201,6 +204,8 @@ def _planar(
             places = [out.at(*point, y) for y in group]
             for offset, mask in k.vectors(width):
                 values = columns.sample(k, lines, offset, inside)
+                for line in lines if fetches else ():
+                    (line + offset + 2 * _LINES * stride).prefetch()
                 column = out.column(places[0], offset, mask)
                 for place, value in zip(places, values, strict=True):
                     column.store(place, value)
