@@ -23,7 +23,7 @@ from convolt.geometry.convolution import (
 )
 from convolt.geometry.resize import Sampling, Stretch, Taps, resize_tables, resize_taps
 from convolt.geometry.shapes import (
-    Picks,
+    Progression,
     broadcast_shape,
     resolve_axes,
     resolve_axis,
@@ -52,8 +52,8 @@ __all__ = [
     "ConvShape",
     "Padding",
     "PerAxis",
-    "Picks",
     "Placement",
+    "Progression",
     "Sampling",
     "Stretch",
     "Taps",

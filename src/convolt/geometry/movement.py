@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from convolt.errors import ShapeError
-from convolt.geometry.shapes import Picks, resolve_axes, resolve_axis, resolve_slice
+from convolt.geometry.shapes import Progression, resolve_axes, resolve_axis, resolve_slice
 from convolt.symbols import least, most
 
 Shape = tuple[int, ...]
@@ -51,7 +51,7 @@ def resolve_slices(
     ends: Sequence[int],
     axes: Sequence[int],
     steps: Sequence[int],
-) -> dict[int, Picks]:
+) -> dict[int, Progression]:
     """Return the indices kept on each sliced axis. Axes and steps may be empty."""
     axes, steps = resolve_axes(axes or range(len(starts)), len(shape)), steps or [1] * len(starts)
     if not len(starts) == len(ends) == len(axes) == len(steps):
@@ -64,14 +64,16 @@ def resolve_slices(
     }
 
 
-def split_ranges(size: int, sizes: Sequence[int], count: int, *, is_uneven: bool) -> list[Picks]:
+def split_ranges(
+    size: int, sizes: Sequence[int], count: int, *, is_uneven: bool
+) -> list[Progression]:
     """Divide an axis into parts. Without sizes they are equal, but an uneven last is smaller."""
     if not sizes and count:
         share = -(-size // count) if is_uneven else size // count
         sizes = [*[share] * (count - 1), size - share * (count - 1) if is_uneven else share]
     if sum(sizes) != size or min(sizes, default=0) < 0 or len(sizes) != count:
         raise ShapeError(f"cannot split {size} elements into {count} parts of sizes {list(sizes)}")
-    return list(map(Picks, itertools.accumulate(sizes, initial=0), sizes))
+    return list(map(Progression, itertools.accumulate(sizes, initial=0), sizes))
 
 
 def joining_axis(shapes: Sequence[Shape], axis: int) -> int:
@@ -115,7 +117,7 @@ def shuffled_channels(shape: Shape, groups: int) -> list[int]:
 class Margins(NamedTuple):
     """One axis of a padding: what negative pads leave, and what is then added around it."""
 
-    kept: Picks
+    kept: Progression
     before: int
     after: int
 
@@ -136,7 +138,7 @@ def pad_margins(
             raise ShapeError(
                 f"pads {before} and {after} remove more than the {size} elements of axis {axis}"
             )
-        kept = resolve_slice(size, most(0, -before), most(0, size + after), 1) or Picks(0, 0)
+        kept = resolve_slice(size, most(0, -before), most(0, size + after), 1) or Progression(0, 0)
         added = size + before + after - kept.length
         if added and not kept and mode != "constant":
             raise ShapeError(f"axis {axis} is empty, so mode {mode!r} has nothing to repeat")

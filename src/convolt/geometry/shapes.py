@@ -11,7 +11,7 @@ from convolt.symbols import most
 
 
 @dataclass(frozen=True)
-class Picks:
+class Progression:
     """Evenly spaced indices. Unlike those of a range, its numbers may be symbols."""
 
     start: int
@@ -19,8 +19,8 @@ class Picks:
     step: int = 1
 
     @staticmethod
-    def between(start: int, stop: int, step: int = 1) -> Picks:
-        return Picks(start, most(0, -((start - stop) // step)), step)
+    def between(start: int, stop: int, step: int = 1) -> Progression:
+        return Progression(start, most(0, -((start - stop) // step)), step)
 
     @property
     def stop(self) -> int:
@@ -78,14 +78,14 @@ def resolve_reshape(
     return tuple(sizes)
 
 
-def resolve_slice(size: int, start: int, stop: int, step: int) -> Picks:
+def resolve_slice(size: int, start: int, stop: int, step: int) -> Progression:
     """Return the indices of a slice. ONNX clamps a backward slice's start to 0; Python does not."""
     if step == 0:
         raise ShapeError("a slice's step must not be 0")
     start, stop = (edge + size if edge < 0 else edge for edge in (start, stop))
     if step > 0:
-        return Picks.between(_clamped(start, 0, size), _clamped(stop, 0, size), step)
-    return Picks.between(_clamped(start, 0, size - 1), _clamped(stop, -1, size - 1), step)
+        return Progression.between(_clamped(start, 0, size), _clamped(stop, 0, size), step)
+    return Progression.between(_clamped(start, 0, size - 1), _clamped(stop, -1, size - 1), step)
 
 
 def _clamped(edge: int, lowest: int, highest: int) -> int:

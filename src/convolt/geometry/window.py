@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convolt.errors import ShapeError
-from convolt.geometry.shapes import Picks
+from convolt.geometry.shapes import Progression
 from convolt.limits import LARGEST_WINDOW, check_limit
 from convolt.symbols import least, most
 
@@ -176,17 +176,25 @@ def transposed_phases(axis: int, window: Window, placement: Placement) -> list[P
         last = next(reaching, -1)
         taps, pad = range(last, -1, -stride // common), (last * dilation - first - crop) // stride
         phases.append(
-            Phase(first, Picks.between(first, size, stride).length, taps, dilation // common, pad)
+            Phase(
+                first,
+                Progression.between(first, size, stride).length,
+                taps,
+                dilation // common,
+                pad,
+            )
         )
     return phases
 
 
-def tap_outputs(size: int, count: int, axis: int, window: Window, pad: int) -> list[Picks]:
+def tap_outputs(size: int, count: int, axis: int, window: Window, pad: int) -> list[Progression]:
     """Return, for each tap along an axis, which of count outputs find it inside the image."""
     taps, stride, dilation = (values[axis] for values in window)
     shifts = [pad - tap * dilation for tap in range(taps)]
     return [
-        Picks.between(most(0, -(-shift // stride)), least(count, (size - 1 + shift) // stride + 1))
+        Progression.between(
+            most(0, -(-shift // stride)), least(count, (size - 1 + shift) // stride + 1)
+        )
         for shift in shifts
     ]
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from convolt.errors import ShapeError
-from convolt.geometry import Picks, broadcast_shape, resolve_axis, resolve_reshape
+from convolt.geometry import Progression, broadcast_shape, resolve_axis, resolve_reshape
 from convolt.geometry.creation import kept_diagonals
 from convolt.geometry.movement import (
     deepened_shape,
@@ -111,7 +111,7 @@ def slice_(
     return x
 
 
-def sliced(x: Array, axis: int, picks: Picks) -> Array:
+def sliced(x: Array, axis: int, picks: Progression) -> Array:
     stop = None if picks.stop < 0 else picks.stop
     return x[(*[slice(None)] * axis, slice(picks.start, stop, picks.step) if picks else slice(0))]
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from convolt.errors import ShapeError
-from convolt.geometry import Picks, resolve_axis
+from convolt.geometry import Progression, resolve_axis
 from convolt.geometry.statistics import reduced_axes
 from convolt.host.arithmetic import divide
 from convolt.host.arrays import Array, accumulator, expect_rank, extremes, integers, scalar
@@ -105,8 +105,10 @@ def _register_running(op_type: str, operation: np.ufunc) -> None:
         axis = resolve_axis(scalar("axis", axis_input), x.ndim)
         x = np.flip(x, axis) if reverse else x
         if exclusive and x.size:
-            first = np.full_like(sliced(x, axis, Picks(0, 1)), operation.identity)
-            x = np.concatenate([first, sliced(x, axis, Picks.between(0, x.shape[axis] - 1))], axis)
+            first = np.full_like(sliced(x, axis, Progression(0, 1)), operation.identity)
+            x = np.concatenate(
+                [first, sliced(x, axis, Progression.between(0, x.shape[axis] - 1))], axis
+            )
         result = operation.accumulate(x, axis, accumulator(x.dtype)).astype(x.dtype, copy=False)
         return np.flip(result, axis) if reverse else result
 

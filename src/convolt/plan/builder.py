@@ -77,7 +77,8 @@ class IndexCheck(NamedTuple):
     found: Tensor
     """Whether there is one, and its value."""
     complaint: str
-    """The message, in which {index} and {highest} are filled in."""
+    """The message, in which {index}, {lowest} and {highest} are filled in."""
+    lowest: int = 0
 
 
 class PlanBuilder:
@@ -100,6 +101,12 @@ class PlanBuilder:
     def rounds(self) -> bool:
         """Whether errors as large as those of rounding to int16 are allowed."""
         return self.setup.is_fast and ROUNDING not in self.disabled
+
+    def __copy__(self) -> PlanBuilder:
+        # Each part of a plan makes one, and this takes a fifth of the usual time.
+        b = object.__new__(type(self))
+        b.__dict__.update(self.__dict__)
+        return b
 
     def of(self, origin: Origin) -> PlanBuilder:
         """Return a builder that adds the steps of some nodes to the same plan."""

@@ -61,10 +61,10 @@ class LinkedPlan:
             return self._exact().run(workspace, inputs, trace, results)
         # The first in order, since a later node may have read what an earlier one skipped.
         pairs = zip(self.plan.index_checks, findings, strict=True)
-        (origin, size, _, complaint), (_, index) = next(pair for pair in pairs if pair[1][0])
+        (origin, size, _, complaint, lowest), (_, index) = next(p for p in pairs if p[1][0])
         raise InputError(
             f"{origin.operators[0]} node {origin.names[0]!r}: "
-            + complaint.format(highest=size - 1, index=index)
+            + complaint.format(lowest=lowest, highest=size - 1, index=index)
         )
 
     def outline(self, trace: Trace) -> list[_Array]:

@@ -114,7 +114,7 @@ CASES = {
     "a mask that two steps share": masked_twice,
     "arrays that follow the size": positions,
     "a bundle that two steps gather": gathered_twice,
-    "indices": lambda g, x: [g.op("Gather", x, g.op("ArgMax", x, axis=3), axis=1)],
+    "indices": lambda g, x: [g.op("Gather", x, g.op("ArgMax", x, axis=3), axis=2)],
     "padded average": lambda g, x: [g.op("AveragePool", x, kernel_shape=(3, 3), pads=(1,) * 4)],
     "normalisation": lambda g, x: [g.op("InstanceNormalization", x, g.random(24), g.random(24))],
     "split": lambda g, x: g.ops("Split", 3, x, axis=3, num_outputs=3),

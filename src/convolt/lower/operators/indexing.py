@@ -24,6 +24,8 @@ from convolt.runtime import Call, Shape, Tensor
 
 _FUNCTIONS = {"none": None, "add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 
+_COMPLAINT = "indices must be in [{lowest}, {highest}], got {index}"
+
 
 class _Lookup:
     """How the items of an operator, its result or its updates, correspond to places in a table."""
@@ -90,7 +92,7 @@ class _Lookup:
             if indices.is_constant:
                 _check_constant(indices, -wrap, size)
             else:
-                b.index_checks.append(IndexCheck(b.origin, size, found, _complaint(-wrap, size)))
+                b.index_checks.append(IndexCheck(b.origin, size, found, _COMPLAINT, -wrap))
                 checks.append(name_bad_index(b.setup, indices, picks[-1]))
         return picks, checks
 
@@ -213,8 +215,4 @@ def _trailed(indices: Tensor, axes: int) -> Tensor:
 def _check_constant(indices: Tensor, lowest: int, size: int) -> None:
     known = indices.unbroadcast().contents() if indices.size else np.empty(0)
     if (bad := known[(known < lowest) | (known >= size)]).size:
-        raise ShapeError(_complaint(lowest, size).format(index=bad[0]))
-
-
-def _complaint(lowest: int, size: int) -> str:
-    return f"indices must be in [{lowest}, {size - 1}], got {{index}}"
+        raise ShapeError(_COMPLAINT.format(lowest=lowest, highest=size - 1, index=bad[0]))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from convolt.codegen import FLOAT32, INT64
 from convolt.errors import ShapeError
-from convolt.geometry import Picks, broadcast_shape, resolve_axis, resolve_reshape
+from convolt.geometry import Progression, broadcast_shape, resolve_axis, resolve_reshape
 from convolt.geometry.movement import (
     deepened_shape,
     flattened_shape,
@@ -212,7 +212,7 @@ def join(b: PlanBuilder, parts: Sequence[Tensor], axis: int) -> Tensor:
     return b.emit("concat", parts, out, *calls)
 
 
-def _sliced(b: PlanBuilder, x: Planned, axis: int, picks: Picks) -> Planned:
+def _sliced(b: PlanBuilder, x: Planned, axis: int, picks: Progression) -> Planned:
     if isinstance(x, Bundle) and axis == 1 and picks and picks.step == 1:
         return x.select(list(picks))
     start, step = (picks.start if picks else 0), (picks.step if picks.length > 1 else 1)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from convolt.geometry import Picks, Window
+from convolt.geometry import Progression, Window
 from convolt.kernels.epilogue.mapped import Formula
 from convolt.kernels.products import Problem
 from convolt.kernels.products.tile import WIDEST_FOLD
@@ -160,9 +160,11 @@ def _subgrids(x: Tensor, layer: Layer, dilations: tuple[int, ...]) -> Iterator[L
         ):
             shift, start = divmod(first - pad, step)
             source = source.slice(
-                axis, start, Picks.between(start, x.shape[axis], step).length, step
+                axis, start, Progression.between(start, x.shape[axis], step).length, step
             )
-            out = out.sliced(axis, first, Picks.between(first, out.shape[axis], step).length, step)
+            out = out.sliced(
+                axis, first, Progression.between(first, out.shape[axis], step).length, step
+            )
             pads.append(-shift)
         yield layer._replace(x=source, pads=tuple(pads), out=out)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convolt.codegen import UINT8
-from convolt.geometry import Picks, Window, tap_outputs
+from convolt.geometry import Progression, Window, tap_outputs
 from convolt.kernels.epilogue.mapped import Mapped
 from convolt.plan.builder import PlanBuilder
 from convolt.plan.bundle import Bundle
@@ -50,7 +50,7 @@ class Layer(NamedTuple):
         """Of each group."""
         return self.filters.shape[2]
 
-    def reached(self) -> list[list[Picks]]:
+    def reached(self) -> list[list[Progression]]:
         """Return, for each axis and tap, the outputs for which the tap lies inside the image."""
         axes = enumerate(zip(self.x.shape[2:], self.out.shape[2:], self.pads, strict=True))
         return [tap_outputs(size, n, axis, self.window, pad) for axis, (size, n, pad) in axes]

@@ -74,7 +74,7 @@ class Emitted:
 
         def check_for(check: IndexCheck) -> IndexCheck:
             found = check.found._replace(buffer=buffer_for(check.found.buffer))
-            return check._replace(size=change(check.size), found=found)
+            return check._replace(size=change(check.size), lowest=change(check.lowest), found=found)
 
         return Emitted(
             [list(map(call_for, step)) for step in self.steps],

@@ -28,6 +28,7 @@ from convolt.symbols import Guards, Operation, OutOfBoundsError, Tape, is_symbol
 _MOST_ROUTES = 24  # of one fork
 _MOST_RECORDS_PER_PART = 16  # on average, which bounds both memory and wasted time
 _MOST_JOINED = 64
+_NOTHING = 0  # the number of what a part without steps emits
 _VARIES = object()
 
 
@@ -94,7 +95,7 @@ class Recorder:
         self._tape = Tape()
         self._walker = Walker(self._tape, len(script.parts))
         self._forks: list[_Fork] = []
-        self._emitted: list[Emitted] = []
+        self._emitted = [Emitted([], [], [])]
         self._buffers: set[Buffer] = set()
         self._samples: dict[tuple[int, int], list[Any]] = {}
         self._joined: dict[bytes, Joined] = {}
@@ -172,6 +173,8 @@ class Recorder:
         with self._tape.opened():  # it may compare the size of an earlier buffer
             b, written = self._lowered(way, has_symbols=False)
         following, results = self._follow_plain(way.fork, way.position, written)
+        if not (b.steps or b.index_checks):
+            return _NOTHING, following.number
         emitted = Emitted.of(b, _moved(results, following))
         frame, rest = emitted.taken_apart(self._buffers)
         if frame not in (moulds := way.fork.moulds):
@@ -262,7 +265,8 @@ def _taken_from(b: PlanBuilder) -> Iterator[object]:
             yield from (
                 buffer if buffer.is_constant else buffer.nbytes for _, buffer in call.buffers
             )
-    yield from (check.size for check in b.index_checks)
+    for check in b.index_checks:
+        yield from (check.size, check.lowest)
 
 
 def _made(items: Iterable[Any]) -> Iterator[Any]:
