@@ -1,6 +1,6 @@
 """Time streams of inputs whose sizes change, and print Markdown tables.
 
-Each stream runs twice, in new sessions, and the second counts: the code cache is then warm.
+A stream first runs untimed, in a session of its own, so that the code cache is warm.
 """
 
 from __future__ import annotations
