@@ -1,6 +1,8 @@
 """Race `convolt.torch` against PyTorch on a seeded draw of shapes, and print Markdown tables.
 
 Each shape runs in both memory formats, forward and with backward. Every result is checked first.
+The two take turns, and each is judged by its best round. Cases near or below the floor are timed
+again at the end, for longer. That settles which side they are on, but does not enter the means.
 """
 
 from __future__ import annotations
@@ -11,7 +13,6 @@ import itertools
 import math
 import random
 import statistics
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -28,6 +29,8 @@ WIDTHS = (16, 24, 32, 40, 48, 64, 80, 96, 112, 128, 160, 192, 256, 320, 384, 512
 MOST_ELEMENTS = 4_000_000
 MOST_PRODUCTS = 1_000_000_000
 FLOOR = 0.95
+CLOSE_CALL = 1.15
+ROUNDS, ROUNDS_AGAIN = 3, 9
 SETTINGS = {
     "NCHW": (torch.contiguous_format, False),
     "NCHW with backward": (torch.contiguous_format, True),
@@ -50,6 +53,13 @@ class Case(NamedTuple):
     def tensors(self, layout: torch.memory_format) -> list[torch.Tensor]:
         tensors = map(torch.randn, self.shapes)
         return [x.contiguous(memory_format=layout) if x.dim() == 4 else x for x in tensors]
+
+
+class Result(NamedTuple):
+    settled: float
+    first: float
+    case: Case
+    setting: str
 
 
 def image(rng: random.Random, channels: int) -> tuple[int, ...]:
@@ -138,9 +148,9 @@ def fits(function: str, case: Case) -> bool:
     return max(result, hollow[0].numel()) <= MOST_ELEMENTS and result * depth <= MOST_PRODUCTS
 
 
-def speed_up(
-    function: str, tensors: list[torch.Tensor], options: dict, *, backward: bool, seconds: float
-) -> float:
+def speed_up(function: str, case: Case, setting: str, rounds: int, seconds: float) -> float:
+    (layout, backward), options = SETTINGS[setting], case.options
+    tensors = case.tensors(layout)
     leaves = [x.detach().requires_grad_(backward) for x in tensors]
     dy = torch.randn_like(getattr(F, function)(*tensors, **options)) if backward else None
 
@@ -152,37 +162,39 @@ def speed_up(
         assert ours.shape == theirs.shape
         assert (ours - theirs).abs().max() <= 2e-4 * theirs.abs().max(), (function, options)
     runners = {"torch": functools.partial(step, F), "convolt": functools.partial(step, C)}
-    times = timing.race(runners, rounds=3, seconds=seconds)
-    return times["torch"].ms / times["convolt"].ms
+    times = timing.race(runners, rounds=rounds, seconds=seconds)
+    return times["torch"].least_ms / times["convolt"].least_ms
 
 
 def survey(function: str, seed: int, count: int, seconds: float, slowest: int) -> None:
-    ratios: dict[tuple[str, str], list[float]] = defaultdict(list)
-    results = []
-    for case in itertools.islice(draw(function, seed), count):
-        tensors = functools.cache(case.tensors)
-        for setting, (layout, backward) in SETTINGS.items():
-            ratio = speed_up(
-                function, tensors(layout), case.options, backward=backward, seconds=seconds
-            )
-            results.append((ratio, str(case), setting))
-            for kind in (case.kind, "all"):
-                ratios[kind, setting].append(ratio)
+    cases = itertools.islice(draw(function, seed), count)
+    results = [
+        Result(ratio := speed_up(function, case, setting, ROUNDS, seconds), ratio, case, setting)
+        for case, setting in itertools.product(cases, SETTINGS)
+    ]
+    for number, (_, first, case, setting) in enumerate(results):
+        if first < CLOSE_CALL:
+            settled = speed_up(function, case, setting, ROUNDS_AGAIN, seconds)
+            results[number] = Result(settled, first, case, setting)
     threads = tables.on_threads(torch.get_num_threads())
     caption = (
         f"Mean speed-up of `{function}` over PyTorch, {count} shapes of seed {seed}, {threads}"
     )
     tables.start(caption, "kind", *SETTINGS, f"at {FLOOR}x or better", "lowest")
     for kind in (*OPERATORS[function][1], "all"):
-        if every := [ratio for setting in SETTINGS for ratio in ratios[kind, setting]]:
-            means = [f"{statistics.geometric_mean(ratios[kind, s]):.2f}x" for s in SETTINGS]
-            share = statistics.mean(ratio >= FLOOR for ratio in every)
-            tables.row(kind, *means, f"{share:.1%}", f"{min(every):.2f}x")
-    print(f"\nGeometric mean {statistics.geometric_mean(ratio for ratio, *_ in results):.2f}x.")
+        if own := [result for result in results if kind in (result.case.kind, "all")]:
+            means = [mean([result for result in own if result.setting == s]) for s in SETTINGS]
+            share = statistics.mean(result.settled >= FLOOR for result in own)
+            tables.row(kind, *means, f"{share:.1%}", f"{min(r.settled for r in own):.2f}x")
+    print(f"\nGeometric mean {mean(results)}.")
     if slowest:
         tables.start(f"The slowest cases of `{function}`", "case", "setting", "speed-up")
-        for ratio, name, setting in sorted(results)[:slowest]:
-            tables.row(name, setting, f"{ratio:.2f}x")
+        for ratio, _, case, setting in sorted(results, key=lambda r: r.settled)[:slowest]:
+            tables.row(str(case), setting, f"{ratio:.2f}x")
+
+
+def mean(results: list[Result]) -> str:
+    return f"{statistics.geometric_mean(result.first for result in results):.2f}x"
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ class Timing:
     """The median over the rounds of each round's median."""
     spread: float
     """Half the distance between the rounds' quartiles, as a share of the median."""
+    least_ms: float
+    """The lowest of the rounds' medians, which a busy machine disturbs least."""
 
 
 def _wall_seconds(run: Callable[[int], object], count: int) -> float:
@@ -52,4 +54,4 @@ def _summary(medians: list[float]) -> Timing:
     low, middle, high = (
         statistics.quantiles(medians, method="inclusive") if len(medians) > 1 else medians * 3
     )
-    return Timing(middle, (high - low) / 2 / middle)
+    return Timing(middle, (high - low) / 2 / middle, min(medians))

@@ -79,6 +79,13 @@ def test_deep_layers_give_the_same_bits_however_they_are_divided(channels, side,
     np.testing.assert_array_equal(*results)
 
 
+@pytest.mark.parametrize("pads", [(0, 0, 0, 0), (4, 7, 4, 3)])
+def test_small_subgrids_are_stacked_for_winograd(pads):
+    g, size = Graph(), (32 - pads[0] - pads[2] + 1, 46 - pads[1] - pads[3] + 3)
+    y = g.conv(g.input(2, 128, *size), 96, 128, 3, 3, dilations=(4, 6), pads=pads)
+    assert 4 <= uses(g.check(g.op("Relu", y)), "winograd") <= 12
+
+
 @pytest.mark.parametrize(("dilation", "stride", "layers"), [(12, 1, 9), (13, 2, 9), (24, 1, 1)])
 def test_wide_dilations_go_tap_by_tap(dilation, stride, layers):
     g = Graph()

@@ -38,33 +38,35 @@ _Source = Callable[[Band, Tensor, Window, Shape], tuple[Tensor, Shape]]
 def forward(
     b: PlanBuilder, x: Tensor, filters: Tensor, window: Window, placement: Placement, out: Mapped
 ) -> None:
-    pads = placement.before
-    if _has_thin_rows(b, x, filters, window):
-        x, filters, window, pads = _as_one_plane(b, x, filters, window, pads)
-        _divided(b, _plain, x, filters, out, window, pads, Band.under)
-        return
-    if unpacked(b, x, filters, window, pads, out) or _in_planes(b, x, filters, window, pads, out):
-        return
-    _divided(b, _plain, x, filters, out, window, pads, Band.under)
+    _forward(b, x, filters, window, placement.before, out)
 
 
 def transposed(
     b: PlanBuilder, x: Tensor, filters: Tensor, window: Window, placement: Placement, out: Mapped
 ) -> None:
-    if suits_columns(b, x.shape, filters, placement.before) and out.tensor.size:
-        _into_thin_image(b, x, filters, window, placement.before, out)
-        return
-    if max(window.strides) == 1:
-        flipped = filters
+    crops = placement.before
+    if suits_columns(b, x.shape, filters, crops) and out.tensor.size:
+        _into_thin_image(b, x, filters, window, crops, out)
+    elif max(window.strides) > 1:
+        _divided(b, _adjoint, x, filters, out, window, crops, Band.reaching)
+    else:
         for axis, taps in enumerate(window.kernel, 3):
-            flipped = flipped.slice(axis, taps - 1, taps, -1)
-        pads = [span - 1 - crop for span, crop in zip(window.spans, placement.before, strict=True)]
-        if any(plan(b, x, flipped, window, pads, out) for plan in (unpacked, _in_planes)):
-            return
-    _divided(b, _adjoint, x, filters, out, window, placement.before, Band.reaching)
+            filters = filters.slice(axis, taps - 1, taps, -1)
+        pads = tuple(span - 1 - crop for span, crop in zip(window.spans, crops, strict=True))
+        _forward(b, x, filters, window, pads, out)
 
 
-def _has_thin_rows(b: PlanBuilder, x: Tensor, filters: Tensor, window: Window) -> bool:
+def _forward(
+    b: PlanBuilder, x: Tensor, filters: Tensor, window: Window, pads: Shape, out: Mapped
+) -> None:
+    if _has_thin_rows(x, filters, window):
+        x, filters, window, pads = _as_one_plane(b, x, filters, window, pads)
+    elif any(plan(b, x, filters, window, pads, out) for plan in (unpacked, _in_planes)):
+        return
+    _divided(b, _plain, x, filters, out, window, pads, Band.under)
+
+
+def _has_thin_rows(x: Tensor, filters: Tensor, window: Window) -> bool:
     """Return whether a small first layer finds each row of a window in one run of memory."""
     (groups, _, inputs, *kernel), is_dense = filters.shape, x.is_dense([x.rank - 1, 1])
     is_small = 1 < kernel[-1] <= _WIDEST_THIN_ROW and window.dilations[-1] == 1

@@ -13,6 +13,7 @@ CANDIDATES: tuple[Callable[[PlanBuilder, Layer], Remaining], ...] = (
     divided.without_idle_taps,
     divided.by_groups,
     divided.by_subgrids,
+    divided.by_stacked_subgrids,
     divided.by_taps,
     thin.by_planes,
     thin.by_sliding,

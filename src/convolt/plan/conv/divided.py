@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,6 +24,7 @@ from convolt.runtime import Tensor
 
 _MOST_SEPARATE_GROUPS = 8
 _MOST_SUBGRIDS = 400
+_SMALLEST_STACKED = 6  # pixels on a side. With fewer, skipping the padding saves more.
 _FEWEST_IN_SUBGRID = 2**15  # elements, to be worth a step
 
 
@@ -150,6 +153,42 @@ def by_subgrids(b: PlanBuilder, layer: Layer) -> Remaining:
         one = plain._replace(out=layer.out.sliced(2, 0, sides[0]).sliced(3, 0, sides[1]))
         pays = smallest >= 7 and layer.groups == 1 and bool(faster_forms(b, one))
     return _subgrids(layer.image(b), plain, dilations) if pays else None
+
+
+def by_stacked_subgrids(b: PlanBuilder, layer: Layer) -> Remaining:
+    """Sub-grids too small to repay reading the weights share them, as the slices of a volume."""
+    (kernel, strides, dilations), (batch, channels, *sizes) = layer.window, layer.out.shape
+    is_dense = layer.groups == 1 and b.setup.dtype.kind == "f" and strides == (1, 1)
+    if not (is_dense and dilations[-1] > 2 and math.prod(dilations) <= _MOST_SUBGRIDS):
+        return None
+    sides = [size // step for size, step in zip(sizes, dilations, strict=True)]
+    if min(sides) < _SMALLEST_STACKED or any(map(operator.lt, layer.x.shape[2:], dilations)):
+        return None
+    volume = layer._replace(window=Window.checked((1, *kernel)), filters=layer.filters.with_axis(3))
+    stack = Formula().over(Tensor.empty((batch, channels, dilations[1], *sides)))
+    if not faster_forms(b, volume._replace(out=stack)):
+        return None
+    x = layer.image(b)
+
+    def stacked(first: Layer, count: int) -> Layer:
+        def view(grid: Tensor) -> Tensor:
+            shape, steps = grid.shape, grid.strides
+            column = steps[3] // dilations[1]
+            return grid.view((*shape[:2], count, *shape[2:]), (*steps[:2], column, *steps[2:]))
+
+        return volume._replace(
+            x=view(first.image(b)), pads=(0, *first.pads), out=first.out.viewed(view)
+        )
+
+    grids, step = list(_subgrids(x, layer, dilations)), dilations[1]
+    runs = [
+        list(run)
+        for start in range(0, len(grids), step)
+        for _, run in itertools.groupby(
+            grids[start : start + step], lambda grid: (grid.pads, grid.x.shape, grid.out.shape)
+        )
+    ]
+    return [stacked(run[0], len(run)) for run in runs]
 
 
 def _subgrids(x: Tensor, layer: Layer, dilations: tuple[int, ...]) -> Iterator[Layer]:
