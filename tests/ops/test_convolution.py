@@ -123,6 +123,7 @@ LAYERS = {
     "few filters": ((2, 40, 9, 11), (7, 40, 3, 2), {"padding": (1, 0)}),
     "few dilated filters": ((2, 100, 9, 8), (6, 50, 2, 3), {"groups": 2, "dilation": 2}),
     "much padding": ((3, 33, 7, 9), (40, 33, 3, 3), {"dilation": (7, 4), "padding": (7, 4)}),
+    "mostly padding": ((1, 20, 7, 7), (18, 20, 3, 3), {"dilation": 6, "padding": 6}),
     "colours in parts": ((1, 3, 150, 131), (40, 3, 3, 3), {"stride": 2, "padding": (1, 2)}),
     "large first layer": ((1, 3, 61, 70), (64, 3, 7, 6), {"stride": 2, "padding": (3, 2)}),
     "deep pointwise": ((2, 256, 20, 21), (200, 256, 1, 1), {}),

@@ -289,4 +289,5 @@ def _turn_out(
             inside = k.lanes_below(rows - row)
             for step in k.range((columns - left).at_most(k.lanes)):
                 place = out.moved(start, -2, left + step)
+                out.prefetch(place, top + row + 4 * k.lanes, 2)
                 out.column(place, top + row, inside).store(place, (square + step * k.lanes).load())

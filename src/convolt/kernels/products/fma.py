@@ -24,6 +24,7 @@ from convolt.kernels.products.tile import (
 from convolt.kernels.sums import guard_sums
 from convolt.runtime import KernelBuilder, Setup, Tensor, filled_by
 
+_USES_OF_A_FOLD = 300  # pixels, which repay packing its weights one by one
 _MOST_PLANE_ROWS = 14  # these lie a constant apart, and so share one pointer
 
 
@@ -53,7 +54,7 @@ class Fma(Product):
             is_narrow = setup.itemsize * problem.depth * panels.width > setup.target.l2_bytes * 0.6
         if is_narrow:
             panels = Panels.derive(setup, problem.channels, 2)
-        else:
+        elif not 0 < problem.uses < _USES_OF_A_FOLD:
             panels = panels.folded(setup, problem.channels, problem.unit)
         return cls(panels, problem.depth > LONGEST_PLAIN_RUN and setup.dtype.kind == "f")
 

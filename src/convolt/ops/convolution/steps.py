@@ -15,7 +15,12 @@ from convolt.kernels.conv.planar_depthwise import planar_depthwise, suits_planar
 from convolt.kernels.conv.stem import suits_stem
 from convolt.kernels.epilogue.mapped import Formula, Mapped
 from convolt.ops.convolution.division import panel_spans, pieces, spans
-from convolt.ops.convolution.operands import as_factor, is_transformed
+from convolt.ops.convolution.operands import (
+    as_factor,
+    is_transformed,
+    share_inside,
+    with_taps_apart,
+)
 from convolt.ops.convolution.unpacked import unpacked
 from convolt.plan.bands import Band
 from convolt.plan.builder import PlanBuilder
@@ -26,6 +31,7 @@ from convolt.runtime import Shape, Tensor
 
 _FEW_PIXELS = 400
 _WIDEST_THIN_ROW = 4  # taps. Larger windows have faster plans.
+_MOSTLY_PADDING = 0.65  # below this share inside the image, a layer may go tap by tap
 _MOST_OVERLAP = 2  # rows
 _GROWTH = 4  # of weights, in Winograd's transform
 
@@ -110,14 +116,17 @@ def _into_thin_image(
 def _plain(
     b: PlanBuilder, x: Tensor, filters: Tensor, out: Mapped, window: Window, pads: Shape
 ) -> None:
-    convolve(b, Layer(x, filters, window, pads, out))
+    layer = Layer(x, filters, window, pads, out)
+    if max(window.dilations) > 1 and out.tensor.size and share_inside(layer) < _MOSTLY_PADDING:
+        layer = layer._replace(filters=with_taps_apart(b, filters))
+    convolve(b, layer)
 
 
 def _adjoint(
     b: PlanBuilder, x: Tensor, filters: Tensor, out: Mapped, window: Window, crops: Shape
 ) -> None:
     placement = Placement(crops, (0,) * len(crops), out.shape[2:])
-    convolve_transposed(b, x, filters, window, placement, out)
+    convolve_transposed(b, x, with_taps_apart(b, filters), window, placement, out)
 
 
 def _divided(
