@@ -116,7 +116,7 @@ class Mapped(NamedTuple):
         return self.viewed(lambda tensor: tensor.slice(axis, start, count, step))
 
     def overwritable(self) -> tuple[Buffer, ...]:
-        """Return the tensor's buffer, and that of an operand which lies just as it does, or none."""
+        """Return the buffers of the tensor and of an operand that lies just as it does, or none."""
         own, *operands = self.tensors
         for x in operands:
             if not x.is_constant and x[1:] == own[1:] and x.buffer.nbytes == own.buffer.nbytes:
