@@ -83,10 +83,10 @@ class Scaled(Product):
         if not (is_possible and 4 <= problem.depth <= _DEEPEST):
             return math.inf
         products = cls.kind.estimate(setup, problem._replace(integers=INT16, is_plane=True))
-        inputs = problem.depth / setup.lanes() * (1.4 if problem.is_gathered else 1)
+        inputs = problem.depth / setup.lanes() * (2 if problem.is_gathered else 1)
         waiting = 100 / (10 if problem.is_plane else min(10, max(1, problem.pixels)))
         outputs = ceil_div(problem.channels, setup.lanes())
-        return (products + 3 * inputs + outputs + waiting) * _BESIDE_FLOATS
+        return (products + 3 * inputs + 2 * outputs + waiting) * _BESIDE_FLOATS
 
     @classmethod
     def fitted(cls, setup: Setup, problem: Problem) -> Self:
