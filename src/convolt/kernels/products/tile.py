@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from convolt.codegen import (
+    CACHE_LINE,
     Builder,
     DType,
     Index,
@@ -162,10 +163,10 @@ class Prefetcher:
     def __init__(self, start: Pointer, step: Int) -> None:
         self._next, self._step = Variable(start), step
 
-    def advance(self) -> None:
+    def advance(self, steps: int = 1) -> None:
         pointer = self._next.get()
         pointer.prefetch(level=2)
-        self._next.set(pointer + self._step)
+        self._next.set(pointer + self._step * steps)
 
 
 class Tile:
@@ -231,17 +232,19 @@ class Tile:
     ) -> None:
         """Take depth adjacent input elements. Packed weights have a constant row stride."""
 
-        def step(index: Int) -> None:
+        def step(index: Int, ahead: int = 1) -> None:
             row = weights + index * row_stride
             self.step([p + index for p in inputs], row, dot, is_packed=isinstance(row_stride, int))
-            for prefetcher in prefetchers:
-                prefetcher.advance()
+            for prefetcher in prefetchers if ahead else ():
+                prefetcher.advance(ahead)
 
         unrolled = max(_UNROLL, self._fold)
+        is_narrow = len(self.sums[0]) * self._k.target.vector_bytes <= CACHE_LINE
+        turn = 2 if is_narrow and self._fold == 1 else 1  # steps for each prefetch
         whole = depth - depth % unrolled
         for start in self._k.range(0, whole, unrolled):
             for offset in range(0, unrolled, self._fold):
-                step(start + offset)
+                step(start + offset, 0 if offset % turn else turn)
         if self._fold < unrolled and (isinstance(depth, Int) or whole != depth):
             for index in self._k.range(whole, depth, self._fold):
                 step(index)
