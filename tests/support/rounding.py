@@ -12,6 +12,7 @@ BOUND = 1e-4  # of the sum of the products' sizes
 LAYERS = {
     "3x3": ((1, 24, 21, 30), (40, 24, 3, 3), 1, "winograd 4x4"),
     "deep 3x3": ((1, 128, 22, 19), (96, 128, 3, 3), 1, "winograd"),
+    "few tiles": ((1, 150, 7, 6), (170, 150, 3, 3), 1, "winograd"),
     "5x5": ((2, 32, 21, 20), (48, 32, 5, 5), 1, "winograd 2x2"),
     "stride 2": ((1, 128, 45, 40), (128, 128, 3, 3), 2, "winograd"),
     "grouped": ((1, 144, 20, 27), (144, 16, 3, 3), 1, "winograd"),

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from convolt.codegen import current_target
 from tests.support.graphs import Graph
 
 
@@ -191,3 +192,13 @@ def test_a_residual_is_overwritten_only_when_it_is_dead(spare_adders, pixels, is
         skip = g.op("Concat", total, skip, axis=3) if is_read_later else total
     g.op("Conv", skip, g.weight(8, 70, 1, 1))
     g.check()
+
+
+@pytest.mark.parametrize("shape", [(1, 7, 7), (1, 8, 7), (2, 4, 8), (1, 4, 13), (3, 4, 4)])
+@pytest.mark.parametrize(("channels", "filters"), [(160, 192), (129, 203)])
+def test_filters_of_a_small_map_are_transformed_late(shape, channels, filters):
+    g = Graph()
+    x = g.input(shape[0], channels, *shape[1:])
+    g.op("Relu", g.conv(x, filters, channels, 3, 3, pads=[1] * 4))
+    is_late = "winograd 4x4 (late)" in g.check()
+    assert is_late == (current_target().vector_bytes == 64)

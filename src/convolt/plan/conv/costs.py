@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 from convolt.codegen import INT16, DType, ceil_div
+from convolt.kernels.conv.winograd import late
 from convolt.kernels.conv.winograd.form import Form, tile_sizes
 from convolt.kernels.conv.winograd.whole import fits_planes
 from convolt.kernels.products import Problem, ranked
@@ -77,12 +78,14 @@ def winograd_forms(setup: Setup, layer: Outline, disabled: frozenset[str]) -> li
             count * pixel_cycles,
             form.planes * problem.depth * outputs / per_word / product.depth_per_row,
         )
+        if form.is_late:
+            products, vectors = (channels * outputs * n for n in (late.CYCLES, math.prod(kernel)))
         streaming = vectors * setup.target.vector_bytes / _WEIGHT_BYTES_PER_CYCLE
         packing, extra = _PACKING_CYCLES * vectors, _WORTH_A_VARIANT / groups
         is_cached = vectors * setup.target.vector_bytes <= setup.target.l2_bytes * 0.8
         if is_cached and not layer.is_constant:  # often one of a layer's many parts
             streaming, packing, extra = streaming / 4, packing / 3, extra / 16
-        extra = 0.0 if form.sides == [6, 6] else extra
+        extra = 0.0 if form.sides == [6, 6] and not form.is_late else extra
         if form.planes > 1:
             extra += count * (inputs + outputs) * _TRANSFORM_CYCLES
             extra += 0 if layer.is_constant else streaming + packing
@@ -95,6 +98,9 @@ def winograd_forms(setup: Setup, layer: Outline, disabled: frozenset[str]) -> li
         Form((down, across), tuple(kernel), layer.strides, is_whole=integers is not None)
         for down, across in sizes
     ]
+    is_float = layer.is_constant and not integers
+    if is_float and late.suits(setup, tuple(kernel), layer.strides, grid):
+        forms.append(late.FORM)
     costs, faster = list(map(cycles, forms)), list[Form]()
     while integers or not faster:
         # Sorting would make a recorded plan depend on the order of the losers too.

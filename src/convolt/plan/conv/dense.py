@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from convolt.kernels.conv.winograd import whole
+from convolt.kernels.conv.winograd import late, whole
 from convolt.kernels.conv.winograd.form import Form, suits_winograd
 from convolt.kernels.conv.winograd.kernel import winograd
 from convolt.kernels.conv.winograd.weights import WinogradWeights, pack_winograd
@@ -58,8 +58,9 @@ def choose_winograd(b: PlanBuilder, layer: Layer, rim: int = 0) -> Winograd | No
         if not (layer.zero or _has_witnesses(layer, form := form._replace(rim=rim))):
             return None
         filters, problem = _stored_filters(b, layer), _outline(b, layer).problem(form)
-        for _, kind in ranked(b.setup, problem, b.disabled):
-            product = kind.fitted(b.setup, problem)
+        kinds = [] if form.is_late else ranked(b.setup, problem, b.disabled)
+        products = [kind.fitted(b.setup, problem) for _, kind in kinds]
+        for product in products or [late.product(b.setup, layer.outputs)]:
             if (weights := b.derived(pack_winograd, filters, form, product)) is not None:
                 return Winograd(form, product, weights)
     return None

@@ -24,6 +24,8 @@ class Form(NamedTuple):
     """The taps at each end of both axes that have no weights for some channels."""
     is_whole: bool = False
     """Whether it works on integers, and so is exact."""
+    is_late: bool = False
+    """Whether its filters are transformed as they are used: see `late`."""
 
     @property
     def taps(self) -> list[int]:
@@ -70,7 +72,7 @@ class Form(NamedTuple):
         return math.prod(grid[:-2]) * math.prod(map(ceil_div, grid[-2:], self.sizes))
 
     def __str__(self) -> str:
-        return "winograd {}x{}".format(*self.sizes)
+        return "winograd {}x{}".format(*self.sizes) + " (late)" * self.is_late
 
 
 def tile_sizes(taps: int, stride: int) -> list[int]:

@@ -35,6 +35,7 @@ from convolt.kernels.conv.pixels import Pixels, pixels_argument
 from convolt.kernels.conv.winograd import whole
 from convolt.kernels.conv.winograd.form import Form
 from convolt.kernels.conv.winograd.guard import Guard, guard_argument
+from convolt.kernels.conv.winograd.late import multiply_late
 from convolt.kernels.conv.winograd.schedule import Division, WinogradSchedule
 from convolt.kernels.conv.winograd.transforms import Matrix, collect_outputs, spread_inputs
 from convolt.kernels.conv.winograd.weights import WinogradWeights
@@ -222,7 +223,16 @@ def _winograd(
         def products_of(panel: Int, plane: Index, start: Int = start) -> Pointer:
             return products + ((panel - start) * form.planes + plane) * schedule.product_plane
 
-        for plane in k.range(form.planes):
+        for panel in k.range(start, stop) if form.is_late else ():
+            multiply_late(
+                k,
+                form,
+                weights.at(group, panel),
+                schedule.depth,
+                lambda plane, tile: _strip(k, schedule, plane, k.integer(0)).at(k.integer(0), tile),
+                functools.partial(products_of, panel),
+            )
+        for plane in () if form.is_late else k.range(form.planes):
             with k.when(is_new):
                 for index in k.range(0, count, schedule.rows):
                     strip = _strip(k, schedule, plane, index)

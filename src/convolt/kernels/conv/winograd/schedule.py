@@ -9,6 +9,7 @@ from convolt.codegen import (
     ceil_div,
 )
 from convolt.kernels.conv.winograd.form import Form
+from convolt.kernels.conv.winograd.late import MOST_TILES
 from convolt.kernels.products import Product
 from convolt.runtime import Setup
 
@@ -29,6 +30,8 @@ class WinogradSchedule:
     def derive(
         setup: Setup, form: Form, depth: int, product: Product, channels: int, tiles: int
     ) -> WinogradSchedule:
+        if form.is_late:
+            return WinogradSchedule(form, depth, MOST_TILES, 1, product)
         # Weights beyond L2 are read again for each block, so those blocks are large.
         weights = form.planes * depth * channels // product.depth_per_row
         is_small = setup.itemsize * weights <= setup.target.l2_bytes // 2

@@ -46,7 +46,11 @@ def pack_winograd(setup: Setup, filters: Tensor, form: Form, product: Product) -
 
     if filters.is_constant:
         ignored = Tensor.deferred(counts.shape, counts.dtype, judged)
-    return WinogradWeights(ignored, product.pack(setup, _transformed(setup, taps, form)), filters)
+    if form.is_late:
+        planes = pack_panels(setup, panels, [filters.move_axis(1, -1)]).with_axis(2)
+    else:
+        planes = _transformed(setup, taps, form)
+    return WinogradWeights(ignored, product.pack(setup, planes), filters)
 
 
 def _proven(filters: Tensor, form: Form, planes: Tensor) -> Tensor:
