@@ -120,6 +120,7 @@ LAYERS = {
     "pointwise with stride": ((2, 20, 16, 15), (70, 20, 1, 1), {"stride": 2}),
     "patches": ((2, 3, 17, 22), (18, 3, 4, 5), {"stride": (4, 5)}),
     "many patches": ((2, 3, 37, 33), (18, 3, 4, 4), {"stride": 4}),
+    "few strided filters": ((2, 50, 6, 9), (7, 50, 1, 1), {"stride": 2}),
     "few filters": ((2, 40, 9, 11), (7, 40, 3, 2), {"padding": (1, 0)}),
     "few dilated filters": ((2, 100, 9, 8), (6, 50, 2, 3), {"groups": 2, "dilation": 2}),
     "much padding": ((3, 33, 7, 9), (40, 33, 3, 3), {"dilation": (7, 4), "padding": (7, 4)}),

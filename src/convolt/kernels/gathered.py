@@ -73,6 +73,8 @@ def gathered_product(setup: Setup, left: Tensor, row_axes: int, right: Tensor, o
         blocks = min(ceil_div(blocks, even) * even, ceil_div(rows, 2 * height))
     block = ceil_div(rows, blocks * height) * height
     turns_out = out.tensor.strides[-1] != 1 and columns > 1
+    turns_right, by_depth = right.strides[-1] != 1 and columns > 1, _axes(right, 1, right.rank - 1)
+    assert not turns_right or by_depth.strides[-1] == 1, "no axis of the right operand is adjacent"
     work = Work(
         others * ceil_div(rows, block),
         others / slabs * ceil_div(rows, height) * (depth + 8) * tile_cycles(height, panels),
@@ -82,10 +84,10 @@ def gathered_product(setup: Setup, left: Tensor, row_axes: int, right: Tensor, o
     return _gathered.call(
         setup,
         work,
-        _Schedule(panels, height, right.strides[-1] != 1 and columns > 1, turns_out),
+        _Schedule(panels, height, turns_right, turns_out),
         left_rows=_axes(left, 1, 1 + row_axes),
         left_depth=_axes(left, 1 + row_axes, left.rank),
-        right=_axes(right, 1, right.rank - 1),
+        right=by_depth,
         column_stride=right.strides[-1],
         out=(out.viewed(lambda t: t.move_axis(2, 3)) if turns_out else out).argument(),
         block=block,

@@ -73,7 +73,7 @@ def _by_product(
 ) -> None:
     """Multiply the matrix of windows by dy."""
     groups, outputs, inputs, *kernel = out.shape
-    if _suits_rows(b, out.shape, window):
+    if _suits_rows(b, x, out.shape, window):
         _by_rows(b, x, dy, out.tensor, window, pads, is_part)
         return
     windows = window_view(b, x, window, pads, dy.shape[2:])
@@ -113,7 +113,9 @@ def _by_taps(b: PlanBuilder, layer: Layer) -> None:
     b.copy(sums, out)
 
 
-def _suits_rows(b: PlanBuilder, shape: Shape, window: Window) -> bool:
+def _suits_rows(b: PlanBuilder, x: Tensor, shape: Shape, window: Window) -> bool:
+    if window.taps == 1 and x.strides[1] != 1:  # its windows stay planar
+        return False
     (groups, outputs, inputs, *kernel), lanes = shape, b.setup.lanes()
     width = inputs * (kernel[-1] if window.dilations[-1] == 1 else 1)
     is_narrow = outputs < 2 * lanes and width >= 3 * lanes
