@@ -14,13 +14,14 @@ from convolt.codegen import Array, Int, Pointer, Variable, ceil_div, product_of,
 from convolt.geometry import Window
 from convolt.kernels.conv.pixels import (
     Pixels,
+    Run,
     block_tiles,
     consecutive,
     prefetch_tile,
     read_pixels,
     tile_places,
 )
-from convolt.kernels.epilogue.mapped import Mapped, MappedArray
+from convolt.kernels.epilogue.mapped import Mapped, MappedArray, coalesce_mapped
 from convolt.kernels.products import Fma, Packed, Problem, Product, Segment, Strip
 from convolt.kernels.products.tile import Prefetcher, Tile
 from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Tensor, Work
@@ -60,6 +61,7 @@ def direct(
         )
     reading = read_pixels(sources, out, window, pads, padding)
     groups, *grid, channels = reading.out.shape
+    (flat,) = coalesce_mapped([reading.out], 1, 1 + len(grid))
     pixels, widths = math.prod(grid), [source.shape[-1] for source in sources]
     depth, rows = sum(widths) * (window.taps if window else 1), product.rows(setup, pixels)
     copies, is_one_piece = product.copies_inputs, window is None and len(sources) == 1
@@ -91,7 +93,8 @@ def direct(
         pixels=reading.argument,
         weights=weights.panels,
         extras=weights.extras,
-        out=reading.out.argument(fixed_axes=1),
+        out=flat.argument(fixed_axes=1),
+        grid=tuple(grid),
         depth=depth,
         size=size,
         block=block,
@@ -117,13 +120,14 @@ def _direct(
     weights: Array,
     extras: Sequence[Array],
     out: MappedArray,
+    grid: Sequence[Int],
     depth: Int,
     size: Int,
     block: Int,
     spare: Int,
     lag: Int,
 ) -> None:
-    groups, *grid, channels = out.shape
+    groups, *_, channels = out.shape
     product, rows, panels = schedule.product, schedule.rows, schedule.product.panels
     tiles, panel_count, panel_size = (
         ceil_div(product_of(grid), rows),
@@ -135,9 +139,10 @@ def _direct(
         return product.strip(k, k.scratch + index * size, rows, depth)
 
     def inputs(group: Int, tile: Int) -> Iterator[Segment]:
-        points = consecutive(tile * rows, rows, grid)
+        points = Run(tile * rows, rows, grid)
         if schedule.is_one_piece:
-            yield Segment([pixels.sources.row(0).at(group, *p) for p in points], depth, k.lanes)
+            source = pixels.sources.row(0)
+            yield Segment([source.at(group, *p) for p in consecutive(*points)], depth, k.lanes)
         elif schedule.joins_pieces:
             joined = (k.scratch + spare).viewed_as(pixels.padding.pointer.dtype)
             yield _joined(k, pixels.segments(k, group, points), joined, rows, depth)

@@ -11,9 +11,12 @@ from typing import NamedTuple
 
 from convolt.codegen import (
     Array,
+    Bool,
     Builder,
     Int,
+    Pointer,
     Table,
+    Variable,
     ceil_div,
     every,
     product_of,
@@ -28,6 +31,16 @@ from convolt.kernels.sweeps import pixel_sweep, window_rows
 from convolt.runtime import Composite, Setup, Shape, Sweep, Tensor
 from convolt.symbols import most
 
+Points = Sequence[Sequence[Int]]
+
+
+class Run(NamedTuple):
+    """Some `consecutive` pixels."""
+
+    first: Int
+    length: int
+    grid: Sequence[Int]
+
 
 class Pixels(NamedTuple):
     """The input of a convolution, inside a kernel."""
@@ -39,46 +52,82 @@ class Pixels(NamedTuple):
     padding: Array
     """A pixel of zeros, or a row of taps of zero points. Only zeros can be skipped."""
 
-    def segments(
-        self, k: Builder, group: Int, points: Sequence[Sequence[Int]]
-    ) -> Iterator[Segment]:
+    def segments(self, k: Builder, group: Int, points: Points | Run) -> Iterator[Segment]:
         """Loop over the sources and their taps, giving each point's input."""
         for source in k.rows(self.sources):
             if not self.axes:
-                yield Segment([source.at(group, *p) for p in points], source.shape[-1], k.lanes)
+                rows = [source.at(group, *point) for point in _listed(points)]
+                yield Segment(rows, source.shape[-1], k.lanes)
                 continue
-            kernel, strides, dilations, pads = zip(*self.axes, strict=True)
-            corners = [
-                [at * s - pad for at, s, pad in zip(point[1:], strides, pads, strict=True)]
-                for point in points
-            ]
-            origins = [
-                source.at(group, point[0], *corner)
-                for point, corner in zip(points, corners, strict=True)
-            ]
+            kernel, _, dilations, _ = zip(*self.axes, strict=True)
+            is_clear, origins, corners = self._windows(k, source, group, points)
             sizes, steps = source.shape[2:-1], source.strides[2:-1]
             run = 1 if self.is_padding_zero else _adjacent_taps(k, source, corners, self.axes[-1])
             for *tap, number in k.grid([*kernel[:-1], kernel[-1] // run]):
                 tap.append(number * run)
                 shifts = [at * dilation for at, dilation in zip(tap, dilations, strict=True)]
                 offset = sum(shift * step for shift, step in zip(shifts, steps, strict=True))
-                inside = [
-                    every(
-                        (at + shift).within(size)
-                        for at, shift, size in zip(corner, shifts, sizes, strict=True)
-                    )
-                    for corner in corners
-                ]
-                inputs = [
-                    fits.select(origin + offset, self.padding.pointer)
-                    for fits, origin in zip(inside, origins, strict=True)
-                ]
-                matters = some(inside) if self.is_padding_zero else None
-                yield Segment(inputs, source.shape[-1] * run, k.lanes, matters)
+                inputs, matters = [Variable(x + offset) for x in origins], Variable(is_clear)
+                with k.when(~is_clear):
+                    inside = [
+                        every(
+                            (at + shift).within(size)
+                            for at, shift, size in zip(corner, shifts, sizes, strict=True)
+                        )
+                        for corner in corners
+                    ]
+                    for fits, pointer in zip(inside, inputs, strict=True):
+                        pointer.set(fits.select(pointer.get(), self.padding.pointer))
+                    matters.set(some(inside))
+                yield Segment(
+                    [pointer.get() for pointer in inputs],
+                    source.shape[-1] * run,
+                    k.lanes,
+                    matters.get() if self.is_padding_zero else None,
+                )
+
+    def _windows(
+        self, k: Builder, source: Array, group: Int, points: Points | Run
+    ) -> tuple[Bool, list[Pointer], Points]:
+        """Return whether the windows are clear of the padding, and each one's address and corner.
+
+        Those of a run within a row are found in few steps, and all get the first one's corner.
+        """
+
+        def window(point: Sequence[Int]) -> tuple[Pointer, list[Int]]:
+            axes = zip(point[1:], self.axes, strict=True)
+            corner = [at * stride - pad for at, (_, stride, _, pad) in axes]
+            return source.at(group, point[0], *corner), corner
+
+        if not isinstance(points, Run):
+            starts, corners = zip(*map(window, points), strict=True)
+            return k.integer(0) > 0, list(starts), corners
+        first, (_, stride, _, _) = unravel(points.first, points.grid), self.axes[-1]
+        origin, corner = window(first)
+        spans = [(taps - 1) * dilation for taps, _, dilation, _ in self.axes]
+        spans[-1] += stride * (points.length - 1)
+        is_clear = (first[-1] + points.length <= points.grid[-1]) & every(
+            (at >= 0) & (at + span < size)
+            for at, span, size in zip(corner, spans, source.shape[2:-1], strict=True)
+        )
+        step = stride * source.strides[-2]
+        origins = [Variable(origin + step * row) for row in range(points.length)]
+        places = [list(map(Variable, corner)) for _ in origins]
+        with k.when(~is_clear):
+            for point, pointer, place in zip(_listed(points), origins, places, strict=True):
+                origin, corner = window(point)
+                pointer.set(origin)
+                for variable, at in zip(place, corner, strict=True):
+                    variable.set(at)
+        return is_clear, [x.get() for x in origins], [[at.get() for at in x] for x in places]
+
+
+def _listed(points: Points | Run) -> Points:
+    return consecutive(*points) if isinstance(points, Run) else points
 
 
 def _adjacent_taps(
-    k: Builder, source: Array, corners: Sequence[Sequence[Int]], axis: tuple[Int, Int, Int, Int]
+    k: Builder, source: Array, corners: Points, axis: tuple[Int, Int, Int, Int]
 ) -> Int:
     """Return the taps of a window's row, if for each corner they are one run of memory, or 1."""
     (taps, _, dilation, _), (*_, width, channels) = axis, source.shape
