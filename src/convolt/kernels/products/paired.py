@@ -32,14 +32,13 @@ from convolt.kernels.products.balancing import (
     gated_gains,
     ignored_channels,
 )
-from convolt.kernels.products.product import Packed, Problem, Product, Segment, Strip
+from convolt.kernels.products.product import Packed, Problem, Segment, Strip
 from convolt.kernels.products.sparse import SHALLOWEST, SPARSITY, SparseRows
 from convolt.kernels.products.strips import (
     InterleavedStrip,
+    Pairing,
     deal_to_steps,
-    pairing_cycles,
     pairing_panels,
-    pairing_rows,
 )
 from convolt.kernels.products.survey import SMALLEST_SQUARE, margin
 from convolt.kernels.products.tile import LONGEST_PLAIN_RUN, Panels, Prefetcher, Tile
@@ -59,16 +58,14 @@ _PANELS_AT_ONCE = 32  # which bounds the memory that packing takes
 
 
 @dataclass(frozen=True)
-class Paired(Product):
+class Paired(Pairing):
     """A panel has three rows for each step, then the filters' offsets, and then their scales.
 
     The extras are each input channel's gain, and how many channels must matter in a pixel.
     """
 
-    form = "pairing"
     label = " (paired)"
     copies_inputs = True
-    rounds = 3
 
     lists_rows: bool
     """Whether it looks for `SparseRows`."""
@@ -87,12 +84,6 @@ class Paired(Product):
     @classmethod
     def fitted(cls, setup: Setup, problem: Problem) -> Self:
         return cls(pairing_panels(setup, problem.channels), lists_rows=not problem.is_plane)
-
-    def rows(self, setup: Setup, pixels: int, *, is_plane: bool = False) -> int:
-        return pairing_rows(setup, self.panels, pixels)
-
-    def channel_cycles(self, rows: int) -> float:
-        return pairing_cycles(self.panels, rows)
 
     def staging(self, channels: int) -> Panels:
         return Panels.single(channels)

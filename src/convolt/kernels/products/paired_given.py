@@ -22,9 +22,7 @@ from convolt.runtime import Kernel, KernelBuilder, Setup, Status, Tensor, Work, 
 
 _PACKING_CYCLES = 20  # per vector of weights, beyond a plain copy
 _STEPS_CYCLES = 10_000
-_TRAFFIC_CYCLES = (
-    5  # per vector of results: a call's arrays come from beyond L2, and pairs hide less
-)
+_TRAFFIC_CYCLES = 5  # per vector of results, which go beyond L2: pairs hide less of that
 
 
 @dataclass(frozen=True)

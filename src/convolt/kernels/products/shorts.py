@@ -20,10 +20,9 @@ from convolt.kernels.products.packing import pack_words
 from convolt.kernels.products.product import Packed, Problem, Product, Segment
 from convolt.kernels.products.strips import (
     InterleavedStrip,
+    Pairing,
     deal_to_steps,
-    pairing_cycles,
     pairing_panels,
-    pairing_rows,
     pairing_width,
 )
 from convolt.kernels.products.tile import Panels, Prefetcher, Tile, tile_cycles, tile_rows
@@ -82,12 +81,10 @@ class Shorts(Product):
 
 
 @dataclass(frozen=True)
-class PairedShorts(Shorts):
+class PairedShorts(Pairing, Shorts):
     """A panel has three rows for each step, and then the filters' offsets."""
 
-    form = "pairing"
     label = " (int16, paired)"
-    rounds = 3
 
     @classmethod
     def estimate(cls, setup: Setup, problem: Problem) -> float:
@@ -101,12 +98,6 @@ class PairedShorts(Shorts):
     @classmethod
     def fitted(cls, setup: Setup, problem: Problem) -> Self:
         return cls(pairing_panels(setup, problem.channels))
-
-    def rows(self, setup: Setup, pixels: int, *, is_plane: bool = False) -> int:
-        return pairing_rows(setup, self.panels, pixels)
-
-    def channel_cycles(self, rows: int) -> float:
-        return pairing_cycles(self.panels, rows)
 
     def strip(self, k: KernelBuilder, start: Pointer, rows: int, depth: Index) -> InterleavedStrip:
         return _PairedStrip(k, start, rows, depth, self.panels.width)

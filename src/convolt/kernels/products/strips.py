@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
 from convolt.codegen import Index, Int, Pointer, Variable, Vec, ceil_div
-from convolt.kernels.products.product import Segment, Strip
+from convolt.kernels.products.product import Product, Segment, Strip
 from convolt.kernels.products.tile import Panels, Prefetcher, Tile, best_rows
 from convolt.runtime import KernelBuilder, Setup
 
@@ -147,13 +146,18 @@ def pairing_width(setup: Setup, channels: int) -> float:
     return ceil_div(channels, setup.lanes()) + (0.6 if is_single else 0)
 
 
-def pairing_rows(setup: Setup, panels: Panels, pixels: int) -> int:
-    # Registers hold three rows of weights, three inputs and two sums of one with the other.
-    tallest = max(1, (setup.target.registers - 6) // panels.vectors - 3)
-    cycles = functools.partial(pairing_cycles, panels)
-    return best_rows(setup, min(10, panels.lanes, tallest), pixels, cycles)
+class Pairing(Product):
+    """A product whose tile is that of `InterleavedStrip.pairs`."""
 
+    form: ClassVar[str | None] = "pairing"
+    rounds = 3
 
-def pairing_cycles(panels: Panels, rows: int) -> float:
-    """Estimate a tile's time per element of its depth. It loads two vectors a cycle."""
-    return (max(rows * panels.vectors, 1.6 * (rows + panels.vectors), 8) + 0.5) / 3
+    def rows(self, setup: Setup, pixels: int, *, is_plane: bool = False) -> int:
+        # Registers hold three rows of weights, three inputs and two sums of one with the other.
+        tallest = max(1, (setup.target.registers - 6) // self.panels.vectors - 3)
+        return best_rows(setup, min(10, self.panels.lanes, tallest), pixels, self.channel_cycles)
+
+    def channel_cycles(self, rows: int) -> float:
+        """It loads two vectors a cycle."""
+        vectors = self.panels.vectors
+        return (max(rows * vectors, 1.6 * (rows + vectors), 8) + 0.5) / 3
