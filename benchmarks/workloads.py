@@ -74,7 +74,8 @@ TRANSFORMERS = [
     "dinov2_small",
     "detr_r50",
 ]
-MORE_TRANSFORMERS = ["segformer_b0", "eva02_small", "tiny_vit_11m", "pvt_v2_b1"]
+MORE_TRANSFORMERS = ["segformer_b0", "eva02_small", "tiny_vit_11m", "pvt_v2_b1", "cait_xxs24"]
+UNSEEN_TRANSFORMERS = ["upernet_swin", "xcit_tiny", "maxvit_nano", "levit_256"]
 DETECTORS = [
     "rtdetr_r18",
     "faster_rcnn",
@@ -109,6 +110,7 @@ GROUPS = {
     "resizable": RESIZABLE,
     "transformers": TRANSFORMERS,
     "more_transformers": MORE_TRANSFORMERS,
+    "unseen_transformers": UNSEEN_TRANSFORMERS,
     "detectors": DETECTORS,
     "int8": INT8,
     "other_int8": OTHER_INT8,
@@ -167,7 +169,7 @@ def fetch(names: Sequence[str]) -> None:
 def _script_for(name: str) -> str:
     if name in ORIGINALS:
         return "derive_models.py"
-    is_wider = name in TRANSFORMERS + MORE_TRANSFORMERS + DETECTORS
+    is_wider = name in TRANSFORMERS + MORE_TRANSFORMERS + UNSEEN_TRANSFORMERS + DETECTORS
     return "make_wider_models.py" if is_wider else "make_models.py"
 
 
