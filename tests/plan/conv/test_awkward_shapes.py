@@ -114,3 +114,13 @@ def test_slices_that_an_operand_does_not_let_merge_stay_direct():
     g = Graph()
     y = g.conv(g.input(2, 64, 9, 6, 7), 64, 64, 3, 1, 1)
     assert any(name.startswith("direct") for name in g.check(g.op("Add", y, g.input(6, 1))))
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_talking_heads_are_mixed_where_they_lie(batch):
+    g = Graph()
+    heads = g.op("Transpose", image(g, batch, 3, 5, 7), perm=[0, 2, 3, 1])
+    mixed = g.op("Add", g.op("MatMul", heads, g.input(3, 2)), g.random(2))
+    steps = g.session(y := g.op("Transpose", mixed, perm=[0, 3, 1, 2])).trace(g.feeds).steps
+    assert g.check(y)[-1] == "matmul"
+    assert all(np.prod(step.shape) <= 6 * batch for step in steps[:-1])

@@ -238,9 +238,10 @@ class Tile:
             for prefetcher in prefetchers if ahead else ():
                 prefetcher.advance(ahead)
 
-        unrolled = max(_UNROLL, self._fold)
+        # Unrolled, a stride that is not constant takes more registers than there are.
+        unrolled = max(_UNROLL if isinstance(row_stride, int) else 1, self._fold)
         is_narrow = len(self.sums[0]) * self._k.target.vector_bytes <= CACHE_LINE
-        turn = 2 if is_narrow and self._fold == 1 else 1  # steps for each prefetch
+        turn = 2 if is_narrow and self._fold == 1 < unrolled else 1  # steps for each prefetch
         whole = depth - depth % unrolled
         for start in self._k.range(0, whole, unrolled):
             for offset in range(0, unrolled, self._fold):

@@ -49,7 +49,27 @@ def gemm(
 
 @lowering("MatMul")
 def matmul(b: PlanBuilder, left: Planned, right: Planned) -> Unwritten:
-    return _product(b, b.tensor(left), b.tensor(right), None)
+    x, y = b.tensor(left), b.tensor(right)
+    return _mixing_planes(b, x, y) or _product(b, x, y, None)
+
+
+def _mixing_planes(b: PlanBuilder, x: Tensor, y: Tensor) -> Unwritten | None:
+    """Mix a few planes that a Transpose has brought last, such as heads, where they lie."""
+    is_thin = y.rank == 2 and x.rank > 2 and 0 < 2 * y.shape[1] <= b.setup.lanes()
+    if not is_thin or b.origin.is_final or x.strides[-1] == 1:
+        return None
+    (batch, *sizes, columns), planes = product_shape(x.shape, y.shape), x.move_axis(-1, 1)
+    if not planes.is_contiguous or math.prod(sizes) < b.setup.lanes():
+        return None
+
+    def flat(tensor: Tensor) -> Tensor:
+        return b.reshape(tensor.move_axis(-1, 1), (batch, tensor.shape[-1], math.prod(sizes)))
+
+    def write(out: Mapped) -> Tensor:
+        multiply(b, y.move_axis(0, 1), flat(x), out.viewed(flat))
+        return out.tensor
+
+    return Unwritten(Tensor.empty((batch, columns, *sizes)).move_axis(1, -1), write)
 
 
 @lowering("MatMulInteger", dtypes=BYTES)
