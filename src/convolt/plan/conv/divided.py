@@ -85,7 +85,9 @@ def _slices_as_rows(layer: Layer, x: Tensor) -> Layer | None:
 
 def by_groups(b: PlanBuilder, layer: Layer) -> Remaining:
     """Wide groups are layers in their own right, which the faster algorithms can take."""
-    is_wide = min(layer.inputs, layer.outputs) >= 2 * b.setup.lanes()
+    # Pointwise floats can only gain pairing, which must repay a pass over the image for each group.
+    gains_little = layer.window.taps == 1 and not (layer.zero or b.setup.is_fast)
+    is_wide = min(layer.inputs, layer.outputs) >= (6 if gains_little else 2) * b.setup.lanes()
     if not (is_wide and 1 < layer.groups <= _MOST_SEPARATE_GROUPS):
         return None
     image = layer.image(b)
