@@ -1,5 +1,7 @@
 """Attention as one step: against float64 NumPy, in every spelling, and its near misses."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -149,16 +151,25 @@ def test_the_operator(mask, is_packed):
     np.testing.assert_allclose(fused_result(g, y), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("sizes", [(1, 5), (50, 30), (700, 900)], ids=str)
-def test_a_causal_mask_is_never_stored(sizes):
+@pytest.mark.parametrize("sizes", [(1, 5), (50, 30), (130, 250)], ids=str)
+def test_the_causal_operator(sizes):
     g = Graph(23)
     q, k, v = factors(g, *sizes, stack=(1, 2))
     y = g.op("Attention", *map(g.feed, (q, k, v)), is_causal=1, scale=1.0)
     expected = attended(q, k, v, lambda scores: np.where(np.tri(*sizes), scores, -np.inf))
     np.testing.assert_allclose(fused_result(g, y), expected, atol=1e-5)
-    steps = g.session(y).trace(g.feeds).steps
-    assert [step.algorithm for step in steps] == ["attention"]
-    assert steps[0].bytes < 2 * (q.nbytes + k.nbytes + v.nbytes)
+
+
+def test_a_causal_mask_is_never_stored():
+    g = Graph(23)
+    y = g.op("Attention", *map(g.feed, factors(g, 4096, 4096, stack=(1, 1))), is_causal=1)
+    fused_result(g, y)  # so that compiling does not count
+    tracemalloc.start()
+    try:
+        fused_result(g, y)
+        assert tracemalloc.get_traced_memory()[1] < 4096 * 4096 // 2
+    finally:
+        tracemalloc.stop()
 
 
 def test_memory_grows_with_the_tokens():
