@@ -63,7 +63,7 @@ class Team(NamedTuple):
 
     threads: int
     address: int
-    """That of `GOMP_parallel`, or 0 to use convolt's own workers."""
+    """That of a list of the `TEAM_FUNCTIONS`, or 0 to use convolt's own workers."""
 
 
 Threads = int | Team | None

@@ -26,6 +26,8 @@ from convolt.codegen import (
 )
 
 LINE_WORDS = CACHE_LINE // 8
+TEAM_FUNCTIONS = ("GOMP_parallel", "omp_get_thread_num")
+"""A team is the address of a list of these functions' addresses."""
 
 _SLICE_CYCLES = 100_000_000  # the caller returns to Python this often, so that Ctrl-C works
 _WORTH_HELPING_CYCLES = 40_000  # for less, fetching another core's inputs takes longer
@@ -48,8 +50,8 @@ class Job(IntEnum):
     """The call at which the caller resumes, or -1 before it has begun."""
     STAMPS = 9
     """If not 0, where the caller notes the time at the start and after each call."""
-    TEAM, MEMBER, JOINED = 10, 11, 12
-    """If not 0, OpenMP's `GOMP_parallel`, what its threads call, and how many have come."""
+    TEAM, MEMBER = 10, 11
+    """If not 0, where the `TEAM_FUNCTIONS` are listed, and what OpenMP's threads call."""
     BASES = 2 * LINE_WORDS
 
 
@@ -81,8 +83,14 @@ def serve() -> Callable[[int, int], int]:
 def _join(k: Builder) -> None:
     """Work as one thread of an OpenMP team."""
     job = k.pointer(k.parameters[0])
-    _walk(k, job, (job + Job.JOINED).fetch_add(1), k.integer(0), budget=2**62)
+    # By order of arrival, shares would pass between cores from run to run, and leave their caches.
+    thread = k.call_address(_team_function(k, job, "omp_get_thread_num"), []) & 0xFFFF_FFFF
+    _walk(k, job, thread, k.integer(0), budget=2**62)
     k.finish(0)
+
+
+def _team_function(k: Builder, job: Pointer, name: str) -> Int:
+    return (k.pointer((job + Job.TEAM).read()) + TEAM_FUNCTIONS.index(name)).read()
 
 
 @functools.cache
@@ -101,7 +109,7 @@ def _lead(k: Builder) -> None:
         _stamp(k, job, k.integer(0))
         team, threads = (job + Job.TEAM).read(), (job + Job.THREADS).read()
         with k.when(~team.equals(0)):
-            k.call_address(team, [(job + Job.MEMBER).read(), job.address(), threads, 0])
+            k.call_address(_team_function(k, job, "GOMP_parallel"), [(job + Job.MEMBER).read(), job.address(), threads, 0])
             position.write(calls)
         (mailbox + Mailbox.JOB).write_shared(job.address())
         (mailbox + Mailbox.TICKET).fetch_add(1)

@@ -38,7 +38,7 @@ class Executable:
     """Calls to run in order. It never changes, so threads may share it."""
 
     def __init__(self, blueprint: Blueprint, team: int = 0, stencil: Stencil | None = None) -> None:
-        """Team is the address of `GOMP_parallel`, to run on OpenMP's threads instead of workers.
+        """Team lists the `TEAM_FUNCTIONS`, to run on OpenMP's threads instead of workers.
 
         A stencil that has made other blueprints links this one faster.
         """

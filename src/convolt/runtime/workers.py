@@ -22,7 +22,7 @@ MOST_THREADS = 1024
 _Poll = Callable[[], None] | None
 
 lent_team = ContextVar("lent_team", default=0)
-"""The address of `GOMP_parallel`, while models are to be planned for OpenMP's threads."""
+"""Where the `TEAM_FUNCTIONS` are listed, while models are to be planned for OpenMP's threads."""
 
 
 @contextmanager

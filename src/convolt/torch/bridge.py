@@ -18,6 +18,7 @@ from torch.compiler import is_compiling
 
 from convolt.errors import InputError, needing_extra
 from convolt.ops.launch import Array, Team
+from convolt.runtime.driver import TEAM_FUNCTIONS
 from convolt.torch.direct import Direct
 from convolt.torch.shortcuts import (
     PLAIN_TENSORS,
@@ -299,5 +300,12 @@ def _gpu_launch() -> Callable[..., Tensor]:
 @functools.cache
 def team(threads: int) -> Team:
     """Return PyTorch's own threads: they spin between operators, and would starve any others."""
-    start = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    return Team(threads, 0 if start is None else ctypes.cast(start, ctypes.c_void_p).value or 0)
+    functions = _openmp_functions()
+    return Team(threads, ctypes.addressof(functions) if all(functions) else 0)
+
+
+@functools.cache
+def _openmp_functions() -> ctypes.Array[ctypes.c_void_p]:
+    library = ctypes.CDLL(torch._C.__file__)
+    found = [ctypes.cast(getattr(library, name, None), ctypes.c_void_p) for name in TEAM_FUNCTIONS]
+    return (ctypes.c_void_p * len(found))(*found)
