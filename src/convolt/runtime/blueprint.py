@@ -22,7 +22,7 @@ _CLAIMS_PER_THREAD = 8
 _SMALLEST_CLAIM_CYCLES = 8_000
 _LARGEST_CLAIM_CYCLES = 10_000_000
 _WORTH_WAKING_CYCLES = 100_000
-_WORTH_A_TEAM_CYCLES = 30_000  # OpenMP's threads are awake already
+_TEAM_READINESS = 3.3  # OpenMP's threads are awake already, so less arithmetic is worth sharing
 _CYCLES_PER_PORT_BYTE = 0.25  # estimates assume the cache, but ports come from beyond it
 
 
@@ -122,8 +122,8 @@ class Stencil:
         )
         tasks, cycles, scratch_bytes = works[::3], works[1::3], works[2::3]
         ports = len(nbytes) - len(self._deaths)
-        worth = _WORTH_A_TEAM_CYCLES if has_team else _WORTH_WAKING_CYCLES
-        if _CYCLES_PER_PORT_BYTE * sum(nbytes[:ports]) + sum(cycles) <= worth:
+        work = sum(cycles) * (_TEAM_READINESS if has_team else 1)
+        if _CYCLES_PER_PORT_BYTE * sum(nbytes[:ports]) + work <= _WORTH_WAKING_CYCLES:
             threads = 1
         late, arena_bytes = arena.lay_out(nbytes[ports:], self._deaths)
         late += _paces(tasks, cycles, self._claims, threads)
