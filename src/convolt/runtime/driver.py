@@ -109,7 +109,10 @@ def _lead(k: Builder) -> None:
         _stamp(k, job, k.integer(0))
         team, threads = (job + Job.TEAM).read(), (job + Job.THREADS).read()
         with k.when(~team.equals(0)):
-            k.call_address(_team_function(k, job, "GOMP_parallel"), [(job + Job.MEMBER).read(), job.address(), threads, 0])
+            k.call_address(
+                _team_function(k, job, "GOMP_parallel"),
+                [(job + Job.MEMBER).read(), job.address(), threads, 0],
+            )
             position.write(calls)
         (mailbox + Mailbox.JOB).write_shared(job.address())
         (mailbox + Mailbox.TICKET).fetch_add(1)

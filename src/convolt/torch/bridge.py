@@ -307,5 +307,5 @@ def team(threads: int) -> Team:
 @functools.cache
 def _openmp_functions() -> ctypes.Array[ctypes.c_void_p]:
     library = ctypes.CDLL(torch._C.__file__)
-    found = [ctypes.cast(getattr(library, name, None), ctypes.c_void_p) for name in TEAM_FUNCTIONS]
+    found = [ctypes.cast(getattr(library, name, 0), ctypes.c_void_p) for name in TEAM_FUNCTIONS]
     return (ctypes.c_void_p * len(found))(*found)
