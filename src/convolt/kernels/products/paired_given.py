@@ -22,7 +22,7 @@ from convolt.runtime import Kernel, KernelBuilder, Setup, Status, Tensor, Work, 
 
 _PACKING_CYCLES = 20  # per vector of weights, beyond a plain copy
 _STEPS_CYCLES = 10_000
-_TRAFFIC_CYCLES = 5  # per vector of results, which go beyond L2: pairs hide less of that
+_TRAFFIC_CYCLES = 5  # per vector, since a call's arrays come from beyond L2
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ class PairedGiven(Paired):
         vectors = ceil_div(problem.channels, setup.lanes())
         packing = (_STEPS_CYCLES + _PACKING_CYCLES * vectors * problem.depth) / problem.uses
         cached = super().estimate(setup, problem._replace(is_fixed=True))
-        return packing + cached + _TRAFFIC_CYCLES * (5 + vectors)
+        gathered = problem.depth / setup.lanes() if problem.is_gathered else 0
+        return packing + cached + _TRAFFIC_CYCLES * (5 + vectors + gathered)
 
     def staging(self, channels: int) -> Panels:
         return self.panels

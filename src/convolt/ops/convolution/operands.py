@@ -47,7 +47,11 @@ def _outputs_last(setup: Setup, filters: Tensor) -> Tensor:
 
 def is_transformed(window: Window) -> bool:
     """Return whether Winograd's algorithm would save much, given enough pixels."""
-    return suits_winograd(window) and max(window.strides) == 1
+    return (
+        max(window.strides) == 1
+        and max(window.dilations) <= 2
+        and suits_winograd(Window.checked(window.kernel))
+    )
 
 
 def share_inside(layer: Layer) -> float:

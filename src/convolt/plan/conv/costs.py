@@ -83,7 +83,7 @@ def winograd_forms(setup: Setup, layer: Outline, disabled: frozenset[str]) -> li
         streaming = vectors * setup.target.vector_bytes / _WEIGHT_BYTES_PER_CYCLE
         packing, extra = _PACKING_CYCLES * vectors, _WORTH_A_VARIANT / groups
         is_cached = vectors * setup.target.vector_bytes <= setup.target.l2_bytes * 0.8
-        if is_cached and not layer.is_constant:  # often one of a layer's many parts
+        if is_cached and not layer.is_constant and layer.strides == (1, 1):  # often a small part
             streaming, packing, extra = streaming / 4, packing / 3, extra / 16
         extra = 0.0 if form.sides == [6, 6] and not form.is_late else extra
         if form.planes > 1:

@@ -153,7 +153,8 @@ def by_subgrids(b: PlanBuilder, layer: Layer) -> Remaining:
         pays = smallest >= 4 and is_large and isinstance(layer.x, Tensor)
     else:
         one = plain._replace(out=layer.out.sliced(2, 0, sides[0]).sliced(3, 0, sides[1]))
-        pays = smallest >= 7 and layer.groups == 1 and bool(faster_forms(b, one))
+        is_dense = layer.groups == 1 and layer.filters.is_constant  # others are best stacked
+        pays = smallest >= 7 and is_dense and bool(faster_forms(b, one))
     return _subgrids(layer.image(b), plain, dilations) if pays else None
 
 
@@ -161,7 +162,8 @@ def by_stacked_subgrids(b: PlanBuilder, layer: Layer) -> Remaining:
     """Sub-grids too small to repay reading the weights share them, as the slices of a volume."""
     (kernel, strides, dilations), (batch, channels, *sizes) = layer.window, layer.out.shape
     is_dense = layer.groups == 1 and b.setup.dtype.kind == "f" and strides == (1, 1)
-    if not (is_dense and dilations[-1] > 2 and math.prod(dilations) <= _MOST_SUBGRIDS):
+    is_dilated = dilations[-1] > 2 if layer.filters.is_constant else max(dilations) > 1
+    if not (is_dense and is_dilated and math.prod(dilations) <= _MOST_SUBGRIDS):
         return None
     sides = [size // step for size, step in zip(sizes, dilations, strict=True)]
     if min(sides) < _SMALLEST_STACKED or any(map(operator.lt, layer.x.shape[2:], dilations)):
