@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import convolt
 from convolt.geometry import conv_shape
+from convolt.ops.launch import recording
 from tests.support import oracles
 from tests.support.arrays import are_adjoint, normal
 from tests.support.guarded import fenced, small_integers
@@ -178,3 +179,13 @@ def test_threads_never_change_a_weight_gradients_bits(target, groups):
     images, grads = torch.from_numpy(x).double(), torch.from_numpy(dy).double()
     expected = torch.nn.grad.conv2d_weight(images, shape, grads, groups=groups)
     np.testing.assert_allclose(one, expected, atol=2e-4)
+
+
+@pytest.mark.parametrize(("channels", "is_rounded"), [(4, False), (384, True)])
+def test_a_fast_planar_pointwise_layer_rounds_only_where_that_pays(channels, is_rounded):
+    x, w = normal(1, channels, 16, 16, dtype=np.float32), normal(64, channels, dtype=np.float32)
+    with recording() as plans:
+        y = convolt.Conv(w[..., None, None], precision="fast")(x)
+    assert any(step.precision == "int16" for step in plans[0].plan.steps) == is_rounded
+    expected = np.einsum("nchw,oc->nohw", x, w)
+    np.testing.assert_allclose(y, expected, atol=1e-3 * abs(expected).max())

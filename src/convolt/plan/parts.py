@@ -44,7 +44,7 @@ def in_parts(b: PlanBuilder, describe: Callable[..., object], parts: Sequence[Pa
     shared = {x.buffer for own in tensors for x in own} | {step.result.buffer for step in b.steps}
     numbers: dict[Hashable, int] = {}
     courses: list[Course] = []
-    tasks, algorithms = [], set()
+    tasks, steps = [], []
     for part, own in zip(parts, tensors, strict=True):
         views = [x._replace(offset=0) if i in moving else x for i, x in enumerate(own)]
         number = numbers.setdefault((*views, part.options), len(courses))
@@ -64,7 +64,9 @@ def in_parts(b: PlanBuilder, describe: Callable[..., object], parts: Sequence[Pa
                 shared.add(step.result.buffer)
             else:
                 calls += step.calls
-                algorithms.add(step.algorithm)
+                steps.append(step)
         courses.append(Course(calls, [views[index].buffer for index in moving]))
     call = apart(b.setup, courses, tasks, shared)
-    b.emit(" + ".join(sorted(algorithms)), parts[0][:2], Formula().over(parts[0].out.tensor), call)
+    algorithms = " + ".join(sorted({step.algorithm for step in steps}))
+    precision = max(steps, key=lambda step: sum(c.work.cycles for c in step.calls)).precision
+    b.emit(algorithms, parts[0][:2], Formula().over(parts[0].out.tensor), call, precision=precision)
