@@ -17,7 +17,7 @@ from convolt.kernels.products.tile import Panels, Tile, tile_cycles, tile_rows
 from convolt.runtime import Call, Kernel, KernelBuilder, Setup, Tensor, Work
 
 _DEEPEST = 64  # beyond this, spreading the windows costs more than moving the result would
-_SPREAD_BYTES = 24 * 1024  # which stay in L1, while a few planes at a time are written in long runs
+_SPREAD_BYTES = 96 * 1024  # which stay in L2, while a few planes at a time are written in long runs
 _SPREAD_CYCLES = 3  # per vector
 _MOST_TILE_ROWS = 8  # each takes a general-purpose register
 
@@ -126,4 +126,6 @@ def _spread(
                 line = lines + tap * panels.width + offset * k.lanes
                 for is_inside in k.either(y.within(x.shape[2])):
                     row = x.at(image, channel, y) + start
+                    for part in range(step if is_inside and i >= down - window.strides[0] else 0):
+                        (row + 2 * window.strides[0] * x.strides[2] + part * k.lanes).prefetch(2)
                     line.store(spaced(k, row, masks) if is_inside else k.constant(0))
