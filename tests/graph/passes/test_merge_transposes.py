@@ -34,3 +34,13 @@ def test_patches_become_a_channels_last_image_in_one_copy():
     x = g.op("Transpose", g.regroup(g.input(*shape), first, turn, second), perm=other_turn)
     image = g.op("Reshape", x, np.array(last))
     assert g.check(g.op("MaxPool", image, kernel_shape=(4, 6))).count("copy") == 1
+
+
+@pytest.mark.parametrize("wrong", [(4, 4), (2, 2)])
+def test_a_reshape_to_another_size_is_left_to_be_refused(wrong):
+    trial((2, 4), (2, 4), (1, 0), wrong, (1, 0), (-1,)).assert_left(RULE, "number of elements")
+
+
+def test_the_rank_stays_within_the_limit():
+    shape, fours, turn = (2, *[4] * 8, 2), (4,) * 9, range(9)[::-1]
+    trial(shape, fours, turn, fours, turn, (-1,)).assert_left(RULE, "18 axes")

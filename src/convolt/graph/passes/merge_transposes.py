@@ -11,6 +11,7 @@ from convolt.graph.infer import Facts
 from convolt.graph.nodes import attributes, feeder, is_op, why_needed_elsewhere
 from convolt.graph.rules import Declined, Verdict
 from convolt.graph.writer import Writer
+from convolt.limits import HIGHEST_RANK
 
 Run = tuple[int, int]
 """The size and stride of a piece of an axis, in the first input."""
@@ -35,6 +36,8 @@ def merge_transposes(node: ir.Node, facts: Facts) -> Verdict:
     shapes = [_fixed_shape(facts, value) for value in (x, *(n.outputs[0] for n in chain))]
     if not all(shapes):
         return Declined("its sizes are not fixed")
+    if len({math.prod(shape) for shape in shapes}) > 1:
+        return Declined("a Reshape changes the number of elements")
     axes = [[(size, math.prod(shapes[0][axis + 1 :]))] for axis, size in enumerate(shapes[0])]
     for inner, shape in zip(chain[:-1], shapes[1:], strict=False):
         if inner.op_type == "Transpose":
@@ -47,6 +50,8 @@ def merge_transposes(node: ir.Node, facts: Facts) -> Verdict:
     stored = sorted(runs, key=lambda run: -run[1])
     if len(runs) < 2:
         return Declined("nothing is moved")
+    if len(runs) > HIGHEST_RANK:
+        return Declined(f"one Transpose would need {len(runs)} axes")
     w = Writer(node, facts.opsets[""])
     divided = w.op("Reshape", x, [size for size, _ in stored])
     moved = w.op("Transpose", divided, perm=[stored.index(run) for run in runs])
