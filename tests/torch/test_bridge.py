@@ -277,6 +277,14 @@ def test_a_repeated_call_is_not_checked_again(monkeypatch):
     assert torch.equal(C.interpolate(other, size=x.shape[1:3]), F.interpolate(other, (4, 6)))
 
 
+def test_a_gradient_of_zeros_without_memory():
+    """PyTorch gives such a gradient for `sgn`."""
+    x, w = torch.randn(1, 2, 6, 6, requires_grad=True), torch.randn(3, 2, 3, 3, requires_grad=True)
+    for _ in range(2):
+        for gradient in torch.autograd.grad(C.conv2d(x, w).sgn().sum(), (x, w)):
+            assert not gradient.any()
+
+
 def test_repeated_calls_follow_their_tensors():
     """The second call with the same shapes and strides takes a shortcut."""
     x, w = torch.randn(2, 1, 32, 12, 12), torch.randn(2, 32, 32, 3, 3)

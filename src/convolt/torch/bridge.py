@@ -215,7 +215,8 @@ class Operator:
     def _run_on_arrays(self, options: tuple[Any, ...], *tensors: Tensor) -> Tensor:
         if tensors[0].dtype is torch.bfloat16:  # which NumPy lacks
             return self._run_on_arrays(options, *[x.float() for x in tensors]).bfloat16()
-        arrays = [x.numpy(force=x.requires_grad or x.is_neg()) for x in tensors]
+        stored = [x.clone() if x._is_zerotensor() else x for x in tensors]  # those have no memory
+        arrays = [x.numpy(force=x.requires_grad or x.is_neg()) for x in stored]
         absent, threads = [None] * (self._tensors - len(tensors)), team(torch.get_num_threads())
         return torch.from_numpy(self._compute(*arrays, *absent, *options, threads=threads))
 
