@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 import tables
 import torch
-from shapes import speed_up
+from shapes import race as race_torch
 
 import convolt
 from convolt.bench import timing
@@ -71,7 +71,7 @@ def against_torch(function: str) -> None:
             tensors = [
                 torch.randn(s).contiguous(memory_format=layout) for s in (shape, weights) if s
             ]
-            row.append(speed_up(function, tensors, options, backward=backward, seconds=0.04))
+            row.append(race_torch(function, tensors, options, backward=backward, seconds=0.04))
         ratios += row
         name = " ".join(
             ["x".join(map(str, s)) for s in (shape, weights) if s]

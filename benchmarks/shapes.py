@@ -149,8 +149,21 @@ def fits(function: str, case: Case) -> bool:
 
 
 def speed_up(function: str, case: Case, setting: str, rounds: int, seconds: float) -> float:
-    (layout, backward), options = SETTINGS[setting], case.options
-    tensors = case.tensors(layout)
+    layout, backward = SETTINGS[setting]
+    tensors, options = case.tensors(layout), case.options
+    return race(function, tensors, options, backward=backward, rounds=rounds, seconds=seconds)
+
+
+def race(
+    function: str,
+    tensors: list[torch.Tensor],
+    options: dict,
+    *,
+    backward: bool,
+    seconds: float,
+    rounds: int = ROUNDS,
+) -> float:
+    """Return the speed-up over PyTorch on some tensors."""
     leaves = [x.detach().requires_grad_(backward) for x in tensors]
     dy = torch.randn_like(getattr(F, function)(*tensors, **options)) if backward else None
 
